@@ -1,0 +1,1 @@
+"""Ridgefuse compiles ONNX models into fused Vulkan kernels and predicts their time."""

@@ -1,0 +1,1 @@
+"""Skeletons that build Programs, the GLSL printer and the shader compiler."""

@@ -1,0 +1,1 @@
+"""Counts read from a Program, and the time that a Target gives them."""

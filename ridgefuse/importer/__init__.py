@@ -1,0 +1,1 @@
+"""ONNX to operator graph and stages."""

@@ -1,0 +1,101 @@
+"""What a device replays: buffers, bindings and dispatches, with no compiler logic left in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Role = Literal["constant", "arena", "input", "output", "status"]
+# "storage" is a storage buffer and "address" a device address; the rest are uniform texel buffers' formats.
+View = Literal["storage", "address", "r32f", "rgba32f", "r32i", "rgba32i"]
+
+
+class Buffer(Struct, frozen=True):
+    """Memory of a whole number of words, never empty. A status buffer is zeroed before each run."""
+
+    role: Role
+    bytes: int
+    key: str = ""  # names a constant's contents: equal keys may share one copy on a device
+
+
+class Binding(Struct, frozen=True):
+    """A range of a buffer, at an offset that is a multiple of 256.
+
+    A dispatch's storage and texel bindings are numbered 0, 1, ... in descriptor set 0, in their order.
+    Its address bindings are, in their order, the 8-byte members of its push constants.
+    """
+
+    buffer: int
+    offset: int
+    bytes: int
+    view: View = "storage"
+    written: bool = False
+
+
+class Shader(Struct, frozen=True):
+    name: str
+    subgroup_size: int = 0  # the size of the full subgroups that it relies on, if any
+
+
+class Dispatch(Struct, frozen=True):
+    name: str
+    shader: int
+    bindings: tuple[Binding, ...]
+    workgroups: tuple[int, int, int]
+    nodes: tuple[str, ...] = ()
+    barrier: bool = True  # it must wait for all earlier dispatches
+    submit: bool = False  # it starts a new submission, so that none outlasts a driver's watchdog
+
+
+class Port(Struct, frozen=True):
+    """A model's input or output: a buffer of row-major 32-bit words, float32 for floats and else int32.
+
+    An empty tensor still has a buffer. Outputs may share one, with each other or with an input.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    buffer: int
+
+
+class Fault(Struct, frozen=True):
+    """A word of the status buffer, and what it means when a run leaves it non-zero."""
+
+    offset: int
+    message: str
+
+
+class Requirements(Struct, frozen=True):
+    """What the shaders need. The limits that buffers, bindings and dispatches need follow from those."""
+
+    features: tuple[str, ...] = ()  # names of boolean fields of a device's Features
+    invocations: int = 1
+    shared_bytes: int = 0
+    loop_trips: int = 0
+
+
+class Manifest(Struct, frozen=True):
+    buffers: tuple[Buffer, ...]
+    shaders: tuple[Shader, ...]
+    dispatches: tuple[Dispatch, ...]
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    requires: Requirements = Requirements()
+
+
+@dataclass(frozen=True)
+class Image:
+    """A manifest with its code and constants: all that a device needs."""
+
+    manifest: Manifest
+    glsl: tuple[str, ...]
+    spirv: tuple[bytes, ...]
+    # The contents of the constant buffer of that number: a contiguous array, at most the buffer's size.
+    # It is called at upload, one buffer at a time, so that the host never holds all of them.
+    constant: Callable[[int], NDArray[Any]]

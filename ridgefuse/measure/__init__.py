@@ -1,0 +1,1 @@
+"""Everything that times or checks work on a device."""

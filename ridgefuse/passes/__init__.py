@@ -1,0 +1,1 @@
+"""Graph rewrites and the choices made by asking the cost model."""

@@ -1,0 +1,1 @@
+"""Predictions and measurements, laid out for people and for programs."""

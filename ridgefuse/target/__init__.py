@@ -1,0 +1,1 @@
+"""The Target: all that offline work needs to know about a device."""
