@@ -1,0 +1,45 @@
+"""What a lowering function is given, and the table in which it is registered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from ridgefuse.ir.expr import Expr, Tensor
+from ridgefuse.ir.types import Array
+
+
+class Context(Protocol):
+    """The node being lowered. Errors raised while lowering it are given its name and operator."""
+
+    opset: int
+    outputs: tuple[bool, ...]  # which of the node's outputs are named
+
+    def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
+        """A new tensor whose element at `(i, j, ...)` is `element(i, j, ...)`; a constant if it can be."""
+
+    def constant(self, array: Array) -> Tensor:
+        """A new constant tensor."""
+
+    def is_constant(self, tensor: Tensor) -> bool: ...
+
+    def value(self, tensor: Tensor) -> Array:
+        """The value of a tensor that decides a shape or a mode. Refuses one that only a run computes."""
+
+
+Lowering = Callable[..., Tensor | Sequence[Tensor | None]]
+LOWERINGS: dict[str, Lowering] = {}
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def lowers(*ops: str) -> Callable[[F], F]:
+    """Register `function(context, *inputs, **attributes)`, which returns the operator's outputs.
+
+    An input that is left out is None. Attributes are ints, floats, str, arrays or tuples of those.
+    """
+
+    def register(function: F) -> F:
+        LOWERINGS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

@@ -1,0 +1,98 @@
+"""The scalar operations: one row each, with its numpy function, GLSL spellings and cost.
+
+Functions named rf_* are in shaders/math.glsl. They stand in where GLSL's own are undefined or too loose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgefuse.ir.types import Array
+
+
+@dataclass(frozen=True)
+class ScalarOp:
+    numpy: Callable[..., Any]
+    real: str | None = None
+    integer: str | None = None
+    boolean: str | None = None
+    alu: int = 1  # plain instructions in the real spelling
+    special: int = 0  # exp, log and the like in the real spelling
+    divisions: int = 0  # divisions and square roots in the real spelling
+    compares: bool = False  # the result is a bool
+    overflows: bool = False  # an integer result may leave its type's range
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    b = np.where(b == 0, 1, b).astype(a.dtype)
+    return (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b % 2), 0), a ** np.maximum(b, 0))
+
+
+def _erf(a: Array) -> Any:
+    from scipy.special import erf  # slow to import, and seldom needed
+
+    return erf(a)
+
+
+OPS: dict[str, ScalarOp] = {
+    "add": ScalarOp(np.add, "{0} + {1}", "{0} + {1}", overflows=True),
+    "sub": ScalarOp(np.subtract, "{0} - {1}", "{0} - {1}", overflows=True),
+    "mul": ScalarOp(np.multiply, "{0} * {1}", "{0} * {1}", overflows=True),
+    # Integer division rounds towards zero. mod takes the divisor's sign, and fmod the dividend's.
+    "div": ScalarOp(_divide, "{0} / {1}", "rf_idiv({0}, {1})", alu=0, divisions=1, overflows=True),
+    "mod": ScalarOp(np.mod, "rf_mod({0}, {1})", "rf_imod({0}, {1})", alu=16, divisions=1),
+    "fmod": ScalarOp(np.fmod, "rf_fmod({0}, {1})", "rf_irem({0}, {1})", alu=12, divisions=1),
+    "pow": ScalarOp(_power, "rf_pow({0}, {1})", "rf_ipow({0}, {1})", alu=22, special=2, overflows=True),
+    "neg": ScalarOp(np.negative, "-{0}", "-{0}", overflows=True),
+    "abs": ScalarOp(np.abs, "abs({0})", "abs({0})", overflows=True),
+    "sign": ScalarOp(np.sign, "rf_sign({0})", "sign({0})", alu=6),
+    "max": ScalarOp(np.maximum, "rf_max({0}, {1})", "max({0}, {1})", "{0} || {1}", alu=5),
+    "min": ScalarOp(np.minimum, "rf_min({0}, {1})", "min({0}, {1})", "{0} && {1}", alu=5),
+    "floor": ScalarOp(np.floor, "floor({0})"),
+    "ceil": ScalarOp(np.ceil, "ceil({0})"),
+    "round": ScalarOp(np.rint, "roundEven({0})"),
+    "sqrt": ScalarOp(np.sqrt, "rf_sqrt({0})", alu=2, divisions=1),
+    "exp": ScalarOp(np.exp, "rf_exp({0})", alu=6, special=1),
+    "expm1": ScalarOp(np.expm1, "rf_expm1({0})", alu=16, special=1),
+    "log": ScalarOp(np.log, "rf_log({0})", alu=16, special=1),
+    "log1p": ScalarOp(np.log1p, "rf_log1p({0})", alu=30, special=1, divisions=1),
+    "sigmoid": ScalarOp(lambda a: 1 / (1 + np.exp(-a)), "rf_sigmoid({0})", alu=8, special=1, divisions=1),
+    "tanh": ScalarOp(np.tanh, "rf_tanh({0})", alu=22, special=1, divisions=1),
+    "erf": ScalarOp(_erf, "rf_erf({0})", alu=28, special=1, divisions=1),
+    "sin": ScalarOp(np.sin, "rf_sin({0})", alu=32),
+    "cos": ScalarOp(np.cos, "rf_cos({0})", alu=32),
+    "tan": ScalarOp(np.tan, "rf_sin({0}) / rf_cos({0})", alu=40, divisions=1),
+    "asin": ScalarOp(np.arcsin, "rf_asin({0})", alu=34, divisions=4),
+    "acos": ScalarOp(np.arccos, "rf_acos({0})", alu=34, divisions=4),
+    "atan": ScalarOp(np.arctan, "rf_atan({0})", alu=28, divisions=2),
+    "sinh": ScalarOp(np.sinh, "rf_sinh({0})", alu=26, special=2, divisions=1),
+    "cosh": ScalarOp(np.cosh, "rf_cosh({0})", alu=12, special=1, divisions=1),
+    "asinh": ScalarOp(np.arcsinh, "rf_asinh({0})", alu=50, special=2, divisions=3),
+    "acosh": ScalarOp(np.arccosh, "rf_acosh({0})", alu=50, special=2, divisions=2),
+    "atanh": ScalarOp(np.arctanh, "rf_atanh({0})", alu=38, special=1, divisions=2),
+    "eq": ScalarOp(np.equal, "rf_eq({0}, {1})", "{0} == {1}", "{0} == {1}", alu=7, compares=True),
+    "lt": ScalarOp(np.less, "rf_lt({0}, {1})", "{0} < {1}", alu=7, compares=True),
+    "le": ScalarOp(np.less_equal, "rf_le({0}, {1})", "{0} <= {1}", alu=7, compares=True),
+    "isnan": ScalarOp(np.isnan, "rf_isnan({0})", alu=2, compares=True),
+    "isinf": ScalarOp(np.isinf, "rf_isinf({0})", alu=2, compares=True),
+    # Logical on bools, bitwise on integers.
+    "and": ScalarOp(np.bitwise_and, None, "{0} & {1}", "{0} && {1}"),
+    "or": ScalarOp(np.bitwise_or, None, "{0} | {1}", "{0} || {1}"),
+    "xor": ScalarOp(np.bitwise_xor, None, "{0} ^ {1}", "{0} != {1}"),
+    "not": ScalarOp(np.invert, None, "~{0}", "!{0}", overflows=True),
+    "shl": ScalarOp(np.left_shift, None, "rf_shl({0}, {1})", overflows=True),
+    "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
+    "where": ScalarOp(np.where, *["{0} ? {1} : {2}"] * 3),
+}
