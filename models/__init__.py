@@ -1,0 +1,1 @@
+"""Models to test and measure on: small builders, and the recipes that export the zoo."""

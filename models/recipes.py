@@ -1,0 +1,135 @@
+"""How each model of the zoo is made. A recipe writes `entry`'s model to `path`.
+
+PyTorch and its libraries are imported by the recipes that need them, so that fetching MiniLM
+needs none of them.
+"""
+
+import importlib
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from models.catalog import ZOO, Arrays, Entry, cache_names
+
+Recipe = Callable[[Entry, Path], None]
+
+MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+QUANTISATION_SEEDS = range(100, 116)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A PyTorch network with seeded weights, exactly as one of PyTorch's exporters writes it."""
+
+    constructor: str  # "module:callable"
+    exporter: Literal["torchscript", "dynamo"]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] = ("output",)
+    options: dict[str, Any] = field(default_factory=dict)  # for torch.onnx.export
+
+    def network(self, entry: Entry) -> Any:
+        from models.weights import measure_batch_statistics, seed_weights
+
+        module, name = self.constructor.split(":")
+        network = getattr(importlib.import_module(module), name)(**self.arguments).eval()
+        seed_weights(network)
+        if (picture := entry.inputs().get("input")) is not None:
+            measure_batch_statistics(network, picture.shape[-1])
+        return network.half() if entry.precision == "fp16" else network
+
+    def __call__(self, entry: Entry, path: Path) -> None:
+        import torch
+
+        inputs = entry.inputs()
+        options = {"dynamo": self.exporter == "dynamo", **self.options}
+        if "batch" in entry.dims:
+            options["dynamic_axes"] = {name: {0: "batch"} for name in (*inputs, *self.outputs)}
+        torch.onnx.export(
+            self.network(entry),
+            tuple(torch.from_numpy(array) for array in inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=list(self.outputs),
+            verbose=False,
+            **options,
+        )
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A published file from the Hugging Face hub."""
+
+    repository: str
+    file: str
+
+    def __call__(self, entry: Entry, path: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(self.repository, self.file), path)
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """Another model of the zoo in QDQ form: int8 weights per channel, uint8 activations."""
+
+    source: str
+
+    def __call__(self, entry: Entry, path: Path) -> None:
+        from onnxruntime import quantization
+
+        batches = (entry.inputs(seed) for seed in QUANTISATION_SEEDS)
+
+        class Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
+            def get_next(self) -> Arrays | None:
+                return next(batches, None)
+
+        RECIPES[self.source](ZOO[self.source], path)
+        quantization.quantize_static(
+            path,
+            path,
+            Batches(),
+            quant_format=quantization.QuantFormat.QDQ,
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+
+
+RECIPES: dict[str, Recipe] = {
+    "resnet18": Exported("torchvision.models:resnet18", "torchscript", options={"opset_version": 17}),
+    # The exporter folds BatchNorm into the convolutions as a part of its constant folding.
+    "resnet18-bn": Exported(
+        "torchvision.models:resnet18",
+        "torchscript",
+        options={"opset_version": 11, "do_constant_folding": False},
+    ),
+    "resnet18-fp16": Exported("torchvision.models:resnet18", "torchscript", options={"opset_version": 17}),
+    "resnet18-int8": Quantised("resnet18"),
+    "resnet50": Exported("torchvision.models:resnet50", "torchscript"),
+    "mobilenetv2": Exported("torchvision.models:mobilenet_v2", "dynamo"),
+    "squeezenet": Exported("torchvision.models:squeezenet1_1", "torchscript", options={"opset_version": 13}),
+    "efficientnet-b0": Exported("torchvision.models:efficientnet_b0", "dynamo"),
+    "convnext-t": Exported("torchvision.models:convnext_tiny", "dynamo"),
+    "deit-tiny": Exported(
+        "timm:create_model",
+        "torchscript",
+        {"model_name": "deit_tiny_patch16_224"},
+        options={"opset_version": 17},
+    ),
+    "unet": Exported("models.networks:UNet", "dynamo"),
+    "yolo": Exported(
+        "models.networks:Yolo",
+        "torchscript",
+        {"image_size": ZOO["yolo"].inputs()["input"].shape[-1]},
+        outputs=("boxes", "scores"),
+        options={"opset_version": 17},
+    ),
+    "minilm": Fetched(MINILM_REPOSITORY, "onnx/model.onnx"),
+    "minilm-int8": Fetched(MINILM_REPOSITORY, "onnx/model_quantized.onnx"),
+    "distilgpt2": Exported("models.language:DistilGpt2", "dynamo", outputs=("logits",)),
+    "smollm2-step": Exported(
+        "models.language:SmolLm2Step", "dynamo", outputs=("logits", *cache_names("present"))
+    ),
+}
