@@ -1,0 +1,106 @@
+"""What many lowerings share: axes, broadcasting, views, and checks of their operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ridgefuse.errors import ModelError, UnsupportedError
+from ridgefuse.importer.context import Context
+from ridgefuse.ir.expr import Expr, Tensor, cast
+from ridgefuse.ir.index import ZERO, Index, flatten, unflatten
+from ridgefuse.ir.types import Shape
+
+T = TypeVar("T")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is outside a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Non-negative axes, in the order given."""
+    result = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(result)) != len(result):
+        raise ModelError(f"the axes {list(axes)} name one axis twice")
+    return result
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    result = []
+    for place in range(-max(map(len, shapes)), 0):
+        extents = {shape[place] for shape in shapes if len(shape) >= -place} - {1}
+        if len(extents) > 1:
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise ModelError(f"the shapes {listed} cannot be broadcast together")
+        result.append(extents.pop() if extents else 1)
+    return tuple(result)
+
+
+def broadcasts_to(tensor: Tensor, shape: Sequence[int]) -> None:
+    """Refuse a tensor that cannot be read as one of `shape`."""
+    if broadcast_shapes(tensor.shape, shape) != tuple(shape):
+        raise ModelError(f"the shape {list(tensor.shape)} cannot be broadcast to {list(shape)}")
+
+
+def at(tensor: Tensor, indices: Sequence[Index]) -> Expr:
+    """A read under numpy's broadcasting: aligned at the last axis, and axes of extent 1 repeat."""
+    own = indices[len(indices) - tensor.rank :]
+    return tensor[[ZERO if extent == 1 else index for index, extent in zip(own, tensor.shape, strict=True)]]
+
+
+def replaced(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
+    """A shape or indices with another entry at a non-negative `axis`."""
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def reshaped(tensor: Tensor, shape: Sequence[int], indices: Sequence[Index]) -> Expr:
+    """The element at `indices` of `tensor` seen in another shape, without a stage for the view."""
+    return tensor[unflatten(flatten(indices, shape), tensor.shape)]
+
+
+def reshape(context: Context, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if math.prod(shape) != tensor.size:
+        raise ModelError(f"the shape {list(tensor.shape)} cannot be reshaped to {list(shape)}")
+    if tuple(shape) == tensor.shape:
+        return tensor
+    return context.stage(shape, lambda *i: reshaped(tensor, shape, i))
+
+
+def transpose(context: Context, tensor: Tensor, order: Sequence[int]) -> Tensor:
+    if sorted(order) != list(range(tensor.rank)):
+        raise ModelError(f"{list(order)} is not an order of the axes of the shape {list(tensor.shape)}")
+    if list(order) == sorted(order):
+        return tensor
+    places = [list(order).index(axis) for axis in range(tensor.rank)]
+    shape = [tensor.shape[axis] for axis in order]
+    return context.stage(shape, lambda *i: tensor[[i[place] for place in places]])
+
+
+def widened(value: Expr) -> Expr:
+    """A float16 value as float32, for sums and long formulas; any other as it is."""
+    return cast(value, "float32") if value.dtype == "float16" else value
+
+
+def integers(context: Context, tensor: Tensor) -> tuple[int, ...]:
+    """The elements of a tensor that holds a shape, axes or counts."""
+    if "int" not in tensor.dtype:
+        raise ModelError(f"{tensor.name!r} must hold integers, but is {tensor.dtype}")
+    return tuple(context.value(tensor).reshape(-1).tolist())
+
+
+def single(tensor: Tensor) -> Expr:
+    """The element of a tensor that must have exactly one."""
+    if tensor.size != 1:
+        raise ModelError(f"{tensor.name!r} must hold one value, but has the shape {list(tensor.shape)}")
+    return tensor[(ZERO,) * tensor.rank]
+
+
+def choice(attribute: str, value: T, *known: T) -> T:
+    """An attribute's value, which must be one of those that the lowering knows."""
+    if value not in known:
+        raise UnsupportedError(f"{attribute}={value!r} is not one of {', '.join(map(repr, known))}")
+    return value
