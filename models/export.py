@@ -15,6 +15,8 @@ from models.recipes import RECIPES
 
 # A thousand times the fp32 tolerance: a kernel that ignores its input cannot pass by luck.
 LEAST_SENSITIVITY = 0.1
+# Unrelated outputs of one size differ by 1.4. Far more means that activations explode.
+MOST_SENSITIVITY = 3.0
 
 
 class UselessModelError(Exception):
@@ -41,8 +43,9 @@ def export(entry: Entry) -> float:
         draft = Path(folder) / entry.path.name
         RECIPES[entry.name](entry, draft)
         change = sensitivity(entry, draft)
-        if not change >= LEAST_SENSITIVITY:  # also catches NaN
-            raise UselessModelError(f"another input changes an output by only {change:.2g}")
+        if not LEAST_SENSITIVITY <= change <= MOST_SENSITIVITY:  # also catches NaN
+            raise UselessModelError(f"another input changes an output by {change:.2g} of its size")
+        entry.path.with_suffix(".onnx.data").unlink(missing_ok=True)
         for weights in Path(folder).glob("*.data"):
             weights.replace(ZOO_FOLDER / weights.name)
         draft.replace(entry.path)

@@ -28,13 +28,14 @@ class Exported:
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: Sequence[str] = ("output",)
     options: dict[str, Any] = field(default_factory=dict)  # for torch.onnx.export
+    norm_scale: float = 1.0
 
     def network(self, entry: Entry) -> Any:
         from models.weights import measure_batch_statistics, seed_weights
 
         module, name = self.constructor.split(":")
         network = getattr(importlib.import_module(module), name)(**self.arguments).eval()
-        seed_weights(network)
+        seed_weights(network, self.norm_scale)
         if (picture := entry.inputs().get("input")) is not None:
             measure_batch_statistics(network, picture.shape[-1])
         return network.half() if entry.precision == "fp16" else network
@@ -97,6 +98,8 @@ class Quantised:
         )
 
 
+# EfficientNet and ConvNeXt use the older exporter to be fair to ncnn: from the newer one's files,
+# pnnx makes a slower EfficientNet, and a ConvNeXt that ncnn cannot load.
 RECIPES: dict[str, Recipe] = {
     "resnet18": Exported("torchvision.models:resnet18", "torchscript", options={"opset_version": 17}),
     # The exporter folds BatchNorm into the convolutions as a part of its constant folding.
@@ -110,8 +113,10 @@ RECIPES: dict[str, Recipe] = {
     "resnet50": Exported("torchvision.models:resnet50", "torchscript"),
     "mobilenetv2": Exported("torchvision.models:mobilenet_v2", "dynamo"),
     "squeezenet": Exported("torchvision.models:squeezenet1_1", "torchscript", options={"opset_version": 13}),
-    "efficientnet-b0": Exported("torchvision.models:efficientnet_b0", "dynamo"),
-    "convnext-t": Exported("torchvision.models:convnext_tiny", "dynamo"),
+    # SiLU and squeeze-excitation amplify strong inputs more than weak ones. At full scale that
+    # compounds over the depth, and some pictures' logits come out hundreds of times too large.
+    "efficientnet-b0": Exported("torchvision.models:efficientnet_b0", "torchscript", norm_scale=0.25),
+    "convnext-t": Exported("torchvision.models:convnext_tiny", "torchscript"),
     "deit-tiny": Exported(
         "timm:create_model",
         "torchscript",

@@ -23,7 +23,7 @@ def _fan_in(module: nn.Module, weight: torch.Tensor) -> int:
     return weight[0].numel()
 
 
-def _fill(module: nn.Module, name: str, parameter: torch.Tensor) -> None:
+def _fill(module: nn.Module, name: str, parameter: torch.Tensor, norm_scale: float) -> None:
     if name == "bias":
         parameter.normal_(0, 0.1)
     elif name == "layer_scale":
@@ -31,19 +31,19 @@ def _fill(module: nn.Module, name: str, parameter: torch.Tensor) -> None:
     elif name != "weight" or isinstance(module, nn.Embedding):  # class tokens and positions too
         parameter.normal_(0, 0.1)
     elif parameter.ndim == 1:
-        parameter.uniform_(0.6, 1.2)
+        parameter.uniform_(0.6 * norm_scale, 1.2 * norm_scale)
     else:
         gain = 2 if parameter.ndim == 4 else 1  # a rectifier follows a convolution and halves its power
         parameter.normal_(0, math.sqrt(gain / _fan_in(module, parameter)))
 
 
 @torch.no_grad()
-def seed_weights(network: nn.Module, seed: int = 0) -> None:
-    """Redraws every parameter, so that each one matters to the output."""
+def seed_weights(network: nn.Module, norm_scale: float = 1.0, seed: int = 0) -> None:
+    """Redraws every parameter, so that each one matters. `norm_scale` sizes the normalisations' scales."""
     torch.manual_seed(seed)
     for module in network.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            _fill(module, name, parameter)
+            _fill(module, name, parameter, norm_scale)
 
 
 @torch.no_grad()

@@ -1,0 +1,149 @@
+"""What the benchmarks share: choosing models, the reference, statistics and output."""
+
+import argparse
+import json
+import math
+import os
+import platform
+import statistics
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from models.catalog import ZOO, Arrays, Entry
+
+FP32_TOLERANCE = 1e-4  # relative L2
+TABLE_WIDTH = 200  # so that a table sent to a file or a narrow terminal is not cut
+
+
+def relative_l2(actual: ArrayLike, expected: ArrayLike) -> float:
+    """‖actual − expected‖ / ‖expected‖. Infinite if the shapes differ or a value is not finite."""
+    got, wanted = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    if got.shape != wanted.shape or not (np.isfinite(got).all() and np.isfinite(wanted).all()):
+        return math.inf
+    # Not np.linalg.norm: BLAS threads go on spinning afterwards, into whatever is timed next.
+    difference, size = np.square(got - wanted).sum(), np.square(wanted).sum()
+    if size == 0:
+        return math.inf if difference else 0.0
+    return math.sqrt(difference / size)
+
+
+def worst_error(outputs: Mapping[str, ArrayLike], expected: Mapping[str, ArrayLike]) -> float:
+    """The largest relative L2 error of any output. Infinite if one is missing."""
+    return max(
+        relative_l2(outputs[name], wanted) if name in outputs else math.inf
+        for name, wanted in expected.items()
+    )
+
+
+def geometric_mean(values: Iterable[float]) -> float | None:
+    """None when there are no values."""
+    listed = list(values)
+    return statistics.geometric_mean(listed) if listed else None
+
+
+def reference_outputs(path: Path, inputs: Arrays) -> Arrays:
+    """What ONNX Runtime computes on the CPU, operator by operator as the file says."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds `MODEL ...`, for `chosen_models`."""
+    parser.add_argument("models", nargs="*", metavar="MODEL", help='zoo names, or "small"; default: all')
+
+
+def chosen_models(
+    parser: argparse.ArgumentParser, names: Sequence[str], precision: str | None = None
+) -> list[Entry]:
+    """The named models, or all of that precision. An unknown or unexported one is a usage error."""
+    offered = {name: entry for name, entry in ZOO.items() if precision in (None, entry.precision)}
+    chosen: dict[str, Entry] = {}
+    for name in names or offered:
+        if name == "small":
+            chosen |= {entry.name: entry for entry in offered.values() if entry.small}
+        elif name in offered:
+            chosen[name] = offered[name]
+        else:
+            parser.error(f"cannot use the model {name!r}. Choose from: small, {', '.join(offered)}")
+    if absent := [name for name, entry in chosen.items() if not entry.path.exists()]:
+        parser.error(f"the zoo lacks some models. Write them: python -m models.export {' '.join(absent)}")
+    return list(chosen.values())
+
+
+def positive_integer(text: str) -> int:
+    """An argparse type."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def output_file(text: str) -> Path:
+    """An argparse type, so that a file that cannot be written is refused before minutes of measuring."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write a file at {text!r}")
+    return path
+
+
+def describe_host() -> str:
+    """The processor, which is the hardware behind a software driver's figures."""
+    processor = platform.processor() or platform.machine()
+    if (cpuinfo := Path("/proc/cpuinfo")).exists():
+        names = (line for line in cpuinfo.read_text().splitlines() if line.startswith("model name"))
+        processor = next(names, processor).split(": ")[-1]
+    return f"{processor}, {os.cpu_count()} cores, {platform.system()}"
+
+
+def describe_drivers() -> list[str]:
+    """Each device that the Vulkan loader offers, with its driver, as the engines will see them."""
+    import vulkan as vk
+
+    application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 1, 0))
+    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
+    descriptions = []
+    for device in vk.vkEnumeratePhysicalDevices(instance):
+        driver = vk.VkPhysicalDeviceDriverProperties()
+        both = vk.VkPhysicalDeviceProperties2(pNext=vk.ffi.addressof(driver))
+        vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(both))
+        name, driver_name, version = (
+            vk.ffi.string(text).decode()
+            for text in (both.properties.deviceName, driver.driverName, driver.driverInfo)
+        )
+        descriptions.append(f"{name}, driver {driver_name} {version}".strip())
+    vk.vkDestroyInstance(instance, None)
+    return descriptions
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Prints a Markdown table, ready for the docs. Every column but the first is aligned right."""
+    table = Table(box=box.MARKDOWN)
+    for column, name in enumerate(header):
+        table.add_column(Text(name), justify="right" if column else "left")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    print(title)
+    Console(width=TABLE_WIDTH).print(table)
+
+
+def write_json(path: Path, result: Mapping[str, Any]) -> None:
+    """Writes strict JSON: a number that is not finite becomes null."""
+    finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
+    path.write_text(json.dumps(finite, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
