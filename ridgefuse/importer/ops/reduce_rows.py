@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ridgefuse.errors import ModelError
+from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import (
     widened,
@@ -73,12 +73,15 @@ def need_floats(*tensors: Tensor | None) -> None:
     for tensor in tensors:
         if tensor is not None and not is_float(tensor.dtype):
             raise ModelError(f"it needs floating-point inputs, but one is {tensor.dtype}")
+        need_one_type(tensor)
 
 
 def need_one_type(*tensors: Tensor | None) -> None:
     dtypes = list(dict.fromkeys(tensor.dtype for tensor in tensors if tensor is not None))
     if len(dtypes) > 1 or dtypes == ["bool"]:
         raise ModelError(f"it needs inputs of one numeric type, but they are {' and '.join(dtypes)}")
+    if dtypes and is_float(dtypes[0]) and dtypes[0] not in ("float16", "float32", "float64"):
+        raise UnsupportedError(f"it cannot compute with {dtypes[0]}: export the model in float32 or float16")
 
 
 def need_shape(name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
