@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context
+from ridgefuse.importer.refusals import MissingWeights
 from ridgefuse.ir.expr import Expr, Tensor, cast
 from ridgefuse.ir.index import ZERO, Index, flatten, unflatten
-from ridgefuse.ir.types import Shape
+from ridgefuse.ir.types import Array, Shape
 
 T = TypeVar("T")
 
@@ -104,3 +105,16 @@ def choice(attribute: str, value: T, *known: T) -> T:
     if value not in known:
         raise UnsupportedError(f"{attribute}={value!r} is not one of {', '.join(map(repr, known))}")
     return value
+
+
+def elementwise(context: Context, formula: Callable[..., Expr], *tensors: Tensor) -> Tensor:
+    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return context.stage(shape, lambda *i: formula(*(at(tensor, i) for tensor in tensors)))
+
+
+def known(context: Context, tensor: Tensor) -> Array | None:
+    """A tensor's value if it can be had now, for a lowering that does better with it but can do without."""
+    try:
+        return context.value(tensor) if context.is_constant(tensor) else None
+    except MissingWeights:
+        return None

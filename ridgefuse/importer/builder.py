@@ -1,0 +1,223 @@
+"""The context that lowerings build in: it names tensors, folds constants and collects stages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.narrow import check_values, checked_when_read, for_device
+from ridgefuse.importer.refusals import MissingWeights, NeedsValues
+from ridgefuse.importer.structure import Names
+from ridgefuse.ir.constants import Constant, computed, literal
+from ridgefuse.ir.evaluate import evaluate
+from ridgefuse.ir.expr import Const, Expr, Lookup, Op, Read, Reduce, Tensor, const, read_replacer
+from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.stage import Stage, axes, define
+from ridgefuse.ir.types import DEVICE_TYPES, Array
+
+SMALL_ELEMENTS = 1024  # constants up to this size are evaluated at once
+_SHAPE_LIKE_ELEMENTS = 64  # a float input up to this size may decide a shape, as Resize's scales do
+_MAX_RECIPE_DEPTH = 48  # recipes are evaluated by recursion
+_COMPACT_TYPES = ("int8", "uint8", "float16")
+_DEQUANTISING = ("cast", "add", "sub", "mul", "div")
+
+
+class Builder:
+    """Implements `Context` for one node after another."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.opset = 0
+        self.outputs: tuple[bool, ...] = ()
+        self.inputs: dict[Tensor, None] = {}
+        self._names = Names(taken)
+        self._node, self._stem = "", "constant"
+        self._pending: list[Stage] = []  # those of the node being lowered
+        self._stages: dict[Tensor, Stage] = {}
+        self._recipes: dict[Tensor, Constant] = {}  # of every tensor that does not depend on an input
+        self._depths: dict[Tensor, int] = {}
+        self._arrays: dict[Tensor, Array] = {}  # the small constants that are at hand
+        self._uniform: dict[Tensor, Const] = {}
+        self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
+
+    def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
+        check_shape("its result", shape)
+        stage = define(self._names.fresh(self._stem), shape, element, (self._node,))
+        tensor = stage.output
+        check_shape("its result", tensor.shape, tensor.dtype)
+        if not tensor.size:
+            return self.add_array(tensor.name, np.zeros(tensor.shape, tensor.dtype))
+        stage = self._inlined(stage)
+        body = stage.body
+        if isinstance(body, Read) and body.tensor.shape == tensor.shape:
+            if body.indices == tuple(var.index for var in axes(tensor.shape)):
+                return body.tensor
+        if all(read in self._recipes for read in stage.inputs):
+            self._fold(stage)
+        else:
+            self._emit(stage)
+        return tensor
+
+    def constant(self, array: Array) -> Tensor:
+        return self.add_array(self._names.fresh(self._stem), np.asarray(array))
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return tensor in self._recipes
+
+    def value(self, tensor: Tensor) -> Array:
+        if tensor in self._arrays:
+            return self._arrays[tensor]
+        if tensor in self._recipes:
+            return self._recipes[tensor].value()
+        if names := self.deciding_inputs(tensor):
+            raise NeedsValues("it needs the values of inputs", names)
+        raise UnsupportedError(
+            f"its shape or mode depends on {tensor.name!r}, which is computed from the data of a run"
+        )
+
+    def deciding_inputs(self, tensor: Tensor) -> list[str]:
+        """The inputs that `tensor` is computed from, if a model may be specialised on all of them."""
+        pending = {stage.output: stage for stage in self._pending}
+        found, seen, stack = [], {tensor}, [tensor]
+        while stack:
+            current = stack.pop()
+            if current in self._recipes:
+                continue
+            if stage := pending.get(current) or self._stages.get(current):
+                stack += [read for read in stage.inputs if read not in seen]
+                seen.update(stage.inputs)
+            elif current in self.inputs and _shape_like(current):
+                found.append(current.name)
+            else:
+                return []
+        return found
+
+    def add_array(self, name: str, array: Array) -> Tensor:
+        tensor = Tensor(name, array.shape, array.dtype.name)
+        if tensor.dtype == "object" or "complex" in tensor.dtype:
+            raise UnsupportedError(f"{name!r} holds strings or complex numbers")
+        self._recipes[tensor] = literal(array)
+        if array.size <= SMALL_ELEMENTS:
+            self._arrays[tensor] = array
+        if array.size == 1:
+            self._uniform[tensor] = const(array.reshape(-1)[0], tensor.dtype)
+        return tensor
+
+    def add_weight(self, name: str, weight: Constant, *, external: bool) -> Tensor:
+        numeric = weight.dtype != "object" and "complex" not in weight.dtype
+        if numeric and math.prod(weight.shape) <= (1 if external else SMALL_ELEMENTS):
+            with suppress(MissingWeights):
+                return self.add_array(name, weight.value())
+        tensor = Tensor(name, weight.shape, weight.dtype)
+        self._recipes[tensor] = weight
+        return tensor
+
+    def fresh_name(self, stem: str) -> str:
+        return self._names.fresh(stem)
+
+    def begin(self, node: str, stem: str) -> None:
+        """Start on a node, and drop what is left of one that was refused."""
+        self._node, self._stem, self._pending = node, stem, []
+
+    def commit(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Keep the node's stages, with the model's names on those that stand for its values."""
+        renamed: dict[Tensor, Tensor] = {}
+        made = {stage.output for stage in self._pending}
+        for name, tensor in results.items():
+            if tensor in made and tensor not in renamed:
+                renamed[tensor] = new = Tensor(name, tensor.shape, tensor.dtype)
+                if tensor in self._stored_bytes:
+                    self._recipes[new], self._depths[new] = self._recipes[tensor], self._depths[tensor]
+                    self._stored_bytes[new] = self._stored_bytes[tensor]
+        rename = read_replacer(lambda read: Read(renamed.get(read.tensor, read.tensor), read.indices))
+        for stage in self._pending:
+            stale = len(made) > 1 and any(read in renamed for read in stage.inputs)
+            output = renamed.get(stage.output, stage.output)
+            self._stages[output] = Stage(output, rename(stage.body) if stale else stage.body, stage.nodes)
+        self._pending = []
+        return {name: renamed.get(tensor, tensor) for name, tensor in results.items()}
+
+    def graph(self, outputs: Mapping[str, Tensor], also_needed: Iterable[Tensor]) -> StageGraph:
+        """The stages and constants that the outputs need."""
+        live = dict.fromkeys((*outputs.values(), *also_needed), "")
+        stages = []
+        for stage in reversed(self._stages.values()):
+            if stage.output in live:
+                stages.append(stage)
+                live.update(dict.fromkeys(stage.inputs, f" of node {stage.nodes[0]!r}"))
+        constants: dict[Tensor, Constant] = {}
+        for tensor, recipe in self._recipes.items():
+            if tensor in live and tensor not in self._stages:
+                what = f"the constant {tensor.name!r}{live[tensor]}"
+                if tensor in self._arrays:
+                    check_values(what, self._arrays[tensor])
+                elif tensor.dtype == "int64":
+                    recipe = checked_when_read(what, recipe)
+                constants[tensor] = recipe
+        return StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
+
+    def _inlined(self, stage: Stage) -> Stage:
+        uniform = {read for read in stage.inputs if read in self._uniform}
+        if any(tensor.size > 1 for tensor in uniform) and any(type(n) is Reduce for n in walk([stage.body])):
+            # A product with a filled weight is still a contraction, and is planned as one.
+            uniform = {tensor for tensor in uniform if tensor.size == 1}
+        if not uniform:
+            return stage
+
+        def inline(read: Read) -> Expr:
+            # A computed index carries its range check, so such a read has to stay.
+            if read.tensor not in uniform or any(type(node) is Lookup for node in walk(read.indices)):
+                return read
+            return self._uniform[read.tensor]
+
+        return replace(stage, body=read_replacer(inline)(stage.body))
+
+    def _emit(self, stage: Stage) -> None:
+        body = for_device(stage.body)
+        stage = stage if body is stage.body else replace(stage, body=body)
+        for read in stage.inputs:
+            if read in self._arrays:
+                check_values(f"its constant {read.name!r}", self._arrays[read])
+        self._pending.append(stage)
+
+    def _fold(self, stage: Stage) -> None:
+        tensor, body = stage.output, stage.body
+        depth = 1 + max((self._depths.get(read, 0) for read in stage.inputs), default=0)
+        if tensor.size <= SMALL_ELEMENTS and all(read in self._arrays for read in stage.inputs):
+            self.add_array(tensor.name, evaluate(stage, self._arrays))
+        elif depth > _MAX_RECIPE_DEPTH:
+            self.add_array(tensor.name, computed(stage, self._recipes).value())
+        else:
+            self._recipes[tensor], self._depths[tensor] = computed(stage, self._recipes), depth
+            if stored_bytes := self._widens(stage):
+                self._stored_bytes[tensor] = stored_bytes
+                self._emit(stage)
+        if isinstance(body, Const):
+            with np.errstate(over="ignore"):
+                self._uniform[tensor] = const(np.asarray(body.value, body.dtype)[()], body.dtype)
+
+    def _widens(self, stage: Stage) -> int:
+        """The bytes per element of a large, compact weight that folding `stage` would blow up, or 0."""
+        sizes = [
+            self._stored_bytes.get(read, np.dtype(read.dtype).itemsize)
+            for read in stage.inputs
+            if read in self._stored_bytes or (read.dtype in _COMPACT_TYPES and read.size > SMALL_ELEMENTS)
+        ]
+        output = stage.output
+        if not sizes or output.size <= SMALL_ELEMENTS or np.dtype(output.dtype).itemsize <= min(sizes):
+            return 0
+        for node in walk([stage.body]):
+            dear = isinstance(node, Reduce) or (isinstance(node, Op) and node.name not in _DEQUANTISING)
+            if dear or (isinstance(node, Expr) and node.dtype not in DEVICE_TYPES):
+                return 0
+        return min(sizes)
+
+
+def _shape_like(tensor: Tensor) -> bool:
+    return tensor.size <= _SHAPE_LIKE_ELEMENTS or tensor.dtype in ("int32", "int64")

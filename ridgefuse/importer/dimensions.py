@@ -1,0 +1,134 @@
+"""Binding a model's open dimensions to the numbers that the user gave."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+
+from ridgefuse.errors import InputError
+from ridgefuse.importer.file import InputSpec
+from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.refusals import OpenDimensions, listed
+from ridgefuse.ir.types import Shape
+
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+
+
+def bind(
+    inputs: Sequence[InputSpec], dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> tuple[dict[str, Shape], dict[str, int]]:
+    """Every input's shape, and the value of every named dimension."""
+    specs = {spec.name: spec for spec in inputs}
+    named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
+    _check_names("open dimension", dims, list(dict.fromkeys(named)))
+    _check_names("input", shapes, list(specs))
+    bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
+    result = {name: _fit(specs[name], shape, bound) for name, shape in shapes.items()}
+    unsettled = []
+    for spec in inputs:
+        shape = result[spec.name] if spec.name in result else resolve(spec, bound)
+        if shape is None:
+            unsettled.append(spec)
+        else:
+            check_shape(f"input {spec.name!r}", shape, spec.dtype)
+            result[spec.name] = shape
+    if unsettled:
+        raise OpenDimensions(_open_message(unsettled, bound))
+    return result, bound
+
+
+def resolve(spec: InputSpec, bound: Mapping[str, int]) -> Shape | None:
+    """A declared shape in numbers, if all of it is known."""
+    extents = [_value(extent, bound) for extent in spec.shape]
+    known = tuple(extent for extent in extents if extent is not None)
+    return known if spec.ranked and len(known) == len(extents) else None
+
+
+def _value(extent: int | str | None, bound: Mapping[str, int]) -> int | None:
+    """Exporters also name a dimension by a formula of others, such as "past_length + 1"."""
+    if not isinstance(extent, str):
+        return extent
+    if extent in bound:
+        return bound[extent]
+
+    def evaluate(node: ast.expr) -> int:
+        match node:
+            case ast.Name():
+                return bound[node.id]
+            case ast.Constant(value=int(number)):
+                return number
+            case ast.BinOp():
+                return _ARITHMETIC[type(node.op)](evaluate(node.left), evaluate(node.right))
+        raise ValueError(extent)
+
+    try:
+        return evaluate(ast.parse(extent, mode="eval").body) if len(extent) < 200 else None
+    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+        return None
+
+
+def _check_names(kind: str, chosen: Mapping[str, object], known: Sequence[str]) -> None:
+    for name in chosen:
+        if name not in known:
+            has = f"It has {listed([repr(other) for other in known])}." if known else "It has none."
+            raise InputError(f"the model has no {kind} named {name!r}. {has}")
+
+
+def _extent(what: str, extent: object) -> int:
+    if not isinstance(extent, Integral) or isinstance(extent, bool) or int(extent) < 0:
+        raise InputError(f"{what} must be a whole number that is not negative, but is {extent!r}")
+    return int(extent)
+
+
+def _fit(spec: InputSpec, given: Sequence[int], bound: dict[str, int]) -> Shape:
+    try:
+        shape = tuple(_extent(f"each dimension of input {spec.name!r}", extent) for extent in given)
+    except TypeError:
+        raise InputError(f"the shape of input {spec.name!r} must be a tuple, but is {given!r}") from None
+    if not spec.ranked:
+        return shape
+    pairs = list(zip(spec.shape, shape, strict=False))
+    if len(shape) != len(spec.shape) or any(isinstance(own, int) and own != extent for own, extent in pairs):
+        wanted = ", ".join("?" if own is None else str(own) for own in spec.shape)
+        raise InputError(f"input {spec.name!r} must have the shape [{wanted}], but was given {list(shape)}")
+    for own, extent in pairs:
+        if isinstance(own, str) and bound.setdefault(own, extent) != extent:
+            raise InputError(
+                f"input {spec.name!r} was given the shape {list(shape)}, "
+                f"where {own} is {extent}, but elsewhere {own} is {bound[own]}"
+            )
+    return shape
+
+
+def _open_message(specs: Sequence[InputSpec], bound: Mapping[str, int]) -> str:
+    lines, options = [], {}
+    for spec in specs:
+        axes = [axis for axis, extent in enumerate(spec.shape) if _value(extent, bound) is None]
+        names = list(dict.fromkeys(str(spec.shape[axis] or f"at axis {axis}") for axis in axes))
+        if spec.ranked and None not in spec.shape:
+            new = {name: f"--dim {shlex.quote(f'{name}={_example(name)}')}" for name in names}
+            if new.keys() <= options.keys():
+                continue
+        else:
+            example = "x".join(str(_value(extent, bound) or _example(extent)) for extent in spec.shape)
+            new = {f"{spec.name}=": f"--shape {shlex.quote(f'{spec.name}=' + (example or '1x3x224x224'))}"}
+        options.update(new)
+        problem = f"the open dimension{'s' * (len(names) > 1)} {listed(names)}" if names else "no shape"
+        lines.append(f'input "{spec.name}" has {problem}.')
+    return "\n".join([*lines, f"Set them: {' '.join(options.values())}"])
+
+
+def _example(name: object) -> int:
+    """A plausible number for a message. It is never used in place of the user's."""
+    text = str(name).lower()
+    if "seq" in text or "length" in text:
+        return 128
+    return 224 if "height" in text or "width" in text else 1

@@ -1,0 +1,183 @@
+"""Importing a whole model at known shapes, with everything that cannot run gathered into one error."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+from onnx import NodeProto
+
+from ridgefuse.errors import InputError, ModelError, UnsupportedError
+from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.dimensions import bind, resolve
+from ridgefuse.importer.file import InputSpec, ModelFile, declared, opsets
+from ridgefuse.importer.imported import Imported
+from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.narrow import check_type
+from ridgefuse.importer.nodes import Frame, NodeLowerer, domain_of, label
+from ridgefuse.importer.refusals import NeedsValues, listed
+from ridgefuse.importer.schemas import definition
+from ridgefuse.importer.structure import given, module_of, reads
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.graph import Operator
+from ridgefuse.ir.types import Array
+
+# The inputs that always decide a shape. A lowering stops at the first that it lacks, and the nodes after
+# it are not reached, so this is what lets one NeedsValues name all of them.
+_DECIDING = {
+    **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "OneHot"), (1,)),
+    **dict.fromkeys(("TopK", "CumSum", "CumProd", "Upsample"), (1,)),
+    "Slice": (1, 2, 3, 4),
+    "Pad": (1, 3),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+    "Col2Im": (1, 2),
+}
+
+
+def import_model(
+    file: ModelFile,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    values: Mapping[str, Array] | None = None,
+    partial: bool = False,
+) -> Imported:
+    """The model as stages. The inputs in `values` become constants.
+
+    With `partial`, an unsupported node is kept without stages, provided that its shapes are known.
+    """
+    arrays = {name: np.asarray(array) for name, array in (values or {}).items()}
+    shapes = dict(shapes or {})
+    for name, array in arrays.items():
+        if tuple(shapes.setdefault(name, array.shape)) != array.shape:
+            raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(shapes[name])}")
+    input_shapes, bound = bind(file.inputs, dims or {}, shapes)
+    walk = _Walk(file, bound, partial)
+    for spec in file.inputs:
+        if spec.name in arrays:
+            tensor = walk.builder.add_array(spec.name, _converted(spec, arrays[spec.name]))
+        else:
+            tensor = Tensor(spec.name, input_shapes[spec.name], spec.dtype)
+            walk.builder.inputs[tensor] = None
+        walk.frame.values[spec.name] = tensor
+    for name, node in file.nodes.items():
+        walk.visit(name, node)
+    return walk.finish()
+
+
+class _Walk:
+    def __init__(self, file: ModelFile, bound: Mapping[str, int], partial: bool) -> None:
+        graph = file.proto.graph
+        self.file, self.bound, self.partial = file, bound, partial
+        self.builder = Builder(given(graph).union(*(node.output for node in file.nodes.values())))
+        self.lowerer = NodeLowerer(file, self.builder)
+        self.frame = Frame(self.lowerer.weights(graph, nested=False), opsets(file.proto.opset_import))
+        self.declared = {value.name: value for value in (*graph.value_info, *graph.output)}
+        self.operators: list[Operator] = []
+        self.producers: dict[str, str] = {}
+        self.edges: list[tuple[str, str]] = []
+        self.refused: dict[tuple[str, str], list[str]] = defaultdict(list)  # node names by operator and why
+        self.needed: dict[str, str] = {}  # the inputs whose values are needed, and a node that needs each
+        self.complete = True  # every value so far has a shape
+
+    def visit(self, name: str, node: NodeProto) -> None:
+        values, needs, unsupported = self.frame.values, reads(node), ""
+        results: dict[str, Tensor] = {}
+        self.builder.begin(name, next(filter(None, node.output), name))
+        try:
+            if all(need in values for need in needs):
+                results = self.builder.commit(self.lowerer.lower(node, self.frame))
+            else:
+                self.lowerer.find(node, self.frame)
+                self._note_deciding(name, node)
+                # Declared shapes let the search for unsupported nodes go on.
+                results = self._stand_ins(node) if self.refused else {}
+        except NeedsValues as error:
+            self.needed.update({need: name for need in error.names if need not in self.needed})
+            self._note_deciding(name, node)
+        except UnsupportedError as error:
+            unsupported = str(error)
+            self.refused[label(node), unsupported].append(name)
+            results = self._stand_ins(node)
+        except ModelError as error:
+            if not self.refused or self.partial:
+                raise type(error)(f"node {name!r} ({label(node)}): {error}") from error
+        self.complete &= all(output in results for output in filter(None, node.output))
+        inputs = tuple(values[need] for need in needs if need in values)
+        self.operators.append(
+            Operator(name, node.op_type, inputs, tuple(results.values()), module_of(node), unsupported)
+        )
+        self.edges += [(self.producers[need], name) for need in needs if need in self.producers]
+        self.producers.update(dict.fromkeys(results, name))
+        values.update(results)
+
+    def finish(self) -> Imported:
+        if self.refused and not (self.partial and (self.complete or self.needed)):
+            raise UnsupportedError(self._refusal())
+        if self.needed:
+            names = [spec.name for spec in self.file.inputs if spec.name in self.needed]
+            raise NeedsValues(
+                f"the shapes at node {next(iter(self.needed.values()))!r} depend on the values of "
+                f"{listed([f'input {name!r}' for name in names])}. Run the model with them, or make them constants.",
+                names,
+            )
+        outputs = {name: self.frame.values[name] for name in self.file.output_names}
+        for tensor in self.builder.inputs:
+            if not self.refused:
+                check_type(f"input {tensor.name!r} is", tensor.dtype)
+        for name, tensor in outputs.items():
+            origin = f" of node {self.producers[name]!r}" if name in self.producers else ""
+            if not self.refused:
+                check_type(f"output {name!r}{origin} is", tensor.dtype)
+            if (spec := declared(self.declared[name])) and spec.dtype != tensor.dtype:
+                raise ModelError(f"output {name!r}{origin} is {tensor.dtype}, but is declared {spec.dtype}")
+        kept = [tensor for operator in self.operators if operator.unsupported for tensor in operator.inputs]
+        graph = self.builder.graph(outputs, [t for t in kept if not self.builder.is_constant(t)])
+        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)))
+
+    def _note_deciding(self, name: str, node: NodeProto) -> None:
+        for place in (1,) if node.op_type.startswith("Reduce") else _DECIDING.get(node.op_type, ()):
+            if place < len(node.input) and (tensor := self.frame.values.get(node.input[place])):
+                for need in self.builder.deciding_inputs(tensor):
+                    self.needed.setdefault(need, name)
+
+    def _stand_ins(self, node: NodeProto) -> dict[str, Tensor]:
+        """Tensors without stages for those outputs of a node whose shapes are declared or can be inferred."""
+        values, domain, results = self.frame.values, domain_of(node), {}
+        found = definition(node.op_type, domain, self.frame.opsets.get(domain, 0))
+        inferred = {}
+        if found and all(need in values for need in reads(node)):
+            inferred = found.infer(node, {need: values[need] for need in reads(node)})
+        for name in filter(None, node.output):
+            with suppress(ModelError):
+                stated = declared(self.declared[name]) if name in self.declared else None
+                for spec in filter(None, (stated, inferred.get(name))):
+                    if (shape := resolve(spec, self.bound)) is not None:
+                        check_shape(repr(name), shape, spec.dtype)
+                        results[name] = Tensor(name, shape, spec.dtype)
+        return results
+
+    def _refusal(self) -> str:
+        count = sum(map(len, self.refused.values()))
+        lines = [f"the model has {count} node{'s' * (count > 1)} that cannot be compiled:"]
+        for (op, reason), names in self.refused.items():
+            lines.append(f"  {', '.join(map(repr, names))} ({op}): {reason}")
+        if self.partial:
+            lines.append("The shapes after them are not known. Declare those in the model's value_info.")
+        else:
+            lines.append("Export the model without them, or cut it before them: onnx.utils.extract_model")
+        return "\n".join(lines)
+
+
+def _converted(spec: InputSpec, array: Array) -> Array:
+    """A copy of the array in the input's type, if that loses no more than a float's last digits."""
+    if array.dtype.kind in "biuf" or array.dtype.name == spec.dtype:
+        with np.errstate(all="ignore"):
+            result = array.astype(spec.dtype, order="C")
+        if result.dtype.kind == "f" or array.dtype == result.dtype or np.array_equal(result, array):
+            return result
+    raise InputError(f"input {spec.name!r} must be {spec.dtype}, which cannot hold the {array.dtype} given")

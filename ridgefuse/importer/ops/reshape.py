@@ -1,0 +1,120 @@
+"""Views that keep every element: reshapes, transposes and repeats. Each is one bare read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ridgefuse.errors import ModelError
+from ridgefuse.importer.context import Context, lowers
+from ridgefuse.importer.ops.common import (
+    at,
+    broadcast_shapes,
+    choice,
+    integers,
+    normalize_axes,
+    reshape,
+    transpose,
+)
+from ridgefuse.ir.expr import Expr, Tensor
+from ridgefuse.ir.index import Index
+
+
+@lowers("Reshape")
+def reshape_(context: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    wanted = integers(context, shape)
+    misfit = ModelError(f"the shape {list(x.shape)} cannot be reshaped to {list(wanted)}")
+    if wanted.count(-1) > 1 or min(wanted, default=0) < -1 or (not allowzero and 0 in wanted[x.rank :]):
+        raise misfit
+    extents = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(wanted)]
+    if -1 in extents:
+        rest = -math.prod(extents)
+        if rest == 0 and not allowzero and not x.size:
+            # The empty axes are copied, so the others still say what is left.
+            copied = {axis for axis, extent in enumerate(extents) if extent == 0}
+            whole = math.prod(extent for axis, extent in enumerate(x.shape) if axis not in copied)
+            rest = -math.prod(filter(None, extents))
+        else:
+            whole = x.size
+        if rest == 0 or whole % rest:
+            raise misfit
+        extents[extents.index(-1)] = whole // rest
+    return reshape(context, x, extents)
+
+
+@lowers("Flatten")
+def flatten_(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
+    if not -x.rank <= axis <= x.rank:
+        raise ModelError(f"axis {axis} is outside a tensor of rank {x.rank}")
+    return reshape(context, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@lowers("Squeeze")
+def squeeze(context: Context, x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
+    if axes is None:
+        return reshape(context, x, [extent for extent in x.shape if extent != 1])
+    gone = normalize_axes(integers(context, axes) if isinstance(axes, Tensor) else axes, x.rank)
+    if any(x.shape[axis] != 1 for axis in gone):
+        raise ModelError(f"the axes {list(gone)} of the shape {list(x.shape)} are not all of extent 1")
+    return reshape(context, x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])
+
+
+@lowers("Unsqueeze")
+def unsqueeze(context: Context, x: Tensor, axes: Tensor | Sequence[int]) -> Tensor:
+    places = integers(context, axes) if isinstance(axes, Tensor) else axes
+    shape = list(x.shape)
+    for axis in sorted(normalize_axes(places, x.rank + len(places))):
+        shape.insert(axis, 1)
+    return reshape(context, x, shape)
+
+
+@lowers("Transpose")
+def transpose_(context: Context, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return transpose(context, x, range(x.rank)[::-1] if perm is None else perm)
+
+
+@lowers("Expand")
+def expand(context: Context, x: Tensor, shape: Tensor) -> Tensor:
+    return context.stage(broadcast_shapes(x.shape, integers(context, shape)), lambda *i: at(x, i))
+
+
+@lowers("Tile")
+def tile(context: Context, x: Tensor, repeats: Tensor) -> Tensor:
+    counts = integers(context, repeats)
+    if len(counts) != x.rank or min(counts, default=0) < 0:
+        raise ModelError(f"the shape {list(x.shape)} cannot be repeated {list(counts)} times")
+    return context.stage(
+        [extent * count for extent, count in zip(x.shape, counts, strict=True)],
+        lambda *i: x[[index % max(extent, 1) for index, extent in zip(i, x.shape, strict=True)]],
+    )
+
+
+@lowers("DepthToSpace")
+def depth_to_space(context: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    depth_first = choice("mode", mode, "DCR", "CRD") == "DCR"
+    if x.rank != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
+        raise ModelError(f"the channels of the shape {list(x.shape)} do not make blocks of {blocksize}")
+    batch, channels, height, width = x.shape
+    channels //= blocksize**2
+
+    def element(n: Index, c: Index, h: Index, w: Index) -> Expr:
+        place = h % blocksize * blocksize + w % blocksize
+        channel = place * channels + c if depth_first else c * blocksize**2 + place
+        return x[n, channel, h // blocksize, w // blocksize]
+
+    return context.stage((batch, channels, height * blocksize, width * blocksize), element)
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(context: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    depth_first = choice("mode", mode, "DCR", "CRD") == "DCR"
+    if x.rank != 4 or blocksize < 1 or x.shape[2] % blocksize or x.shape[3] % blocksize:
+        raise ModelError(f"the shape {list(x.shape)} does not divide into blocks of {blocksize}")
+    batch, channels, height, width = x.shape
+    area, step = blocksize**2, max(channels, 1)
+
+    def element(n: Index, c: Index, h: Index, w: Index) -> Expr:
+        place, channel = (c // step, c % step) if depth_first else (c % area, c // area)
+        return x[n, channel, h * blocksize + place // blocksize, w * blocksize + place % blocksize]
+
+    return context.stage((batch, channels * area, height // blocksize, width // blocksize), element)

@@ -1,0 +1,187 @@
+"""Operators that cut, join, pad and mask tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ridgefuse.errors import ModelError
+from ridgefuse.importer.context import Context, lowers
+from ridgefuse.importer.ops.common import (
+    choice,
+    integers,
+    known,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    single,
+)
+from ridgefuse.ir.expr import Expr, Tensor, const, guard, lookup, op, value_of
+from ridgefuse.ir.index import Index
+
+Numbers = Tensor | Sequence[int]  # an input at newer opsets, and an attribute at older ones
+_MAX_CHAIN = 8  # a longer Concat tests halves, so that its depth stays logarithmic
+
+
+def _numbers(context: Context, numbers: Numbers) -> Sequence[int]:
+    return integers(context, numbers) if isinstance(numbers, Tensor) else numbers
+
+
+def _take(context: Context, x: Tensor, spans: Sequence[range]) -> Tensor:
+    return context.stage(
+        [len(span) for span in spans],
+        lambda *i: x[[index * span.step + span.start for index, span in zip(i, spans, strict=True)]],
+    )
+
+
+@lowers("Slice")
+def slice_(
+    context: Context,
+    x: Tensor,
+    starts: Numbers,
+    ends: Numbers,
+    axes: Numbers | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    firsts, lasts = _numbers(context, starts), _numbers(context, ends)
+    places = normalize_axes(range(len(firsts)) if axes is None else _numbers(context, axes), x.rank)
+    strides = (1,) * len(firsts) if steps is None else integers(context, steps)
+    if not len(firsts) == len(lasts) == len(places) == len(strides):
+        raise ModelError("its starts, ends, axes and steps differ in length")
+    if 0 in strides:
+        raise ModelError("it has a step of 0")
+    spans = [range(extent) for extent in x.shape]
+    for axis, start, end, step in zip(places, firsts, lasts, strides, strict=True):
+        extent = x.shape[axis]
+        start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
+        low, high = (0, extent) if step > 0 else (-1, extent - 1)
+        spans[axis] = range(min(max(start, 0), high), min(max(end, low), high), step)
+    return _take(context, x, spans)
+
+
+@lowers("Split")
+def split_(
+    context: Context,
+    x: Tensor,
+    split: Numbers | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+) -> list[Tensor]:
+    axis = normalize_axis(axis, x.rank)
+    extent, count = x.shape[axis], len(context.outputs)
+    if num_outputs not in (None, count):
+        raise ModelError(f"it has {count} outputs, but num_outputs={num_outputs}")
+    sizes = [] if split is None else list(_numbers(context, split))
+    if not sizes:
+        chunk = -(-extent // count)
+        uneven = [min(chunk, max(extent - place * chunk, 0)) for place in range(count)]
+        sizes = uneven if context.opset >= 18 else [chunk] * count
+    if len(sizes) != count or sum(sizes) != extent or min(sizes) < 0:
+        raise ModelError(f"an axis of {extent} cannot be split into {count} outputs of {sizes}")
+    whole = [range(extent) for extent in x.shape]
+    return [
+        _take(context, x, replaced(whole, axis, range(end - size, end)))
+        for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+@lowers("Concat")
+def concat(context: Context, *tensors: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, tensors[0].rank)
+    # Exporters join an empty tensor of any shape to a cache's first entries.
+    parts = [tensor for tensor in tensors if tensor.size] or list(tensors)
+    model = parts[0]
+    for tensor in tensors:
+        fits = tensor.rank == model.rank > axis and replaced(tensor.shape, axis, 0) == replaced(
+            model.shape, axis, 0
+        )
+        if not fits and not (tensor.rank > axis and tensor.shape[axis] == 0 and tensor is not model):
+            raise ModelError(
+                f"the shapes {list(model.shape)} and {list(tensor.shape)} differ off axis {axis}"
+            )
+    starts = [0, *accumulate(part.shape[axis] for part in parts)]
+
+    def among(first: int, end: int, i: Sequence[Index]) -> Expr:
+        place = i[axis] - starts[first]
+        if end - first == 1:
+            return parts[first][replaced(i, axis, place)]
+        middle = first + 1 if end - first <= _MAX_CHAIN else (first + end) // 2
+        return guard(place, starts[middle] - starts[first], among(first, middle, i), among(middle, end, i))
+
+    return context.stage(replaced(model.shape, axis, starts[-1]), lambda *i: among(0, len(parts), i))
+
+
+@lowers("Pad")
+def pad(
+    context: Context,
+    x: Tensor,
+    pads: Numbers,
+    value: Tensor | float = 0.0,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    choice("mode", mode, "constant", "reflect", "edge", "wrap")
+    amounts = _numbers(context, pads)
+    places = range(x.rank) if axes is None else normalize_axes(integers(context, axes), x.rank)
+    if len(amounts) != 2 * len(places):
+        raise ModelError(f"it needs {2 * len(places)} pads, but has {len(amounts)}")
+    before, after = [0] * x.rank, [0] * x.rank
+    for place, axis in enumerate(places):
+        before[axis], after[axis] = amounts[place], amounts[place + len(places)]
+    shape = [sum(parts) for parts in zip(x.shape, before, after, strict=True)]
+
+    def filled(*i: Index) -> Expr:
+        fill = single(value) if isinstance(value, Tensor) and value.size else const(_number(value), x.dtype)
+        inner = [index - shift for index, shift in zip(i, before, strict=True)]
+        result = x[inner] if x.size else fill
+        for index, extent in reversed(list(zip(inner, x.shape, strict=True))):
+            result = guard(index, extent, result, fill)
+        return result
+
+    def continued(axis: int, index: Index) -> Index:
+        """Negative pads crop first, and what is left is continued."""
+        cropped = max(-before[axis], 0)
+        kept = x.shape[axis] - cropped - max(-after[axis], 0)
+        if kept <= 0 and 0 not in shape:
+            raise ModelError(f"axis {axis} has no elements to pad with in mode {mode!r}")
+        return _continue(index - max(before[axis], 0), max(kept, 1), mode) + cropped
+
+    if mode == "constant":
+        return context.stage(shape, filled)
+    return context.stage(shape, lambda *i: x[[continued(axis, index) for axis, index in enumerate(i)]])
+
+
+def _number(value: object) -> float:
+    return value if isinstance(value, float) else 0
+
+
+def _continue(index: Index, extent: int, mode: str) -> Index:
+    if mode == "wrap":
+        return index % extent
+    if mode == "edge" or extent == 1 or index.within(extent):
+        return lookup(value_of(index), extent)
+    last = extent - 1
+    if index.low < -last or index.high > 2 * last:
+        index %= 2 * last
+    return lookup(last - op("abs", last - op("abs", value_of(index))), extent)
+
+
+@lowers("Trilu")
+def trilu(context: Context, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    if x.rank < 2:
+        raise ModelError(f"it needs matrices, but has the shape {list(x.shape)}")
+    fixed = None if k is None else known(context, k)
+    reach = sum(x.shape[-2:])
+
+    def element(*i: Index) -> Expr:
+        diagonal = i[-1] - i[-2]
+        if k is not None and fixed is None:
+            own = value_of(diagonal, k.dtype)
+            return op("where", op("le", single(k), own) if upper else op("le", own, single(k)), x[i], 0)
+        above = diagonal - (0 if fixed is None else min(max(int(fixed.item()), -reach), reach))
+        inward = above if upper else -above
+        return guard(inward, inward.high + 1, x[i], 0)
+
+    return context.stage(x.shape, element)
