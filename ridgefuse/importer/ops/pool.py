@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgefuse.errors import ModelError
+from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import (
     choice,
@@ -97,6 +97,13 @@ def average_pool(
     windows = sliding_windows(x.shape, kernel_shape, **geometry)
     total = _pooled(context, x, windows, "add", lambda at, _: widened(x[at]))
     counts = [_tap_counts(window, bool(count_include_pad)) for window in windows]
+    dilated = [count for window, count in zip(windows, counts, strict=True) if window.dilation > 1]
+    if count_include_pad and any(count[-1] != count[0] for count in dilated if count.size):
+        # ONNX's own test counts the taps that ceil_mode adds to a dilated window; ONNX Runtime does not.
+        raise UnsupportedError(
+            "implementations disagree on the divisor of a dilated window that ceil_mode takes past its "
+            "padding: set count_include_pad or ceil_mode to 0"
+        )
     if not total.size or all(count.min() == count.max() for count in counts):
         divisor = math.prod(int(count.max(initial=1)) for count in counts)
         return context.stage(total.shape, lambda *i: cast(total[i] / divisor, x.dtype))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -19,7 +20,7 @@ TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -41,7 +42,7 @@ class Axis:
         outputs, last = np.arange(self.new, dtype=np.float64), self.old - 1
 
         def unscaled(x: Array) -> Array:
-            return x * self.scale.denominator / self.scale.numerator
+            return np.asarray(x * self.scale.denominator / self.scale.numerator)
 
         if transform == "tf_crop_and_resize":
             start, end = self.region
@@ -81,7 +82,7 @@ def weighted_taps(
     axis: Axis, coordinates: Array, cubic_a: float | None, antialias: bool, exclude_outside: bool
 ) -> tuple[Array, Array]:
     """Each output's first tap, which may lie outside the input, and the weights of the taps from there on."""
-    shrink = min(axis.scale, 1) if antialias else 1
+    shrink = axis.scale if antialias and axis.scale < 1 else Fraction(1)
     reach = math.ceil(Fraction(1 if cubic_a is None else 2) / shrink)
     first = np.floor(coordinates).astype(np.int64) - reach + 1
     taps = first[:, None] + np.arange(2 * reach)
