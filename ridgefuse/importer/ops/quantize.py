@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,14 @@ from onnx import helper
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import at as broadcast_read
-from ridgefuse.importer.ops.common import broadcast_shapes, broadcasts_to, normalize_axis, replaced, single
+from ridgefuse.importer.ops.common import (
+    broadcast_shapes,
+    broadcasts_to,
+    known,
+    normalize_axis,
+    replaced,
+    single,
+)
 from ridgefuse.importer.ops.conv import convolution, with_bias
 from ridgefuse.importer.ops.linear import Loader, matrix_product
 from ridgefuse.importer.ops.quantize_rounding import clamped, divided, rounded_quotient, upper_half
@@ -189,11 +195,8 @@ def _uniform(context: Context, zero: Tensor | None) -> int | None:
     """The one value of a zero point, where that is known before a run."""
     if zero is None:
         return 0
-    if context.is_constant(zero):
-        with suppress(ModelError):  # the weights may be absent, and planning does not need them
-            values = np.unique(context.value(zero))
-            return int(values[0]) if values.size == 1 else None
-    return None
+    values = known(context, zero)
+    return int(values.flat[0]) if values is not None and np.unique(values).size == 1 else None
 
 
 def _centred(
@@ -210,13 +213,13 @@ def _centred(
 
     def loader(operand: Tensor, zero: Tensor | None, find: Finder) -> tuple[Loader, bool]:
         _need_zero_type(zero, operand.dtype)
-        known = _uniform(context, zero)
+        uniform = _uniform(context, zero)
 
         def load(tensor: Tensor, at: Indices) -> Expr:
             offset = const(0, "int32") if zero is None else cast(find(zero, at), "int32")
-            return cast(tensor[at], "int32") - (offset if known is None else known)
+            return cast(tensor[at], "int32") - (offset if uniform is None else uniform)
 
-        return load, known is None
+        return load, uniform is None
 
     (load_x, reads_x_zero), (load_w, reads_w_zero) = loader(x, x_zero, find_x), loader(w, w_zero, find_w)
     if not (reads_x_zero and reads_w_zero):
