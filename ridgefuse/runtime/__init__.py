@@ -1,1 +1,18 @@
-"""Vulkan: devices, memory, pipelines, execution and timestamps."""
+"""Vulkan: devices, memory, pipelines, execution and timing. The loader is opened on first use."""
+
+from ridgefuse.runtime.device import Device
+from ridgefuse.runtime.executable import Executable
+from ridgefuse.runtime.instance import take_validation_messages
+from ridgefuse.runtime.registry import list_devices, open_device
+from ridgefuse.runtime.requirements import unmet
+from ridgefuse.runtime.timing import Timing
+
+__all__ = [
+    "Device",
+    "Executable",
+    "Timing",
+    "list_devices",
+    "open_device",
+    "take_validation_messages",
+    "unmet",
+]

@@ -1,0 +1,179 @@
+"""GLSL to SPIR-V, through shaderc's `glslc` or else `glslangValidator`, with a cache on disk."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from ridgefuse.errors import DeviceError
+from ridgefuse.files import read_cached, write_cached
+
+_ENVIRONMENT = "vulkan1.1"
+_BATCH = 64  # starting glslc costs as much as dozens of small shaders; Windows bounds a command's length
+_MESSAGE_CHARACTERS = 2000
+_INSTALL = {
+    "darwin": "brew install shaderc",
+    "win32": "winget install KhronosGroup.VulkanSDK",
+}
+
+# From the SPIR-V specification.
+_HEADER_WORDS = 5
+_OP_EXTENSION, _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY = 10, 15, 16, 17
+_OP_IMPORT, _OP_MEMORY_MODEL = 11, 14
+_OPENING_OPS = {
+    _OP_CAPABILITY,
+    _OP_EXTENSION,
+    _OP_IMPORT,
+    _OP_MEMORY_MODEL,
+    _OP_ENTRY_POINT,
+    _OP_EXECUTION_MODE,
+}
+_PRESERVE_CAPABILITY, _PRESERVE_MODE = 4466, 4461
+
+
+class ShaderError(DeviceError):
+    """The compiler ran, and rejected a shader."""
+
+
+def find_compiler() -> str | None:
+    """The path of the compiler that `compile_glsl` uses."""
+    return shutil.which("glslc") or shutil.which("glslangValidator")
+
+
+def compile_glsl(sources: Sequence[str]) -> list[bytes]:
+    """Compile compute shaders. They are left unoptimised, since every driver optimises for itself."""
+    if not sources:
+        return []
+    compiler = find_compiler()
+    if compiler is None:
+        command = _INSTALL.get(sys.platform, "sudo apt-get install glslc (on Debian or Ubuntu)")
+        raise DeviceError(
+            f"no shader compiler (glslc or glslangValidator) is on the PATH. Install one: {command}"
+        )
+    keys = {source: _key(compiler, source) for source in sources}
+    done = {source: spirv for source, key in keys.items() if (spirv := read_cached("spirv", key))}
+    # Dealing them out in order of length gives each process about the same work.
+    missing = sorted((source for source in keys if source not in done), key=len, reverse=True)
+    count = min(len(missing), max(_cores(), -(-len(missing) // _BATCH)))
+    batches = [missing[start::count] for start in range(count)]
+    with ThreadPoolExecutor(_cores()) as pool:
+        for batch, results in zip(batches, pool.map(partial(_compile_batch, compiler), batches), strict=True):
+            for source, spirv in zip(batch, results, strict=True):
+                write_cached("spirv", keys[source], spirv)
+                done[source] = spirv
+    return [done[source] for source in sources]
+
+
+def compiler_supports(extension: str) -> bool:
+    """Whether there is a compiler, and it knows a GLSL extension such as GL_KHR_cooperative_matrix."""
+    compiler = find_compiler()
+    if compiler is None or not re.fullmatch(r"\w+", extension):
+        return False
+    source = f"#version 450\n#extension {extension} : require\nvoid main() {{}}\n"
+    key = _key(compiler, source)
+    answer = read_cached("extensions", key)
+    if answer is None:
+        try:
+            _compile_batch(compiler, [source])
+            answer = b"yes"
+        except ShaderError:
+            answer = b"no"
+        write_cached("extensions", key, answer)
+    return answer == b"yes"
+
+
+def declare_nan_preserve(spirv: bytes) -> bytes:
+    """Forbid the driver to assume that 32-bit floats are never NaN, infinite or a negative zero."""
+    words: list[int] = np.frombuffer(spirv, "<u4").tolist()
+    # All that is added belongs among the declarations that open a module, each kind in its own section.
+    declarations: list[list[int]] = []
+    end = _HEADER_WORDS
+    while end < len(words) and words[end] & 0xFFFF in _OPENING_OPS:
+        declarations.append(words[end : end + (words[end] >> 16)])
+        end += words[end] >> 16
+
+    def declare(after: int, opcode: int, operands: list[int]) -> None:
+        instruction = [(len(operands) + 1) << 16 | opcode, *operands]
+        if instruction not in declarations:
+            last = max(index for index, each in enumerate(declarations) if each[0] & 0xFFFF == after)
+            declarations.insert(last + 1, instruction)
+
+    declare(_OP_CAPABILITY, _OP_CAPABILITY, [_PRESERVE_CAPABILITY])
+    declare(_OP_CAPABILITY, _OP_EXTENSION, np.frombuffer(b"SPV_KHR_float_controls\0\0", "<u4").tolist())
+    for entry in [each[2] for each in declarations if each[0] & 0xFFFF == _OP_ENTRY_POINT]:
+        declare(_OP_ENTRY_POINT, _OP_EXECUTION_MODE, [entry, _PRESERVE_MODE, 32])
+    opening = [*words[:_HEADER_WORDS], *(word for each in declarations for word in each)]
+    return np.array(opening, "<u4").tobytes() + spirv[4 * end :]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _key(compiler: str, source: str) -> str:
+    return sha256(f"{_version(compiler)}\0{_ENVIRONMENT}\0{source}".encode(errors="replace")).hexdigest()
+
+
+@cache
+def _version(compiler: str) -> str:
+    return _call([compiler, "--version"], None)
+
+
+def _compile_batch(compiler: str, sources: Sequence[str]) -> list[bytes]:
+    with tempfile.TemporaryDirectory(prefix="ridgefuse-") as name:
+        folder = Path(name)
+        files = [f"{index}.comp" for index in range(len(sources))]
+        for file, source in zip(files, sources, strict=True):
+            (folder / file).write_text(source, encoding="utf-8", errors="replace")
+        try:
+            if Path(compiler).stem.lower() == "glslc":
+                _call([compiler, f"--target-env={_ENVIRONMENT}", "-c", *files], folder)
+            else:  # it would link several files into one module
+                for file in files:
+                    _call([compiler, "--target-env", _ENVIRONMENT, "-o", f"{file}.spv", file], folder)
+        except ShaderError as error:
+            raise ShaderError(_explain(str(error), sources)) from None
+        return [(folder / f"{file}.spv").read_bytes() for file in files]
+
+
+def _call(command: list[str], folder: Path | None) -> str:
+    try:
+        result = subprocess.run(
+            [str(Path(command[0]).absolute()), *command[1:]],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise DeviceError(f"cannot start {command[0]}: {error.strerror}. Install it again.") from error
+    output = (result.stdout + result.stderr).strip()
+    if result.returncode > 0 and folder is not None:
+        raise ShaderError(output)
+    if result.returncode:
+        raise DeviceError(f"{command[0]} failed with status {result.returncode}. Install it again.\n{output}")
+    return output
+
+
+def _explain(output: str, sources: Sequence[str]) -> str:
+    """The compiler's message with the first line that it blames, since its files are gone."""
+    quoted = ""
+    if blamed := re.search(r"(\d+)\.comp:(\d+):", output):
+        lines = sources[int(blamed[1])].split("\n")
+        quoted = "".join(f"\n    {line.strip()}" for line in lines[int(blamed[2]) - 1 : int(blamed[2])])
+    return (
+        f"the shader compiler rejected a kernel:{quoted}\n{output[:_MESSAGE_CHARACTERS]}\n"
+        "If the target was made with a newer compiler, update this one or run: ridgefuse calibrate"
+    )

@@ -1,0 +1,148 @@
+"""A model loaded on a device: its commands are recorded once, and a run only replays them."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ridgefuse.errors import InputError
+from ridgefuse.ir.manifest import Image
+from ridgefuse.runtime.commands import Recording, Stream, compute_barrier
+from ridgefuse.runtime.context import Scope
+from ridgefuse.runtime.dispatches import BoundDispatches
+from ridgefuse.runtime.memory import Region
+from ridgefuse.runtime.pipelines import Pipeline
+from ridgefuse.runtime.ports import Ports
+from ridgefuse.runtime.statistics import shader_statistics
+from ridgefuse.runtime.timing import Timer, Timing
+from ridgefuse.runtime.transfer import download
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Executable:
+    """Made by `Device.load`. Threads may share one; their calls take turns."""
+
+    def __init__(
+        self, scope: Scope, image: Image, regions: Sequence[Region], pipelines: Sequence[Pipeline]
+    ) -> None:
+        self.manifest = image.manifest
+        self._spirv = image.spirv  # not the image, which may hold all the weights
+        self._scope = scope
+        self._regions = regions
+        self._ports = Ports(scope, self.manifest, regions)
+        self._bound = BoundDispatches(scope, self.manifest.dispatches, pipelines, regions)
+        self._stream = Stream(scope)  # made last, so that closing first waits for the device
+        self._timer = Timer(scope, self._stream, self._bound)
+        self._whole_run = [self._record(indices) for indices in self._bound.submissions()]
+        self._lock = threading.Lock()
+        self._runs = 0
+        self._closed = False
+        self._finaliser = weakref.finalize(self, scope.context.release, scope)
+        self._finaliser.atexit = False  # the device closes what is left, in the right order
+
+    def _record(self, indices: range) -> Recording:
+        dispatches = self.manifest.dispatches
+        with self._stream.record() as recording:
+            if indices.start == 0:
+                self._ports.record_before(recording.handle)
+            for index in indices:
+                # A new submission orders nothing, so its first dispatch needs its barrier too.
+                if index and dispatches[index].barrier:
+                    compute_barrier(recording.handle)
+                self._bound.record(recording.handle, index)
+            if indices.stop == len(dispatches):
+                self._ports.record_after(recording.handle)
+        return recording
+
+    @cached_property
+    def _before(self) -> Recording:
+        with self._stream.record() as recording:
+            self._ports.record_before(recording.handle)
+        return recording
+
+    @cached_property
+    def _after(self) -> Recording:
+        with self._stream.record() as recording:
+            self._ports.record_after(recording.handle)
+        return recording
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this model has been closed. Compile or open it again.")
+        self._scope.context.check_usable()
+
+    def _begin(self, inputs: Arrays | None) -> None:
+        self._check_open()
+        self._stream.settle()  # an interrupted run may still be reading its inputs
+        self._runs += 1
+        if inputs is not None:
+            self._ports.write(inputs)
+
+    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        """Run on arrays that have their ports' shapes, and return new arrays."""
+        with self._lock:
+            self._begin(inputs)
+            self._stream.execute(self._whole_run)
+            self._ports.check()
+            return self._ports.read()
+
+    def time(self, inputs: Arrays | None = None) -> Timing:
+        """Time every dispatch of one run. None keeps the last inputs (zeros at first) and ignores faults."""
+        with self._lock:
+            self._begin(inputs)
+            timing = self._timer.time(self._before)
+            if inputs is not None:
+                self._stream.execute([self._after])
+                self._ports.check()
+            return timing
+
+    def step(self, inputs: Arrays) -> Iterator[int]:
+        """Run one dispatch at a time, yielding its index once `read` can see what it wrote."""
+        with self._lock:
+            self._begin(inputs)
+            run = self._runs
+            self._stream.execute([self._before])
+            singles = self._timer.singles
+        for index, recording in enumerate(singles):
+            with self._lock:
+                self._resume(run, recording)
+            yield index
+        with self._lock:
+            self._resume(run, self._after)
+            self._ports.check()
+
+    def _resume(self, run: int, recording: Recording) -> None:
+        self._check_open()
+        if run != self._runs:
+            raise InputError("the model was run while it was being stepped through. Start the steps again.")
+        self._stream.execute([recording])
+
+    def read(self, buffer: int, offset: int, bytes: int) -> bytes:
+        """A range of any buffer, as the last run or step left it."""
+        with self._lock:
+            self._check_open()
+            regions = self._regions
+            if not (0 <= buffer < len(regions) and 0 <= offset <= offset + bytes <= regions[buffer].bytes):
+                raise InputError(f"buffer {buffer} has no bytes {offset} to {offset + bytes}")
+            return download(self._scope, self._stream, regions[buffer].part(offset, bytes))
+
+    def statistics(self) -> list[dict[str, int]] | None:
+        """The driver's figures for each shader, or None where it gives none."""
+        return shader_statistics(self._scope.context, self.manifest, self._spirv)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._finaliser()
+
+    def __enter__(self) -> Executable:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,195 @@
+"""Compute pipelines: made in parallel, once for each distinct shader, and cached on disk."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import sha256
+
+import numpy as np
+
+from ridgefuse.errors import DeviceError
+from ridgefuse.files import read_cached, write_cached
+from ridgefuse.ir.manifest import Manifest
+from ridgefuse.runtime.context import Scope
+from ridgefuse.runtime.loader import Handle, fetch, struct, vk
+
+Progress = Callable[[int, int], None]
+
+_CACHE_HEADER_BYTES = 32
+_SPIRV_MAGIC = 0x07230203
+_SPIRV_HEADER_WORDS = 5
+_OP_EXECUTION_MODE, _LOCAL_SIZE = 16, 17
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a pipeline."""
+
+    spirv: bytes
+    is_texel: tuple[bool, ...]  # for each descriptor
+    addresses: int
+    subgroup_size: int
+    name: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    scope: Scope
+    handle: Handle
+    layout: Handle
+    set_layout: Handle
+
+
+def recipes(manifest: Manifest, spirv: Sequence[bytes]) -> list[Recipe]:
+    """One for each dispatch."""
+    return [
+        Recipe(
+            spirv[dispatch.shader],
+            tuple(binding.view != "storage" for binding in dispatch.bindings if binding.view != "address"),
+            sum(binding.view == "address" for binding in dispatch.bindings),
+            manifest.shaders[dispatch.shader].subgroup_size,
+            manifest.shaders[dispatch.shader].name,
+        )
+        for dispatch in manifest.dispatches
+    ]
+
+
+def descriptor_type(is_texel: bool) -> int:
+    return int(
+        vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER if is_texel else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+    )
+
+
+@contextmanager
+def workers() -> Iterator[ThreadPoolExecutor]:
+    """Threads for the driver's compiler, which runs without the GIL. None outlives the block."""
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def acquiring(
+    scope: Scope, wanted: Sequence[Recipe], shared: dict[Recipe, Pipeline], progress: Progress | None
+) -> Iterator[None]:
+    """Make the missing pipelines while the block runs. Afterwards all are in `shared`, held by `scope`."""
+    distinct = dict.fromkeys(wanted)
+    with workers() as pool:
+        futures = {}
+        for recipe in distinct:
+            if recipe in shared:
+                scope.hold(shared[recipe].scope)
+            else:
+                futures[pool.submit(create_pipeline, scope.hold(Scope(scope.context)), recipe)] = recipe
+        yield
+        if progress:
+            progress(len(distinct) - len(futures), len(distinct))
+        for done, future in enumerate(as_completed(futures), len(distinct) - len(futures) + 1):
+            pipeline, recipe = future.result(), futures[future]
+            pipeline.scope.defer(partial(shared.pop, recipe, None))
+            shared[recipe] = pipeline
+            if progress:
+                progress(done, len(distinct))
+
+
+def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -> Pipeline:
+    context, compute = scope.context, vk.VK_SHADER_STAGE_COMPUTE_BIT
+    bindings = [
+        struct(
+            "VkDescriptorSetLayoutBinding",
+            binding=number,
+            descriptorType=descriptor_type(is_texel),
+            descriptorCount=1,
+            stageFlags=compute,
+        )
+        for number, is_texel in enumerate(recipe.is_texel)
+    ]
+    set_layout = scope.create("DescriptorSetLayout", bindingCount=len(bindings), pBindings=bindings)
+    layout = scope.create(
+        "PipelineLayout",
+        setLayoutCount=1,
+        pSetLayouts=[set_layout],
+        pushConstantRangeCount=1 if recipe.addresses else 0,
+        pPushConstantRanges=struct("VkPushConstantRange", stageFlags=compute, size=8 * recipe.addresses),
+    )
+    # One cache for each pipeline: threads never contend, and no file grows with every model ever run.
+    settings = repr((recipe.is_texel, recipe.addresses, recipe.subgroup_size, statistics)).encode()
+    key = sha256(context.physical.fingerprint + settings + recipe.spirv).hexdigest()
+    stored = read_cached("pipelines", key) or b""
+    with Scope(context) as temporary:
+        cache = temporary.create(
+            "PipelineCache", initialDataSize=len(stored), pInitialData=vk.ffi.from_buffer(stored)
+        )
+        description = struct(
+            "VkComputePipelineCreateInfo",
+            flags=vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0,
+            stage=_stage(temporary, recipe),
+            layout=layout,
+            basePipelineIndex=-1,
+        )
+        handle = fetch(
+            "VkPipeline", vk.vkCreateComputePipelines, context.handle, cache, 1, description, vk.NULL
+        )
+        scope.adopt(handle, vk.vkDestroyPipeline)
+        if not stored:
+            _save(context.handle, cache, key)
+    return Pipeline(scope, handle, layout, set_layout)
+
+
+def _stage(scope: Scope, recipe: Recipe) -> Handle:
+    physical, size = scope.context.physical, recipe.subgroup_size
+    words = np.frombuffer(recipe.spirv, "<u4", len(recipe.spirv) // 4).copy()
+    if len(recipe.spirv) % 4 or words.size <= _SPIRV_HEADER_WORDS or words[0] != _SPIRV_MAGIC:
+        raise DeviceError(f"shader {recipe.name!r} is not SPIR-V. Compile the model again.")
+    flags, required = 0, vk.NULL
+    if size:
+        local_size = _local_size(words.tolist())
+        if local_size[0] % size:
+            raise DeviceError(
+                f"shader {recipe.name!r} needs full subgroups of {size}, but its local_size_x is no multiple "
+                "of that. Compile the model again."
+            )
+        if physical.can_require_subgroup_size(size, math.prod(local_size)):
+            required = struct(
+                "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
+            )
+        if "computeFullSubgroups" in physical.enabled:
+            flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+    module = scope.create(
+        "ShaderModule", codeSize=words.nbytes, pCode=vk.ffi.from_buffer("uint32_t[]", words)
+    )
+    return struct(
+        "VkPipelineShaderStageCreateInfo",
+        pNext=required,
+        flags=flags,
+        stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+        module=module,
+        pName="main",
+    )
+
+
+def _local_size(words: list[int]) -> list[int]:
+    """A workgroup's extents, or zeros where the shader does not give them as literals."""
+    at = _SPIRV_HEADER_WORDS
+    while at + 3 < len(words):
+        if words[at] & 0xFFFF == _OP_EXECUTION_MODE and words[at + 2] == _LOCAL_SIZE:
+            return words[at + 3 : at + 6]
+        at += max(1, words[at] >> 16)
+    return [0, 0, 0]
+
+
+def _save(device: Handle, cache: Handle, key: str) -> None:
+    size_bytes = vk.ffi.new("size_t*")
+    vk.vkGetPipelineCacheData(device, cache, size_bytes, vk.NULL)
+    if size_bytes[0] > _CACHE_HEADER_BYTES:  # software drivers keep only the header
+        data = vk.ffi.new("char[]", size_bytes[0])
+        vk.vkGetPipelineCacheData(device, cache, size_bytes, data)
+        write_cached("pipelines", key, vk.ffi.buffer(data, size_bytes[0])[:])

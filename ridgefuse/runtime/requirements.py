@@ -1,0 +1,94 @@
+"""Whether a manifest can run on a device. It needs no Vulkan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ridgefuse.ir.manifest import Dispatch, Manifest
+from ridgefuse.target.device import DeviceInfo
+
+TEXEL_BYTES = {"r32f": 4, "r32i": 4, "rgba32f": 16, "rgba32i": 16}
+_ADDRESSES = 16  # they fill the 128 bytes of push constants that every device has
+
+
+def unmet(manifest: Manifest, info: DeviceInfo) -> list[str]:
+    """Why the manifest cannot run there: one sentence for each kind of cause, or none."""
+    if flaws := list(_flaws(manifest)):
+        return flaws
+    reasons = [
+        f"it needs the feature {name}, which the device lacks"
+        for name in _features(manifest)
+        if not getattr(info.features, name, False)
+    ]
+    offered = info.features.subgroup_size
+    for size in sorted({shader.subgroup_size for shader in manifest.shaders} - {0, offered}):
+        has = f"has subgroups of {offered}" if offered else "has no dependable subgroups"
+        reasons.append(f"it needs subgroups of {size}, and the device {has}")
+
+    worst: dict[str, tuple[int, str]] = {}
+    for who, what, needed, allowed in _demands(manifest, info):
+        if needed > max(allowed, worst.get(what, (0, ""))[0]):
+            worst[what] = needed, f"{who} needs {needed:,} {what}, and the device allows {allowed:,}"
+    reasons += [reason for _, reason in worst.values()]
+
+    alignment = info.limits.offset_alignment
+    if any(binding.offset % alignment for each in manifest.dispatches for binding in each.bindings):
+        reasons.append(f"a binding's offset is no multiple of {alignment}, as the device needs")
+    return reasons
+
+
+def _features(manifest: Manifest) -> list[str]:
+    addressed = any(binding.view == "address" for each in manifest.dispatches for binding in each.bindings)
+    return sorted({*manifest.requires.features, *(["device_address"] if addressed else [])})
+
+
+def _demands(manifest: Manifest, info: DeviceInfo) -> Iterator[tuple[str, str, int, int]]:
+    """Who needs how much of what, and how much the device allows."""
+    limits, requires = info.limits, manifest.requires
+    yield "a kernel", "invocations in a workgroup", requires.invocations, limits.invocations
+    yield "a kernel", "bytes of shared memory", requires.shared_bytes, limits.shared_bytes
+    if limits.loop_trips is not None:
+        yield "a kernel", "loop trips", requires.loop_trips, limits.loop_trips
+    for number, buffer in enumerate(manifest.buffers):
+        yield f"buffer {number}", "bytes in one allocation", buffer.bytes, limits.allocation_bytes
+    for dispatch in manifest.dispatches:
+        who, views = f"kernel {dispatch.name!r}", [binding.view for binding in dispatch.bindings]
+        yield who, "workgroups on one axis", max(dispatch.workgroups), limits.workgroups_per_axis
+        yield who, "storage bindings", views.count("storage"), limits.storage_bindings
+        yield who, "texel bindings", sum(view in TEXEL_BYTES for view in views), limits.texel_bindings
+        yield who, "device addresses", views.count("address"), _ADDRESSES
+        for binding in dispatch.bindings:
+            if binding.view == "storage":
+                yield who, "bytes in one binding", binding.bytes, limits.binding_bytes
+            elif binding.view in TEXEL_BYTES:
+                texels = binding.bytes // TEXEL_BYTES[binding.view]
+                yield who, "texels in one binding", texels, limits.texel_elements
+
+
+def _flaws(manifest: Manifest) -> Iterator[str]:
+    """What no device could run safely. A manifest may come from a file."""
+    for number, buffer in enumerate(manifest.buffers):
+        if buffer.bytes <= 0 or buffer.bytes % 4:
+            yield f"buffer {number} has {buffer.bytes} bytes, which is no positive number of words"
+    for port in (*manifest.inputs, *manifest.outputs):
+        if min(port.shape, default=0) < 0 or not _inside(manifest, port.buffer, 0, 4 * math.prod(port.shape)):
+            yield f"tensor {port.name!r} does not fit its buffer"
+    for dispatch in manifest.dispatches:
+        yield from _dispatch_flaws(manifest, dispatch)
+
+
+def _dispatch_flaws(manifest: Manifest, dispatch: Dispatch) -> Iterator[str]:
+    if not 0 <= dispatch.shader < len(manifest.shaders):
+        yield f"kernel {dispatch.name!r} has no shader"
+    if min(dispatch.workgroups) < 0:
+        yield f"kernel {dispatch.name!r} has a negative number of workgroups"
+    for binding in dispatch.bindings:
+        if binding.bytes < TEXEL_BYTES.get(binding.view, 4):
+            yield f"kernel {dispatch.name!r} has a binding with no whole element"
+        elif not _inside(manifest, binding.buffer, binding.offset, binding.bytes):
+            yield f"kernel {dispatch.name!r} has a binding outside buffer {binding.buffer}"
+
+
+def _inside(manifest: Manifest, buffer: int, offset: int, size_bytes: int) -> bool:
+    return 0 <= buffer < len(manifest.buffers) and 0 <= offset <= manifest.buffers[buffer].bytes - size_bytes

@@ -1,0 +1,125 @@
+"""Times each dispatch in place: by timestamps where they can be believed, else by the host's clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from time import perf_counter
+from typing import Literal
+
+from ridgefuse.runtime.commands import Recording, Stream, compute_barrier, full_barrier
+from ridgefuse.runtime.context import Scope
+from ridgefuse.runtime.dispatches import BoundDispatches
+from ridgefuse.runtime.loader import Handle, vk
+
+_LONG_RUN_MS = 5.0  # beyond this, submitting and waking up are a small part of the wall time
+_ATTEMPTS = 3  # one disagreement with the wall clock may be the host's scheduler
+
+
+@dataclass(frozen=True)
+class Timing:
+    kernel_ms: tuple[float, ...]  # for each dispatch, with its barrier
+    wall_ms: float  # from the kernels' first submission to their last fence, without copies
+    method: Literal["timestamps", "submissions"]
+
+
+def intervals_ms(stamps: Sequence[int], valid_bits: int, period_ns: float) -> list[float]:
+    """The differences of consecutive stamps of a counter that wraps."""
+    return [(end - start) % (1 << valid_bits) * period_ns / 1e6 for start, end in pairwise(stamps)]
+
+
+def plausible(kernel_ms: Sequence[float], wall_ms: float, *, clock_confirmed: bool = False) -> bool:
+    total_ms = sum(kernel_ms)
+    if total_ms > 1.05 * wall_ms + 0.01:  # too long a period, or a stamp that went backwards
+        return False
+    if kernel_ms and 2 * sum(each == 0 for each in kernel_ms) >= len(kernel_ms):  # all taken at one moment
+        return False
+    return clock_confirmed or wall_ms < _LONG_RUN_MS or total_ms >= 0.25 * wall_ms
+
+
+class Timer:
+    """Its commands are recorded on first use, since most models are never timed."""
+
+    def __init__(self, scope: Scope, stream: Stream, bound: BoundDispatches) -> None:
+        self._scope = scope
+        self._stream = stream
+        self._bound = bound
+        physical = scope.context.physical
+        self.trusts_stamps = physical.timestamp_bits > 0 and physical.timestamp_period_ns > 0
+
+    def time(self, before: Recording) -> Timing:
+        """`before` prepares a run, and is not timed."""
+        context = self._scope.context
+        for _ in range(_ATTEMPTS if self.trusts_stamps and self._bound.dispatches else 0):
+            self._stream.execute([before])
+            timing = self._by_timestamps()
+            if plausible(timing.kernel_ms, timing.wall_ms, clock_confirmed=context.clock_confirmed):
+                if timing.wall_ms >= _LONG_RUN_MS and sum(timing.kernel_ms) >= 0.8 * timing.wall_ms:
+                    context.clock_confirmed = True
+                return timing
+        self.trusts_stamps = False
+        self._stream.execute([before])
+        return self._by_submissions()
+
+    def _wall_ms(self, recordings: Sequence[Recording]) -> float:
+        start = perf_counter()
+        self._stream.execute(recordings)
+        return (perf_counter() - start) * 1e3
+
+    @cached_property
+    def _stamped(self) -> list[tuple[Recording, Handle, int]]:
+        # Each submission has a first stamp of its own, so the gaps between them count for no kernel.
+        result, end = [], vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        for indices in self._bound.submissions():
+            count = len(indices) + 1
+            pool = self._scope.create("QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
+            with self._stream.record() as recording:
+                commands = recording.handle
+                vk.vkCmdResetQueryPool(commands, pool, 0, count)
+                full_barrier(commands)
+                vk.vkCmdWriteTimestamp(commands, end, pool, 0)
+                for slot, index in enumerate(indices, 1):
+                    self._bound.record(commands, index)
+                    compute_barrier(commands)
+                    vk.vkCmdWriteTimestamp(commands, end, pool, slot)
+            result.append((recording, pool, count))
+        self._scope.defer(self._stream.settle)  # the pools are destroyed before the stream
+        return result
+
+    def _by_timestamps(self) -> Timing:
+        context, physical = self._scope.context, self._scope.context.physical
+        wall_ms = self._wall_ms([recording for recording, _, _ in self._stamped])
+        kernel_ms: list[float] = []
+        for _, pool, count in self._stamped:
+            # The fence has passed, so a stamp that is not ready never will be: it stays 0, and is caught.
+            stamps = vk.ffi.new("uint64_t[]", count)
+            vk.vkGetQueryPoolResults(
+                context.handle, pool, 0, count, 8 * count, stamps, 8, vk.VK_QUERY_RESULT_64_BIT
+            )
+            kernel_ms += intervals_ms(list(stamps), physical.timestamp_bits, physical.timestamp_period_ns)
+        return Timing(tuple(kernel_ms), wall_ms, "timestamps")
+
+    @cached_property
+    def singles(self) -> list[Recording]:
+        """Each dispatch in a command buffer of its own."""
+        result = []
+        for index in range(len(self._bound.dispatches)):
+            with self._stream.record() as recording:
+                compute_barrier(recording.handle)
+                self._bound.record(recording.handle, index)
+            result.append(recording)
+        return result
+
+    @cached_property
+    def _empty(self) -> Recording:
+        with self._stream.record() as recording:
+            return recording
+
+    def _by_submissions(self) -> Timing:
+        floor_ms = min(self._wall_ms([self._empty]) for _ in range(3))
+        walls_ms = [self._wall_ms([recording]) for recording in self.singles]
+        # Noise may put a short kernel under the cost of an empty submission, but none is free.
+        kernel_ms = tuple(max(wall_ms - floor_ms, 0.05 * wall_ms) for wall_ms in walls_ms)
+        return Timing(kernel_ms, sum(walls_ms), "submissions")

@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("ridgefuse", derandomize=True, deadline=None, database=None)
+settings.load_profile("ridgefuse")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RIDGEFUSE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def device():
+    """The default device. Without one a test fails: a skip would let a broken machine pass."""
+    from ridgefuse.runtime import open_device
+
+    return open_device()
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages():
+    """Fails the test during which the validation layers, if they are on, had anything to say."""
+    from ridgefuse.runtime import take_validation_messages
+
+    yield
+    if messages := take_validation_messages():
+        pytest.fail("the validation layers reported:\n" + "\n".join(messages), pytrace=False)
