@@ -54,10 +54,8 @@ class Builder:
         if not tensor.size:
             return self.add_array(tensor.name, np.zeros(tensor.shape, tensor.dtype))
         stage = self._inlined(stage)
-        body = stage.body
-        if isinstance(body, Read) and body.tensor.shape == tensor.shape:
-            if body.indices == tuple(var.index for var in axes(tensor.shape)):
-                return body.tensor
+        if copied := _copied(stage):
+            return copied
         if all(read in self._recipes for read in stage.inputs):
             self._fold(stage)
         else:
@@ -80,6 +78,9 @@ class Builder:
         raise UnsupportedError(
             f"its shape or mode depends on {tensor.name!r}, which is computed from the data of a run"
         )
+
+    def at_hand(self, tensor: Tensor) -> Array | None:
+        return self._arrays.get(tensor)
 
     def deciding_inputs(self, tensor: Tensor) -> list[str]:
         """The inputs that `tensor` is computed from, if a model may be specialised on all of them."""
@@ -217,6 +218,14 @@ class Builder:
             if dear or (isinstance(node, Expr) and node.dtype not in DEVICE_TYPES):
                 return 0
         return min(sizes)
+
+
+def _copied(stage: Stage) -> Tensor | None:
+    """The tensor that a stage only repeats, if there is one."""
+    body = stage.body
+    if not isinstance(body, Read) or body.tensor.shape != stage.shape:
+        return None
+    return body.tensor if body.indices == tuple(var.index for var in axes(stage.shape)) else None
 
 
 def _shape_like(tensor: Tensor) -> bool:

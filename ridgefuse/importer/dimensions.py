@@ -109,7 +109,8 @@ def _fit(spec: InputSpec, given: Sequence[int], bound: dict[str, int]) -> Shape:
 
 
 def _open_message(specs: Sequence[InputSpec], bound: Mapping[str, int]) -> str:
-    lines, options = [], {}
+    lines = []
+    options: dict[str, str] = {}
     for spec in specs:
         axes = [axis for axis, extent in enumerate(spec.shape) if _value(extent, bound) is None]
         names = list(dict.fromkeys(str(spec.shape[axis] or f"at axis {axis}") for axis in axes))

@@ -111,7 +111,7 @@ def _input(value: ValueInfoProto) -> InputSpec:
 
 def _serialised(proto: ModelProto) -> bytes:
     try:
-        return proto.SerializeToString(deterministic=True)
+        return bytes(proto.SerializeToString(deterministic=True))
     except (EncodeError, ValueError):
         raise ModelError("the model is over 2 GiB. Save it with external data, and give its path.") from None
 

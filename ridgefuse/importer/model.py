@@ -34,7 +34,6 @@ _DECIDING = {
     "Pad": (1, 3),
     "Range": (0, 1, 2),
     "Resize": (2, 3),
-    "Col2Im": (1, 2),
 }
 
 
@@ -82,7 +81,7 @@ class _Walk:
         self.edges: list[tuple[str, str]] = []
         self.refused: dict[tuple[str, str], list[str]] = defaultdict(list)  # node names by operator and why
         self.needed: dict[str, str] = {}  # the inputs whose values are needed, and a node that needs each
-        self.complete = True  # every value so far has a shape
+        self.complete = True  # no node was passed over for want of its inputs' shapes
 
     def visit(self, name: str, node: NodeProto) -> None:
         values, needs, unsupported = self.frame.values, reads(node), ""
@@ -92,6 +91,7 @@ class _Walk:
             if all(need in values for need in needs):
                 results = self.builder.commit(self.lowerer.lower(node, self.frame))
             else:
+                self.complete = False
                 self.lowerer.find(node, self.frame)
                 self._note_deciding(name, node)
                 # Declared shapes let the search for unsupported nodes go on.
@@ -106,7 +106,6 @@ class _Walk:
         except ModelError as error:
             if not self.refused or self.partial:
                 raise type(error)(f"node {name!r} ({label(node)}): {error}") from error
-        self.complete &= all(output in results for output in filter(None, node.output))
         inputs = tuple(values[need] for need in needs if need in values)
         self.operators.append(
             Operator(name, node.op_type, inputs, tuple(results.values()), module_of(node), unsupported)
@@ -116,13 +115,15 @@ class _Walk:
         values.update(results)
 
     def finish(self) -> Imported:
-        if self.refused and not (self.partial and (self.complete or self.needed)):
+        complete = self.complete and all(name in self.frame.values for name in self.file.output_names)
+        if self.refused and not (self.partial and (complete or self.needed)):
             raise UnsupportedError(self._refusal())
         if self.needed:
             names = [spec.name for spec in self.file.inputs if spec.name in self.needed]
+            inputs = listed([f"input {name!r}" for name in names])
             raise NeedsValues(
                 f"the shapes at node {next(iter(self.needed.values()))!r} depend on the values of "
-                f"{listed([f'input {name!r}' for name in names])}. Run the model with them, or make them constants.",
+                f"{inputs}. Run the model with them, or make them constants.",
                 names,
             )
         outputs = {name: self.frame.values[name] for name in self.file.output_names}
@@ -151,7 +152,9 @@ class _Walk:
         found = definition(node.op_type, domain, self.frame.opsets.get(domain, 0))
         inferred = {}
         if found and all(need in values for need in reads(node)):
-            inferred = found.infer(node, {need: values[need] for need in reads(node)})
+            inputs = {need: values[need] for need in reads(node)}
+            arrays = {need: self.builder.at_hand(tensor) for need, tensor in inputs.items()}
+            inferred = found.infer(node, inputs, {need: a for need, a in arrays.items() if a is not None})
         for name in filter(None, node.output):
             with suppress(ModelError):
                 stated = declared(self.declared[name]) if name in self.declared else None

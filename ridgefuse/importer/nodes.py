@@ -59,7 +59,9 @@ class Frame:
 class NodeLowerer:
     def __init__(self, file: ModelFile, builder: Builder) -> None:
         self.file, self.builder = file, builder
-        self._functions = {(f.domain, f.name, f.overload): f for f in file.proto.functions}
+        self._functions: dict[tuple[str, str, str], FunctionProto] = {
+            (f.domain, f.name, f.overload): f for f in file.proto.functions
+        }
         self._count = 0
 
     def lower(self, node: NodeProto, frame: Frame) -> dict[str, Tensor]:

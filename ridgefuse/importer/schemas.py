@@ -15,9 +15,11 @@ from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import LOWERINGS
 from ridgefuse.importer.file import InputSpec, declared
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.types import Array
 
 OLDEST_OPSET = 7
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+# Their bodies draw random numbers or loop.
+_UNUSABLE_BODIES = ("Bernoulli", "SequenceMap", "LinearAttention")
 _NATIVE_ERRORS = (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError)
 
 
@@ -86,17 +88,22 @@ class Definition:
                 data = schema.get_function_with_opset_version(self._nearest(schema.function_opset_versions))
         except _NATIVE_ERRORS as error:
             raise UnsupportedError(f"ONNX gives it no definition for these inputs: {error}") from None
-        function = FunctionProto.FromString(data)
+        function: FunctionProto = FunctionProto.FromString(data)
         if not function.node:
             raise UnsupportedError("ONNX gives it no definition for these inputs and attributes")
         return function
 
-    def infer(self, node: NodeProto, inputs: Mapping[str, Tensor]) -> dict[str, InputSpec | None]:
+    def infer(
+        self, node: NodeProto, inputs: Mapping[str, Tensor], arrays: Mapping[str, Array]
+    ) -> dict[str, InputSpec | None]:
         """The types and shapes of a node's outputs, as far as ONNX can tell."""
         types = {name: _type_proto(tensor) for name, tensor in inputs.items()}
         imports = [helper.make_opsetid(self.schema.domain, self.opset)]
+        data = {name: onnx.numpy_helper.from_array(array) for name, array in arrays.items()}
         try:
-            found = onnx.shape_inference.infer_node_outputs(self.schema, node, types, opset_imports=imports)
+            found = onnx.shape_inference.infer_node_outputs(
+                self.schema, node, types, data, opset_imports=imports
+            )
         except (*_NATIVE_ERRORS, KeyError, onnx.shape_inference.InferenceError):
             return {}
         return {name: declared(helper.make_value_info(name, kind)) for name, kind in found.items()}
@@ -108,7 +115,7 @@ class Definition:
 @cache
 def definition(op: str, domain: str, opset: int) -> Definition | None:
     try:
-        schema = onnx.defs.get_schema(op, opset, domain)
+        schema: Any = onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
     parameters = tuple(
@@ -147,13 +154,10 @@ def supported_operators() -> dict[str, str]:
     return dict(sorted(ways.items()))
 
 
-# Their bodies draw random numbers or loop.
-_UNUSABLE_BODIES = ("Bernoulli", "SequenceMap", "LinearAttention")
-
-
 @cache
 def _type_text(dtype: str) -> str:
-    return f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype).replace('_', '')})"
+    name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    return f"tensor({name.lower()})"
 
 
 def _type_proto(tensor: Tensor | None) -> TypeProto:

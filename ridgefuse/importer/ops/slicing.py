@@ -89,7 +89,7 @@ def split_(
 @lowers("Concat")
 def concat(context: Context, *tensors: Tensor, axis: int) -> Tensor:
     axis = normalize_axis(axis, tensors[0].rank)
-    # Exporters join an empty tensor of any shape to a cache's first entries.
+    # A tensor that is empty along the axis adds nothing, so its other extents need not fit.
     parts = [tensor for tensor in tensors if tensor.size] or list(tensors)
     model = parts[0]
     for tensor in tensors:
