@@ -1,7 +1,9 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("ridgefuse", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "ridgefuse", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("ridgefuse")
 
 
@@ -12,8 +14,8 @@ def temporary_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture
-def device():
+@pytest.fixture(scope="session")
+def device(temporary_cache):
     """The default device. Without one a test fails: a skip would let a broken machine pass."""
     from ridgefuse.runtime import open_device
 

@@ -30,6 +30,10 @@ class DeviceLostError(DeviceError):
     """The driver gave the device up. All that was loaded on it is gone."""
 
 
+class OutOfMemoryError(DeviceError):
+    """The device or the host has too little memory left."""
+
+
 def failure(function: str, result: int) -> DeviceError:
     if result == vk.VK_ERROR_DEVICE_LOST:
         return DeviceLostError(
@@ -38,7 +42,7 @@ def failure(function: str, result: int) -> DeviceError:
         )
     if result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY):
         memory = "device" if result == vk.VK_ERROR_OUT_OF_DEVICE_MEMORY else "host"
-        return DeviceError(
+        return OutOfMemoryError(
             f"out of {memory} memory in {function}. "
             "Close other models and programs, or use smaller shapes or another --device."
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgefuse.errors import DeviceError
-from ridgefuse.runtime.context import Scope
-from ridgefuse.runtime.loader import Handle, fetch, struct, version, vk
+from ridgefuse.runtime.context import Context, Scope
+from ridgefuse.runtime.loader import Handle, OutOfMemoryError, fetch, struct, version, vk
 
 Use = Literal["device", "unified", "upload", "readback"]
 
@@ -33,11 +34,11 @@ def aligned(size_bytes: int) -> int:
     return -(-size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
 
 
-def memory_type(flags_by_type: Sequence[int], allowed_bits: int, use: Use) -> int:
-    """The best type for a use. Among equals it is the first, since drivers list the fastest first."""
+def memory_types(flags_by_type: Sequence[int], allowed_bits: int, use: Use) -> list[int]:
+    """The types for a use, best first. Equals keep their order, since drivers list the fastest first."""
     needed, liked, disliked = _PREFERENCES[use]
     scores = {
-        index: ((flags & liked).bit_count(), -(flags & disliked).bit_count())
+        index: (-(flags & liked).bit_count(), (flags & disliked).bit_count())
         for index, flags in enumerate(flags_by_type)
         if allowed_bits >> index & 1
         and flags & needed == needed
@@ -45,7 +46,27 @@ def memory_type(flags_by_type: Sequence[int], allowed_bits: int, use: Use) -> in
     }
     if not scores:
         raise DeviceError(f"the device has no memory for {use} buffers. Use another --device.")
-    return max(scores, key=scores.__getitem__)
+    return sorted(scores, key=scores.__getitem__)
+
+
+def _allocate_memory(context: Context, needs: Handle, use: Use, flags: Handle) -> tuple[Handle, int]:
+    """An allocation and its type."""
+
+    def attempt(index: int) -> tuple[Handle, int]:
+        request = struct(
+            "VkMemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=index
+        )
+        return fetch("VkDeviceMemory", vk.vkAllocateMemory, context.handle, request, vk.NULL), index
+
+    types = memory_types(context.physical.memory_flags, needs.memoryTypeBits, use)
+    # An integrated GPU's own heap may be a small part of the same RAM, so any other will do.
+    # A discrete GPU would read the others over its bus, far slower than was predicted.
+    if context.physical.identity.kind != "integrated":
+        return attempt(types[0])
+    for index in types[:-1]:
+        with suppress(OutOfMemoryError):
+            return attempt(index)
+    return attempt(types[-1])
 
 
 class Block:
@@ -68,11 +89,7 @@ class Block:
 
         needs = struct("VkMemoryRequirements")
         vk.vkGetBufferMemoryRequirements(context.handle, self.buffer, needs)
-        index = memory_type(physical.memory_flags, needs.memoryTypeBits, use)
-        request = struct(
-            "VkMemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=index
-        )
-        memory = fetch("VkDeviceMemory", vk.vkAllocateMemory, context.handle, request, vk.NULL)
+        memory, index = _allocate_memory(context, needs, use, flags)
         self.memory = scope.adopt(memory, vk.vkFreeMemory)
         vk.vkBindBufferMemory(context.handle, self.buffer, memory, 0)
 
