@@ -327,8 +327,7 @@ def rewriter(rule: Callable[[Any], Any]) -> Rewrite:
     def rewrite(node: Node) -> Any:
         result = done.get(node)
         if result is None:
-            same = all([rewrite(child) is child for child in node.children])  # noqa: C419 - all must run
-            result = done[node] = rule(node if same else node.map(rewrite))
+            result = done[node] = rule(node.rebuilt(rewrite))
         return result
 
     return rewrite
@@ -341,8 +340,7 @@ def read_replacer(replace: Callable[[Read], Expr]) -> Rewrite:
     def rewrite(node: Node) -> Any:
         result = done.get(node)
         if result is None:
-            same = all([rewrite(child) is child for child in node.children])  # noqa: C419 - all must run
-            result = node if same else node.map(rewrite)
+            result = node.rebuilt(rewrite)
             result = done[node] = replace(result) if type(node) is Read else result
         return result
 

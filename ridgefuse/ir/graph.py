@@ -37,6 +37,7 @@ class StageGraph:
     outputs: Mapping[str, Tensor]  # by the model's names, in its order; any tensor may stand for one
     stages: tuple[Stage, ...]
     constants: Mapping[Tensor, Constant] = field(default_factory=dict)
+    external_reads: frozenset[Tensor] = frozenset()  # what unsupported operators read
 
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]

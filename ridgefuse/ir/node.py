@@ -40,6 +40,13 @@ class Node(metaclass=Interned):
         """This node, rebuilt and simplified, with `rewrite` applied to each child."""
         return self
 
+    def rebuilt(self, rewrite: Rewrite) -> Any:
+        """Like `map`, but quick where no child changes. `rewrite` is called twice, so it should remember."""
+        for child in self.children:
+            if rewrite(child) is not child:
+                return self.map(rewrite)
+        return self
+
     def __repr__(self) -> str:
         return str(self)
 

@@ -1,0 +1,194 @@
+"""What all skeletons share: lowering expressions, the stores at the end, and the target's limits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ridgefuse.codegen.memory import Memory
+from ridgefuse.codegen.nest import Nest, Refused
+from ridgefuse.codegen.schedule import Forms
+from ridgefuse.ir.expr import Const, Expr, Guard, Read, Reducer, const, identity, op, substitute, substituter
+from ridgefuse.ir.index import Index, Var, flatten, unflatten
+from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.program import (
+    FAULT_WORDS,
+    Component,
+    Fold,
+    Launch,
+    Let,
+    Load,
+    Loop,
+    Program,
+    Register,
+    Shuffle,
+    Statement,
+    Unrolled,
+    in_range,
+)
+from ridgefuse.ir.types import DType
+from ridgefuse.target.device import DeviceInfo
+
+Bound = tuple[Index, int]
+
+
+def unrolled(name: str, size: int) -> tuple[tuple[Var, ...], Index]:
+    """Variables, slowest first, that count to `size` with a vector's lanes apart; and their value."""
+    extents = (size // 8, 2, 4) if size % 8 == 0 else (size // 4, 1, 4) if size % 4 == 0 else (1, 1, size)
+    digits = [Unrolled(f"{name}_{suffix}", extent) for suffix, extent in zip("hml", extents, strict=True)]
+    return tuple(var for var in digits if var.extent > 1), flatten([var.index for var in digits], extents)
+
+
+def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statement]:
+    statements = list(body)
+    for var in reversed(variables):
+        if var.extent > 1:
+            statements = [Loop(var, tuple(statements))]
+    return statements
+
+
+def start_value(reducer: Reducer, dtype: DType) -> Const:
+    """A reduction's identity, as the device's arithmetic has it."""
+    return const(identity(reducer, "int32" if dtype == "int64" else dtype).value, dtype)
+
+
+class Builder:
+    def __init__(self, nest: Nest, device: DeviceInfo, forms: Forms) -> None:
+        self.nest, self.device, self.forms = nest, device, forms
+        self.memory = Memory(nest, device, forms.wide)
+        self.body: list[Statement] = []
+        self.registers: dict[Register, Expr] = {}  # what each reduction's result is now
+        self.across_invocations: list[Var] = []  # slowest first, as are the next
+        self.across_workgroups: list[Var] = []
+        self.launch_order: list[Var] = []  # both kinds, as they change from one workgroup to the next
+        self.split: dict[Var, int] = {}  # invocation variables that also differ between workgroups
+        self.lane = Var("lane", device.features.subgroup_size)
+        self.uses_subgroups = False
+
+    def spread(self, position: Index, names: Sequence[str], counts: Sequence[int]) -> list[Var]:
+        """Name the digits of `position`. The slowest may run past its count."""
+        variables = []
+        for name, digit in zip(names, unflatten(position, counts), strict=True):
+            variables.append(Var(name, digit.high + 1))
+            if digit.high:
+                self.body.append(Let(variables[-1], digit))
+        return variables
+
+    def lower(self, expr: Expr, loops: Sequence[Var], over: Sequence[Var]) -> Expr:
+        """`expr` with loads for its reads, for a statement inside `loops` that is unrolled `over`."""
+        nodes = list(walk([expr]))
+        folded = [var for node in nodes if type(node) is Fold for var in node.over]
+        varying = frozenset(self.across_invocations)
+        differs: set[Node] = set()
+        for node in nodes:
+            if type(node) is Register or node in varying or not differs.isdisjoint(node.children):
+                differs.add(node)
+        done: dict[tuple[Node, bool], Any] = {}
+
+        def visit(node: Node, shuffling: bool = self.forms.shuffled) -> Any:
+            if not node.children:
+                return node
+            if (node, shuffling) not in done:
+                if shuffling and node not in differs and isinstance(node, Expr):
+                    done[node, shuffling] = self._shuffled(convert(node, False), [*over, *folded])
+                else:
+                    done[node, shuffling] = convert(node, shuffling)
+            return done[node, shuffling]
+
+        def convert(node: Node, shuffling: bool) -> Any:
+            if type(node) is Register:
+                return self.registers.get(node, node)
+            if type(node) is Guard:
+                return self._select(node, lambda child: visit(child, shuffling))
+            rebuilt = node.rebuilt(lambda child: visit(child, shuffling))
+            if type(node) is not Read:
+                return rebuilt
+            uniform = node not in differs and not self.forms.shuffled
+            order = self._packing_order(node, loops, [*over, *folded])
+            return self.memory.load(
+                rebuilt, self.forms.uniform if uniform else self.forms.varying, order, self.split
+            )
+
+        result: Expr = visit(expr)
+        return result
+
+    def write(
+        self, indices: Mapping[Var, Index], loops: Sequence[Var], over: Sequence[Var], bounds: Sequence[Bound]
+    ) -> list[Statement]:
+        """The kernel's stores and fault checks, with its axes at `indices`, where all `bounds` hold."""
+        place = substituter(indices)
+        needed = [(index, extent) for index, extent in bounds if not index.within(extent)]
+        statements: list[Statement] = []
+        for output in self.nest.outputs:
+            along, block = (place(output.spare[0]), output.spare[1]) if output.spare else (None, 1)
+            limits = [(index, extent, block if index is along else 1) for index, extent in needed]
+            value = self.lower(place(output.value), loops, over)
+            statements += self.memory.stores(output.memory, place(output.position), value, over, limits)
+        for kind, fault in self.nest.faults:
+            condition = self.lower(place(fault), loops, over)
+            for index, extent in needed:
+                condition = op("and", condition, in_range(index, extent))
+            statements.append(self.memory.flag(FAULT_WORDS.index(kind), over, condition))
+        return statements
+
+    def finish(self, schedule: str, workgroup: Var, invocation: Var) -> Program:
+        limits = self.device.limits
+        launch = Launch(
+            workgroup,
+            invocation,
+            self.lane if self.uses_subgroups else None,
+            tuple(var for var in reversed(self.across_invocations) if var.extent > 1),
+            tuple(var for var in reversed(self.launch_order) if var.extent > 1),
+        )
+        kinds = tuple(dict.fromkeys(kind for kind, _ in self.nest.faults))
+        memory = self.memory
+        program = Program(
+            schedule,
+            launch,
+            tuple(self.body),
+            memory.regions,
+            memory.bindings(),
+            tuple(memory.accesses),
+            kinds,
+            self.nest.in_place,
+        )
+        if invocation.extent > limits.invocations or workgroup.extent > limits.workgroups_per_axis**2:
+            raise Refused("its launch is larger than the target allows")
+        if program.shared_bytes > limits.shared_bytes:
+            raise Refused(f"it needs {program.shared_bytes} bytes of shared memory")
+        if limits.loop_trips is not None and program.loop_trips > limits.loop_trips:
+            raise Refused(f"it loops {program.loop_trips} times; the driver stops at {limits.loop_trips}")
+        return program
+
+    def _packing_order(self, read: Read, loops: Sequence[Var], over: Sequence[Var]) -> list[Var]:
+        """Memory order for a constant: as it is read, with neighbouring invocations' vectors adjacent."""
+        steps = [var for var in over if var in read.variables]
+        slow, fastest = self.across_invocations[:-1], self.across_invocations[-1:]
+        vector = [var for var in steps if var.extent == 4][-1:] if read.variables.issuperset(fastest) else []
+        outer = [var for var in steps if var not in vector]
+        return [*self.across_workgroups, *slow, *loops, *outer, *fastest, *vector]
+
+    def _select(self, node: Guard, visit: Any) -> Expr:
+        """Guards with one fallback become one select, whose condition can leave the inner loops."""
+        condition: Expr = const(True, "bool")
+        inside: Expr = node
+        while isinstance(inside, Guard) and inside.outside is node.outside:
+            condition = op("and", condition, in_range(visit(inside.index), inside.extent))
+            inside = inside.inside
+        return op("where", condition, visit(inside), visit(node.outside))
+
+    def _shuffled(self, value: Expr, over: Sequence[Var]) -> Expr:
+        """A value that all lanes need, with each lane computing a different unrolled copy of it."""
+        nodes = list(walk([value]))
+        if not any(type(node) is Load for node in nodes):
+            return value
+        pinned = frozenset[Var]().union(*(node.place.variables for node in nodes if type(node) is Component))
+        slots = [var for var in over if var in value.variables and var not in pinned]
+        extents = [var.extent for var in slots]
+        if math.prod(extents) < 2 or value.dtype == "bool":
+            return value
+        slot, size = flatten([var.index for var in slots], extents), self.lane.extent
+        mine = unflatten(slot // size * size + self.lane.index, extents)
+        self.uses_subgroups = True
+        return Shuffle(substitute(value, dict(zip(slots, mine, strict=True))), slot % size, False)

@@ -1,0 +1,80 @@
+"""A Program as GLSL: its declarations and launch. `statements.py` writes the body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ridgefuse.codegen.spelling import comment, library
+from ridgefuse.codegen.statements import array_name, statement_lines, vector_type
+from ridgefuse.ir.program import Binding, Program, view_of
+
+
+def workgroup_grid(workgroups: int, per_axis: int) -> tuple[int, int, int]:
+    rows = -(-workgroups // per_axis)
+    return -(-workgroups // rows), rows, 1
+
+
+def to_glsl(program: Program, per_axis: int, header: Sequence[str] = ()) -> str:
+    """`per_axis` is the most workgroups that one axis of a dispatch may have."""
+    body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body)])
+    extensions = {
+        "subgroup_shuffle": "GL_KHR_shader_subgroup_shuffle",
+        "int64": "GL_EXT_shader_explicit_arithmetic_types_int64",
+        "device_address": "GL_EXT_buffer_reference",
+    }
+    top = ["#version 450", *map(comment, (*header, program.schedule))]
+    top += [f"#extension {extensions[feature]} : require" for feature in program.features]
+    size = f"layout(local_size_x = {program.launch.invocation.extent}) in;"
+    parts = ["\n".join(top), "\n".join([size, *_declarations(program)]), *library(body)]
+    return "\n\n".join([*parts, f"void main() {{\n{body}\n}}\n"])
+
+
+def _launch(program: Program, per_axis: int) -> Iterator[str]:
+    launch = program.launch
+    columns, rows, _ = workgroup_grid(launch.workgroup.extent, per_axis)
+    row = f" + gl_WorkGroupID.y * {columns}u" if rows > 1 else ""
+    yield f"    int {launch.workgroup} = int(gl_WorkGroupID.x{row});"
+    if columns * rows > launch.workgroup.extent:
+        yield f"    if ({launch.workgroup} >= {launch.workgroup.extent}) return;"
+    if launch.lane is None:
+        yield f"    int {launch.invocation} = int(gl_LocalInvocationID.x);"
+    else:
+        # Vulkan promises no order of invocations within subgroups, so they are numbered by their lanes.
+        yield f"    int {launch.lane} = int(gl_SubgroupInvocationID);"
+        first = f"int(gl_SubgroupID) * {launch.lane.extent} + " * (
+            launch.invocation.extent > launch.lane.extent
+        )
+        yield f"    int {launch.invocation} = {first}{launch.lane};"
+
+
+def _declarations(program: Program) -> Iterator[str]:
+    def accesses_of(binding: Binding) -> Iterator[tuple[str, str]]:
+        for access in program.accesses:
+            if (access.region, view_of(access), access.first_word) == binding[:3]:
+                yield array_name(access), vector_type(access)
+
+    addressed = [binding for binding in program.bindings if binding.view == "address"]
+    for number, binding in enumerate(binding for binding in program.bindings if binding.view != "address"):
+        for name, element in accesses_of(binding):
+            if binding.view == "storage":
+                mode = "writeonly" if binding.written else "readonly"
+                yield f"layout(binding = {number}) {mode} buffer {name}_block {{ {element} {name}[]; }};"
+            else:
+                prefix = "i" if binding.view.endswith("i") else ""
+                yield f"layout(binding = {number}) uniform {prefix}samplerBuffer {name};"
+    pointers = []
+    for binding in addressed:
+        named = list(accesses_of(binding))
+        for name, element in named:
+            qualifiers = f"buffer_reference, buffer_reference_align = {16 if element.endswith('4') else 4}"
+            yield f"layout({qualifiers}) readonly buffer {name}_block {{ {element} at[]; }};"
+        # One address serves every width at which its region is read.
+        first = named[0][0]
+        pointers.append(f"{first}_block {first}_pointer;")
+        yield from (f"#define {name} {name}_block({first}_pointer).at" for name, _ in named)
+    if pointers:
+        yield f"layout(push_constant) uniform addresses {{ {' '.join(pointers)} }};"
+    for access in program.accesses:
+        if access.form == "shared":
+            length = program.regions[access.region].words // access.width
+            yield f"shared {vector_type(access)} {array_name(access)}[{length}];"

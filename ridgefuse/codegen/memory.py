@@ -1,0 +1,246 @@
+"""Reads and writes turned into loads and stores: vector widths, access forms, packing and segments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ridgefuse.codegen.nest import Nest, Refused, is_gathered
+from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, op, substitute, substituter
+from ridgefuse.ir.index import Index, Var, constant, flatten
+from ridgefuse.ir.layout import words
+from ridgefuse.ir.program import (
+    FAULT_WORDS,
+    STATUS,
+    Access,
+    Binding,
+    Component,
+    Form,
+    Load,
+    Region,
+    Store,
+    Unpack,
+    Unrolled,
+    Widened,
+    in_range,
+    view_of,
+)
+from ridgefuse.ir.stage import Stage, axes
+from ridgefuse.ir.types import INT_MAX, DType, is_float, per_word
+from ridgefuse.target.device import DeviceInfo
+
+# Smaller constants share one buffer, which saves bindings. Larger ones have their own, to be shared by key.
+_OWN_BUFFER_WORDS = 4096
+_SEGMENT_ALIGNMENT_WORDS = 64
+_PARAMETERS = "params"
+
+
+def is_static(index: Index) -> bool:
+    return all(type(var) is Unrolled for var in index.variables)
+
+
+def word_type(dtype: DType, packed: bool) -> DType:
+    return "float32" if is_float(dtype) and not (packed and per_word(dtype) > 1) else "int32"
+
+
+class Memory:
+    """The regions and accesses of one Program, collected while it is built."""
+
+    def __init__(self, nest: Nest, device: DeviceInfo, wide: bool) -> None:
+        self.nest, self.limits, self.wide = nest, device.limits, wide
+        self.regions = {
+            tensor.name: Region(nest.layouts[tensor.name].bytes(tensor) // 4, tensor)
+            for tensor in nest.kernel.activations
+        }
+        self.accesses: dict[Access, bool] = {}  # whether each one writes
+        self._placed: dict[tuple[Expr, tuple[int, ...]], tuple[str, int]] = {}
+
+    def load(self, read: Read, form: Form, order: Sequence[Var], split: Mapping[Var, int]) -> Expr:
+        """`order` lists all variables, slowest first; a constant is repacked to be read in that order."""
+        tensor = read.tensor
+        if self.nest.is_constant(read):
+            region, position, extent = self._constant(read, order, split)
+            packed = True
+        else:
+            region, position = tensor.name, read.indices[0]
+            extent, packed = self.regions[region].words, self.nest.layouts[region].packed
+        sharing = per_word(tensor.dtype) if packed else 1
+        word = self._words(region, form, word_type(tensor.dtype, packed), position // sharing, extent)
+        return Unpack(word, position % sharing, tensor.dtype) if sharing > 1 else typed(word, tensor.dtype)
+
+    def stores(
+        self,
+        memory: Tensor,
+        position: Index,
+        value: Expr,
+        over: Sequence[Var],
+        bounds: Sequence[tuple[Index, int, int]],
+    ) -> list[Store]:
+        """Stores of `value`, as wide as its tile allows, where each bound's index is below its extent.
+
+        A bound's third member is the block within which a store may run past the extent.
+        """
+        packed = self.nest.layouts[memory.name].packed
+        sharing = per_word(memory.dtype) if packed else 1
+        lanes = _vector_lanes(position, over, bounds, (8 if self.wide else 4) * sharing)
+        values = math.prod(var.extent for var in lanes)
+        if values < sharing:
+            raise Refused("its tile does not fill the words of a packed output")
+        first = substituter({var: constant(0) for var in lanes})
+        condition: Expr = const(True, "bool")
+        for index, extent, _ in bounds:
+            condition = op("and", condition, in_range(first(index), extent))
+        access = Access(memory.name, "storage", values // sharing, word_type(memory.dtype, packed))
+        vector = first(position) // values
+        rest = tuple(var for var in over if var not in lanes)
+        segments = self._segments(access, vector, self.regions[memory.name].words, written=True)
+        return [
+            Store(rest, part, local, lanes, value, op("and", condition, in_range(local, extent)))
+            if len(segments) > 1
+            else Store(rest, part, local, lanes, value, condition)
+            for part, local, extent in segments
+        ]
+
+    def flag(self, word: int, over: Sequence[Var], condition: Expr) -> Store:
+        self.regions[STATUS] = Region(len(FAULT_WORDS))
+        access = Access(STATUS, "storage", 1, "int32")
+        self.accesses[access] = True
+        return Store(tuple(over), access, constant(word), (), const(1, "int32"), condition)
+
+    def shared(self, name: str, size: int, width: int, dtype: DType) -> Access:
+        """An array of `size` words in shared memory, which all reach at one width."""
+        self.regions[name] = Region(size)
+        access = Access(name, "shared", width, word_type(dtype, False))
+        self.accesses[access] = True
+        return access
+
+    def bindings(self) -> tuple[Binding, ...]:
+        found = {
+            Binding(
+                access.region,
+                view_of(access),
+                access.first_word,
+                min(self.regions[access.region].words - access.first_word, self._reach(access)),
+                written,
+            ): None
+            for access, written in self.accesses.items()
+            if access.form != "shared"
+        }
+        views = [binding.view for binding in found]
+        storage, addresses = views.count("storage"), views.count("address")
+        # 128 bytes of push constants are guaranteed: 16 addresses.
+        if storage > self.limits.storage_bindings or addresses > 16:
+            raise Refused(
+                f"it needs {storage} storage bindings; the target has {self.limits.storage_bindings}"
+            )
+        if len(views) - storage - addresses > self.limits.texel_bindings:
+            raise Refused("it needs more texel bindings than the target has")
+        return tuple(found)
+
+    def _constant(self, read: Read, order: Sequence[Var], split: Mapping[Var, int]) -> tuple[str, Index, int]:
+        """The region that holds a constant, the read's position in it, and where the constant ends."""
+        tensor = read.tensor
+        digits: list[tuple[Var, Index, int, int]] = []  # a variable, its digit, the digit's extent and step
+        for var in order:
+            if var in read.variables:
+                group = split.get(var, var.extent)
+                digits.append((var, var.index % group, min(group, var.extent), 1))
+                if group < var.extent:
+                    digits.insert(0, (var, var.index // group, -(-var.extent // group), group))
+        shape = tuple(extent for _, _, extent, _ in digits)
+        # A window or a computed index would store each element many times; those stay as they are.
+        if is_gathered(read) or math.prod(shape) > 2 * tensor.size + _OWN_BUFFER_WORDS:
+            shape, position = tensor.shape, flatten(read.indices, tensor.shape)
+            element = tensor[[var.index for var in axes(shape)]]
+        else:
+            position = flatten([digit for _, digit, _, _ in digits], shape)
+            values = dict.fromkeys(read.variables, constant(0))
+            for (var, _, _, step), axis in zip(digits, axes(shape), strict=True):
+                values[var] += axis.index * step
+            element = substitute(read, values)
+        size = words(math.prod(shape), tensor.dtype, True)
+        if (element, shape) not in self._placed:
+            name = _PARAMETERS if size < _OWN_BUFFER_WORDS else f"{tensor.name}_{len(self._placed)}"
+            region = self.regions.get(name, Region(0))
+            stage = Stage(Tensor(name, shape, tensor.dtype), element)
+            self.regions[name] = replace(
+                region, words=region.words + size, parts=(*region.parts, (region.words, stage))
+            )
+            self._placed[element, shape] = name, region.words
+        name, first = self._placed[element, shape]
+        return name, position + first * per_word(tensor.dtype), first + size
+
+    def _words(self, region: str, form: Form, word: DType, position: Index, extent: int) -> Expr:
+        width = 1
+        for wider in (8, 4) if self.wide and form == "storage" else (4,):
+            place = position % wider
+            if is_static(place) and place.high - place.low >= wider // 2:
+                width = wider
+                break
+        if form == "texel" and extent > self._reach(Access(region, form, width, word)):
+            form = "storage"
+        result: Expr | None = None
+        segments = self._segments(Access(region, form, width, word), position // width, extent, written=False)
+        for access, local, count in reversed(segments):
+            value: Expr = Load(access, local, count, None)
+            value = Component(value, position % width) if width > 1 else value
+            result = value if result is None else op("where", in_range(local, count), value, result)
+        assert result is not None
+        return result
+
+    def _reach(self, access: Access) -> int:
+        """How many words one binding of this form can span."""
+        if access.form == "address":
+            return INT_MAX
+        span = self.limits.binding_bytes // 4
+        if access.form == "texel":
+            span = min(span, self.limits.texel_elements * access.width)
+        return span // _SEGMENT_ALIGNMENT_WORDS * _SEGMENT_ALIGNMENT_WORDS
+
+    def _segments(
+        self, access: Access, index: Index, extent: int, *, written: bool
+    ) -> list[tuple[Access, Index, int]]:
+        """For each binding that `index` can fall in: its access, the index in it, and its length."""
+        if index.low < -INT_MAX or index.high > INT_MAX:
+            raise Refused("an address does not fit in 32 bits")
+        reach, width = self._reach(access), access.width
+        start, stop = 0, extent
+        if extent > reach:
+            start = min(max(index.low * width, 0), extent - 1)
+            start -= start % _SEGMENT_ALIGNMENT_WORDS
+            stop = max(min((index.high + 1) * width, extent), start + 1)
+        segments = []
+        for first in range(start, stop, reach):
+            part = access._replace(first_word=first)
+            self.accesses[part] = written
+            segments.append((part, index - first // width, min(extent - first, reach) // width))
+        return segments
+
+
+def typed(word: Expr, dtype: DType) -> Expr:
+    """A word that holds one value, as that value's type."""
+    if word.dtype == dtype:
+        return word
+    return cast(word, dtype) if dtype == "bool" else Widened(word, dtype)
+
+
+def _vector_lanes(
+    position: Index, over: Sequence[Var], bounds: Sequence[tuple[Index, int, int]], widest: int
+) -> tuple[Var, ...]:
+    """The unrolled variables, slowest first, that sweep an aligned vector which is all in or all out."""
+    lanes: tuple[Var, ...] = ()
+    width = 1
+    while var := next((var for var in over if position.factor(var) == width), None):
+        wider, longer = width * var.extent, (var, *lanes)
+        if wider > widest or wider & (wider - 1) or (position % wider).variables != set(longer):
+            break
+        if (position % wider).low or not (position // wider).variables.isdisjoint(longer):
+            break
+        for index, extent, block in bounds:
+            span = math.prod(lane.extent for lane in longer if lane in index.variables)
+            aligned = (index // span).variables.isdisjoint(longer)
+            if not aligned or (extent % span and (span != wider or block % span)):
+                return lanes
+        lanes, width = longer, wider
+    return lanes

@@ -1,0 +1,317 @@
+"""A kernel in given layouts, as a nest of plain loops over flat memory: what every skeleton starts from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import count, permutations
+from typing import Any
+
+from ridgefuse.ir.expr import (
+    Expr,
+    FaultKind,
+    Guard,
+    Lookup,
+    Op,
+    Read,
+    Reduce,
+    Reducer,
+    Require,
+    Tensor,
+    read_replacer,
+    substitute,
+    substituter,
+)
+from ridgefuse.ir.faults import faults
+from ridgefuse.ir.index import ZERO, Div, Index, Mod, Var
+from ridgefuse.ir.kernel import Kernel
+from ridgefuse.ir.layout import WIDEST_WORDS, Layout
+from ridgefuse.ir.node import Node, Rewrite, walk
+from ridgefuse.ir.program import Fold, Register, Unrolled
+from ridgefuse.ir.stage import axes
+
+# A reduction inside another is written out in full; this admits windows up to 7×7.
+FOLD_TERMS = 49
+
+
+class Refused(Exception):
+    """A skeleton cannot build this kernel; the message says why."""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    result: Register  # stands for its value in later expressions
+    reducer: Reducer
+    body: Expr
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two operands of a sum of products, or else the body alone."""
+        body = self.body
+        return body.args if self.reducer == "add" and isinstance(body, Op) and body.name == "mul" else (body,)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Reductions that run over the same variables and can share their loops."""
+
+    over: tuple[Var, ...]
+    reductions: tuple[Reduction, ...]
+
+
+@dataclass(frozen=True)
+class Output:
+    memory: Tensor  # flat
+    position: Index
+    value: Expr
+    spare: tuple[Index, int] | None  # an index along which a store may run on into padding, and its block
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Reads of activations are flat here. Reads of constants keep their axes, to be repacked later."""
+
+    kernel: Kernel
+    layouts: Mapping[str, Layout]  # by tensor name
+    axes: tuple[Var, ...]  # from the slowest in the output to the fastest
+    sweeps: tuple[Sweep, ...]
+    outputs: tuple[Output, ...]
+    faults: tuple[tuple[FaultKind, Expr], ...]
+
+    @cached_property
+    def roots(self) -> tuple[Node, ...]:
+        bodies = [reduction.body for sweep in self.sweeps for reduction in sweep.reductions]
+        stored = [node for output in self.outputs for node in (output.position, output.value)]
+        return (*bodies, *stored, *(fault for _, fault in self.faults))
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(walk(self.roots))
+
+    @cached_property
+    def result_axes(self) -> dict[Register, frozenset[Var]]:
+        """The axes along which each reduction's value differs."""
+        found: dict[Register, frozenset[Var]] = {}
+        for sweep in self.sweeps:
+            for reduction in sweep.reductions:
+                inner = [found[node] for node in walk([reduction.body]) if isinstance(node, Register)]
+                found[reduction.result] = reduction.body.variables.intersection(self.axes).union(*inner)
+        return found
+
+    @cached_property
+    def in_place(self) -> tuple[Tensor, ...]:
+        """Inputs of which each invocation reads only the very words that it then writes."""
+        output, layout = self.outputs[0], self.layouts[self.outputs[0].memory.name]
+        if len(self.outputs) > 1 or self.faults or self.kernel.shape != self.kernel.outputs[0].shape:
+            return ()
+        swept = walk(reduction.body for sweep in self.sweeps for reduction in sweep.reductions)
+        barred = {node.tensor.name for node in swept if isinstance(node, Read)}
+        barred |= {
+            n.tensor.name for n in self.nodes if isinstance(n, Read) and n.indices != (output.position,)
+        }
+        return tuple(
+            tensor
+            for tensor in self.kernel.activations[:-1]
+            if tensor.name not in barred and not (layout.packed or self.layouts[tensor.name].packed)
+        )
+
+    def is_constant(self, read: Read) -> bool:
+        return read.tensor.name not in self.layouts
+
+    def rewritten(self, rewrite: Rewrite) -> Nest:
+        sweeps = tuple(
+            Sweep(
+                sweep.over, tuple(Reduction(r.result, r.reducer, rewrite(r.body)) for r in sweep.reductions)
+            )
+            for sweep in self.sweeps
+        )
+        outputs = tuple(
+            Output(
+                o.memory, rewrite(o.position), rewrite(o.value), o.spare and (rewrite(o.spare[0]), o.spare[1])
+            )
+            for o in self.outputs
+        )
+        checks = tuple((kind, rewrite(fault)) for kind, fault in self.faults)
+        return Nest(self.kernel, self.layouts, self.axes, sweeps, outputs, checks)
+
+
+def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
+    """`layouts` are those of `kernel.activations`."""
+    by_name = {tensor.name: layout for tensor, layout in zip(kernel.activations, layouts, strict=True)}
+
+    def memory(tensor: Tensor) -> Tensor:
+        return Tensor(tensor.name, (by_name[tensor.name].elements(tensor.shape),), tensor.dtype)
+
+    def flat(read: Read) -> Expr:
+        layout = by_name.get(read.tensor.name)
+        return (
+            Read(memory(read.tensor), (layout.position(read.indices, read.tensor.shape),)) if layout else read
+        )
+
+    domain = axes(kernel.shape)
+    sweeps, values, checks = _sweeps(kernel)
+    outputs = []
+    for write, value in zip(kernel.writes, values, strict=True):
+        layout, shape = by_name[write.tensor.name], write.tensor.shape
+        indices = [var.index + start for var, start in zip(domain, write.start, strict=True)]
+        position, spare = layout.position(indices, shape), None
+        if layout.block > 1 and indices[layout.block_axis].high == shape[layout.block_axis] - 1:
+            spare = domain[layout.block_axis].index, layout.block
+        elif layout.block == 1 and kernel.shape == shape:
+            spare = position, WIDEST_WORDS
+        outputs.append(Output(memory(write.tensor), position, value, spare))
+    live = tuple(var for var in domain if var.extent > 1)
+    nest = Nest(kernel, by_name, live, sweeps, tuple(outputs), checks).rewritten(read_replacer(flat))
+    nest = _merged(_refined(nest))
+    order = sorted(nest.axes, key=lambda var: -stride(nest.outputs[0].position, var))
+    return replace(nest, axes=tuple(order))
+
+
+def stride(index: Index, var: Var) -> int:
+    """How far `index` usually moves when `var` goes up by one. A computed index moves anywhere."""
+    near = far = 0
+    for atom, factor in index.terms:
+        if atom is var:
+            near += factor
+        elif var in atom.variables:
+            if isinstance(atom, Lookup):
+                return 1 << 30
+            assert isinstance(atom, Div | Mod)
+            inner = stride(atom.numerator, var)
+            if isinstance(atom, Div):
+                far += factor * max(inner // atom.divisor, 1)
+            elif isinstance(atom.numerator.terms[0][0], Div):
+                far += factor * inner
+            else:
+                near += factor * inner
+    return abs(near) or abs(far)
+
+
+@lru_cache(maxsize=256)
+def _sweeps(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tuple[FaultKind, Expr], ...]]:
+    """Take the reductions out of a kernel's values, in an order in which they can run."""
+    domain = frozenset(axes(kernel.shape))
+    groups: dict[tuple[int, tuple[int, ...]], tuple[tuple[Var, ...], list[Reduction]]] = {}
+    depths: dict[Node, int] = {}
+    done: dict[Node, Any] = {}
+    numbers = count()
+
+    def extract(node: Node) -> Any:
+        if node not in done:
+            if isinstance(node, Require):
+                done[node] = extract(node.value)
+            elif isinstance(node, Reduce):
+                done[node] = closed(node) if node.variables <= domain else nested(node)
+            else:
+                done[node] = node.rebuilt(extract)
+        return done[node]
+
+    def nested(node: Reduce) -> Expr:
+        if node.length > FOLD_TERMS:
+            raise Refused(f"a reduction of {node.length} terms would be repeated inside another")
+        over = tuple(Unrolled(f"f{next(numbers)}", var.extent) for var in node.over)
+        return Fold(node.reducer, over, _renamed(extract(node.body), node.over, over))
+
+    def closed(node: Reduce) -> Expr:
+        body = extract(node.body)
+        depth = 1 + max((depths.get(inner, 0) for inner in walk([body])), default=0)
+        extents = tuple(var.extent for var in node.over)
+        named = tuple(Var(f"r{len(groups)}_{place}", extent) for place, extent in enumerate(extents))
+        over, members = groups.setdefault((depth, extents), (named, []))
+        result = Register(
+            f"{'sum' if node.reducer == 'add' else node.reducer}{len(depths)}", ZERO, node.dtype, None
+        )
+        depths[result] = depth
+        members.append(Reduction(result, node.reducer, _renamed(body, node.over, over)))
+        return result
+
+    values = [extract(write.value) for write in kernel.writes]
+    checks = [pair for write in kernel.writes for pair in faults(write.value, narrow=True).items()]
+    flags = tuple((kind, extract(fault)) for kind, fault in checks)
+    ordered = sorted(groups.items(), key=lambda group: group[0][0])
+    return tuple(Sweep(over, tuple(members)) for _, (over, members) in ordered), values, flags
+
+
+def _renamed(body: Expr, old: Sequence[Var], new: Sequence[Var]) -> Expr:
+    return substitute(body, {a: b.index for a, b in zip(old, new, strict=True)})
+
+
+def _replaced(nest: Nest, changes: Mapping[Var, tuple[Index, tuple[Var, ...]]]) -> Nest:
+    """Give each changed variable its value in terms of the variables that take its place."""
+
+    def swapped(variables: tuple[Var, ...]) -> tuple[Var, ...]:
+        return tuple(dict.fromkeys(new for old in variables for new in changes.get(old, (0, (old,)))[1]))
+
+    nest = nest.rewritten(substituter({var: index for var, (index, _) in changes.items()}))
+    sweeps = tuple(Sweep(swapped(sweep.over), sweep.reductions) for sweep in nest.sweeps)
+    return replace(nest, axes=swapped(nest.axes), sweeps=sweeps)
+
+
+def _refined(nest: Nest) -> Nest:
+    """Split each variable that is divided by a factor of its extent, which erases the division."""
+    while True:
+        changes: dict[Var, tuple[Index, tuple[Var, ...]]] = {}
+        for node in nest.nodes:
+            if type(node) is Div or type(node) is Mod:
+                for var, factor in node.numerator.terms:
+                    step = node.divisor // math.gcd(factor, node.divisor)
+                    if type(var) is Var and 1 < step < var.extent and var.extent % step == 0:
+                        outer, inner = Var(f"{var.name}a", var.extent // step), Var(f"{var.name}b", step)
+                        changes.setdefault(var, (outer.index * step + inner.index, (outer, inner)))
+        if not changes:
+            return nest
+        nest = _replaced(nest, changes)
+
+
+def _merged(nest: Nest) -> Nest:
+    """Join variables that always move through memory as one, so that tiles can span them."""
+    indices = [index for index in _placing_indices(nest) if index.terms]
+    factors = [dict(index.terms) for index in indices]
+    constants = [node.variables for node in nest.nodes if type(node) is Read and nest.is_constant(node)]
+    changes: dict[Var, tuple[Index, tuple[Var, ...]]] = {}
+    for variables in (nest.axes, *(sweep.over for sweep in nest.sweeps)):
+        inside: dict[Var, Var] = {}
+        for outer, inner in permutations(variables, 2):
+            if (
+                outer not in inside
+                and inner not in inside.values()
+                and any(inner in terms for terms in factors)
+                and all(terms.get(outer, 0) == terms.get(inner, 0) * inner.extent for terms in factors)
+                and all((outer in used) == (inner in used) for used in constants)
+            ):
+                inside[outer] = inner
+        for head in [var for var in inside if var not in inside.values()]:
+            chain = [head]
+            while chain[-1] in inside:
+                chain.append(inside[chain[-1]])
+            whole = Var(f"{head.name}m", math.prod(var.extent for var in chain))
+            step = whole.extent
+            for var in chain:
+                step //= var.extent
+                changes[var] = whole.index // step % var.extent, (whole,)
+    return _replaced(nest, changes) if changes else nest
+
+
+def _placing_indices(nest: Nest) -> Iterator[Index]:
+    """Every index but those of constants, which can be repacked for any order."""
+    seen: set[Node] = set()
+    stack = list(nest.roots)
+    while stack:
+        node = stack.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if type(node) is Index:
+            yield node
+        if not (type(node) is Read and nest.is_constant(node) and not is_gathered(node)):
+            stack.extend(node.children)
+
+
+def is_gathered(node: Node) -> bool:
+    return any(type(part) is Lookup for part in walk(node.children))
+
+
+def guarded_variables(expr: Expr) -> frozenset[Var]:
+    return frozenset[Var]().union(*(node.index.variables for node in walk([expr]) if isinstance(node, Guard)))

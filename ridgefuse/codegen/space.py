@@ -1,0 +1,200 @@
+"""The schedules that each skeleton offers for a kernel. Choosing among them is the cost model's job."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from ridgefuse.codegen.nest import Nest, Sweep, stride
+from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule, Skeleton
+from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
+from ridgefuse.codegen.tiled import build_tiled
+from ridgefuse.ir.expr import Read
+from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.program import Form, Fold, Program
+from ridgefuse.target.device import DeviceInfo, Features
+
+# The longest window that is unrolled whole.
+_WINDOW = 7
+_BLOCKS = (
+    ((128, 128, 16), (8, 8)),
+    ((128, 128, 8), (8, 8)),
+    ((128, 64, 16), (8, 8)),
+    ((64, 128, 16), (8, 8)),
+    ((64, 64, 16), (8, 4)),
+    ((64, 64, 16), (4, 4)),
+    ((64, 32, 16), (4, 4)),
+    ((32, 64, 16), (4, 4)),
+    ((32, 32, 16), (4, 4)),
+)
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Direction:
+    """Axes, fastest first, along which a tile may grow to `most` elements."""
+
+    axes: tuple[int, ...]
+    most: int
+
+
+@dataclass(frozen=True)
+class Family:
+    """Schedules that differ only in their tile, their unrolling and the size of their workgroups."""
+
+    skeleton: Skeleton
+    lanes: tuple[int, ...]
+    groups: tuple[int, ...]
+    directions: tuple[Direction, ...]
+    teams: tuple[tuple[int, int], ...]  # invocations per workgroup, and per reduction
+
+    def tiles(self, extents: Sizes) -> Iterator[Sizes]:
+        for parts in product(*(_growths(direction, extents) for direction in self.directions)):
+            sizes = {axis: size for part in parts for axis, size in part.items()}
+            yield tuple(sizes.get(axis, 1) for axis in range(len(extents)))
+
+
+def build(nest: Nest, schedule: Schedule | SharedSchedule, device: DeviceInfo) -> Program:
+    if isinstance(schedule, SharedSchedule):
+        return build_staged(nest, schedule, device)
+    return build_tiled(nest, schedule, device)
+
+
+def access_forms(features: Features) -> list[Forms]:
+    uniform: list[Form] = ["storage", "texel", *(["address"] if features.device_address else [])]  # type: ignore[list-item]
+    varying: list[Form] = ["storage", "texel"]
+    widths = (False, True) if features.int64 else (False,)
+    forms = [Forms(*pair, False, wide) for pair in product(varying, uniform) for wide in widths]
+    if features.subgroup_shuffle and features.subgroup_size > 1:
+        forms += [Forms(form, form, True, wide) for form in varying for wide in widths]
+    return forms
+
+
+def shared_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[SharedSchedule]:
+    plain = Forms(forms.varying, forms.varying, False, forms.wide)
+    schedules = [SharedSchedule(block, tile, plain) for block, tile in _BLOCKS] if can_stage(nest) else []
+    return [
+        schedule
+        for schedule in schedules
+        if schedule.invocations <= device.limits.invocations
+        and 4 * (sum(schedule.block[:2]) + 8) * schedule.block[2] <= device.limits.shared_bytes
+    ]
+
+
+def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
+    """`lanes` is the size of the device's subgroups, dependable or not."""
+    number = {var: axis for axis, var in enumerate(nest.axes)}
+    everything = tuple(range(len(nest.axes)))
+    sizes = sorted({min(size, device.limits.invocations) for size in (lanes, max(64, lanes), 256)})
+    alone = tuple((size, 1) for size in sizes[:2])
+    longest = max((math.prod(var.extent for var in sweep.over) for sweep in nest.sweeps), default=0)
+    teams = tuple((size, team) for size in sizes for team in sizes if 1 < team <= min(size, longest // 2))
+    teams = tuple(pair for pair in teams if pair[0] in (pair[1], sizes[1]) and not pair[1] & (pair[1] - 1))
+
+    rows = frozenset[Var]().union(*nest.result_axes.values())
+    if nest.sweeps and len(rows) < len(nest.axes):
+        spread = tuple(axis for axis in everything if nest.axes[axis] in rows)
+        columns = tuple(axis for axis in everything if axis not in spread)
+        directions = Direction(columns[-1:], 8), Direction(spread[-1:], 8)
+        return (Family("row", spread, (), directions, alone + teams),)
+    sides = sides_of(nest)
+    if sides and all(sides.own):
+        return tuple(_contractions(nest, sides, alone, teams))
+
+    second = {number[var] for var in _contiguous_in_inputs(nest)} | set(everything[-2:-1])
+    first = Direction(everything[-1:], 16)
+    pairs = [(first, Direction((axis,), 8)) for axis in sorted(second - set(first.axes))] or [(first,)]
+    found = [Family("map", everything, (), pair, tuple((size, 1) for size in sizes)) for pair in pairs]
+    found += [Family("row", everything, (), (Direction(first.axes, 8),), teams)] if teams else []
+    # Where weights differ along only some axes, giving those to workgroups makes the weights uniform.
+    weighted = frozenset[Var]().union(
+        *(n.variables for n in nest.nodes if type(n) is Read and nest.is_constant(n))
+    )
+    groups = tuple(axis for axis in everything if nest.axes[axis] in weighted)
+    if 0 < len(groups) < len(everything):
+        rest = tuple(axis for axis in everything if axis not in groups)
+        found.append(
+            Family("map", rest, groups, (Direction(groups[-1:], 8), Direction(rest[:-3:-1], 16)), alone)
+        )
+    return tuple(found)
+
+
+def unrollings(nest: Nest) -> tuple[tuple[Sizes, ...], ...]:
+    """The ways to unroll all of a kernel's sweeps; each way gives a size for each of their variables."""
+    each = [_unrollings(nest, sweep) for sweep in nest.sweeps]
+    ways = max(map(len, each), default=1)
+    return tuple(
+        dict.fromkeys(tuple(options[min(way, len(options) - 1)] for options in each) for way in range(ways))
+    )
+
+
+def folded_terms(nest: Nest) -> int:
+    return max((math.prod(var.extent for var in n.over) for n in nest.nodes if type(n) is Fold), default=1)
+
+
+def activation_positions(nest: Nest, sweep: Sweep | None = None) -> list[Index]:
+    nodes = walk(reduction.body for reduction in sweep.reductions) if sweep else nest.nodes
+    return [node.indices[0] for node in nodes if type(node) is Read and not nest.is_constant(node)]
+
+
+def _contractions(
+    nest: Nest, sides: Sides, alone: tuple[tuple[int, int], ...], teams: tuple[tuple[int, int], ...]
+) -> Iterator[Family]:
+    def numbered(variables: Sequence[Var]) -> tuple[int, ...]:
+        return tuple(axis for axis, var in enumerate(nest.axes) if var in variables)
+
+    for mine, other in (sides.own, sides.own[::-1]):
+        lanes, uniform = numbered(mine), numbered(other)
+        directions = Direction(lanes[:-3:-1], 8), Direction(uniform[:-3:-1], 32)
+        yield Family("contraction", lanes, numbered((*sides.batch, *other)), directions, alone)
+    small = tuple(Direction(numbered(own)[-1:], 8) for own in sides.own)
+    yield Family("contraction", numbered(nest.axes), (), small, alone[-1:] + teams[:1])
+
+
+def _contiguous_in_inputs(nest: Nest) -> list[Var]:
+    return [var for position in activation_positions(nest) for var in nest.axes if stride(position, var) == 1]
+
+
+def _sizes(extent: int, most: int) -> list[int]:
+    """Tile sizes for one axis: vectors and their multiples, and whatever divides it."""
+    vectors = [
+        size for size in (1, 2, 4, 8, 16, 24, 32) if size < extent + 4 and size != extent + 1 or size == 1
+    ]
+    exact = [size for size in (2, 3, 4, 5, 6, 7, 12, 14) if extent % size == 0 or size == 4 > extent]
+    return sorted(size for size in {*vectors, *exact} if size <= most)
+
+
+def _growths(direction: Direction, extents: Sizes) -> list[dict[int, int]]:
+    if not direction.axes:
+        return [{}]
+    first, extent = direction.axes[0], extents[direction.axes[0]]
+    growths = [{first: size} for size in _sizes(extent, direction.most)]
+    if len(direction.axes) > 1 and 2 * extent <= direction.most:
+        second = direction.axes[1]
+        growths += [{first: extent, second: n} for n in _sizes(extents[second], direction.most // extent)[1:]]
+    return growths
+
+
+def _unrollings(nest: Nest, sweep: Sweep) -> list[Sizes]:
+    positions = activation_positions(nest, sweep)
+
+    def step(var: Var) -> int:
+        return min(
+            (stride(position, var) for position in positions if var in position.variables), default=1 << 30
+        )
+
+    ranked = sorted(sweep.over, key=step)
+    windows = [var for var in ranked[1:] if var.extent <= _WINDOW]
+    # Where the nearest variable is itself a short window, a long one is still worth unrolling.
+    long = next((var for var in ranked if var.extent > _WINDOW), None)
+    nearest = ranked[0]
+    firsts = [{nearest: size} for size in (4, 8, 16) if size <= nearest.extent] if nearest is long else []
+    firsts = firsts or [{nearest: nearest.extent}]
+    if long and nearest is not long:
+        firsts += [{nearest: nearest.extent, long: size} for size in (2, 4)]
+    wholes = [{var: var.extent for var in windows[:count]} for count in range(min(len(windows), 2) + 1)]
+    ways = [{}, *(first | whole for whole in wholes for first in firsts)]
+    return [tuple(way.get(var, 1) for var in sweep.over) for way in ways]

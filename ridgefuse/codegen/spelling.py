@@ -1,0 +1,108 @@
+"""GLSL for scalar values: literals, operations, conversions, and the library that they call."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.ir.expr import Const, fits_device
+from ridgefuse.ir.scalar import OPS
+from ridgefuse.ir.types import INT_MIN, DType, arithmetic, per_word
+
+_WRAPS = {
+    "int8": "bitfieldExtract({0}, 0, 8)",
+    "int16": "bitfieldExtract({0}, 0, 16)",
+    "uint8": "({0}) & 255",
+    "uint16": "({0}) & 65535",
+}
+_CALL = re.compile(r"\brf_\w+")
+
+
+def literal(value: Const) -> str:
+    kind = arithmetic(value.dtype)
+    if kind == "bool":
+        return "true" if value.value else "false"
+    if not fits_device(value):
+        raise UnsupportedError(f"the constant {value} does not fit in the 32 bits that kernels compute with")
+    if kind == "float" and not math.isfinite(value.value):
+        return f"uintBitsToFloat({struct.unpack('<I', struct.pack('<f', value.value))[0]:#x}u)"
+    if kind == "int" and value.value == INT_MIN:
+        return "int(0x80000000)"
+    text = str(np.float32(value.value)) if kind == "float" else value.text
+    return f"({text})" if text.startswith("-") else text
+
+
+def operation(name: str, args: Sequence[str], dtype: DType) -> str:
+    """`dtype` is that of the operands."""
+    row, kind = OPS[name], arithmetic(dtype)
+    template = {"float": row.real, "int": row.integer, "bool": row.boolean}[kind]
+    if template is None:
+        raise UnsupportedError(f"{name} is not defined for {dtype}")
+    text = template.format(*args)
+    return _WRAPS[dtype].format(text) if row.overflows and dtype in _WRAPS else text
+
+
+def conversion(value: str, source: DType, result: DType) -> str:
+    kind = arithmetic(result)
+    if kind == "bool":
+        return f"(floatBitsToInt({value}) << 1) != 0" if arithmetic(source) == "float" else f"{value} != 0"
+    text = value if arithmetic(source) == kind else f"{kind}({value})"
+    if result == "float16":
+        return f"rf_half({text})"
+    return _WRAPS[result].format(text) if result in _WRAPS else text
+
+
+def unpacked(word: str, place: str, dtype: DType) -> str:
+    """Value number `place` of a word."""
+    if dtype == "float16":
+        return f"unpackHalf2x16(uint({word}))[{place}]"
+    bits = 32 // per_word(dtype)
+    shift = str(int(place) * bits) if place.isdigit() else f"{place} * {bits}"
+    if dtype.startswith("int"):
+        return f"bitfieldExtract({word}, {shift}, {bits})"
+    field = f"({word} >> {shift}) & {(1 << bits) - 1}"
+    return f"({field}) != 0" if dtype == "bool" else field
+
+
+def packed(values: Sequence[str], dtype: DType) -> str:
+    """The word that holds these values."""
+    if dtype == "float16" and len(values) == 2:
+        return f"int(packHalf2x16(vec2({', '.join(values)})))"
+    if dtype == "bool":
+        values = [f"int({value})" for value in values]
+    if len(values) == 1:
+        return values[0]
+    bits = 32 // len(values)
+    return " | ".join(
+        f"({value} & {(1 << bits) - 1}) << {place * bits}" for place, value in enumerate(values)
+    )
+
+
+def comment(text: str) -> str:
+    """A line comment that no name can break out of."""
+    safe = text.encode("ascii", "backslashreplace").decode()
+    return "// " + re.sub(r"[^ -\[\]-~]", "?", safe)
+
+
+def library(code: str) -> list[str]:
+    """The library's functions that `code` needs, in an order in which they can be declared."""
+    needed, chosen = set(_CALL.findall(code)), []
+    for name, text in reversed(_functions()):
+        if name in needed:
+            needed.update(_CALL.findall(text))
+            chosen.append(text)
+    return chosen[::-1]
+
+
+@cache
+def _functions() -> list[tuple[str, str]]:
+    paragraphs = (files("ridgefuse") / "shaders" / "math.glsl").read_text("utf-8").strip().split("\n\n")
+    texts = [re.sub(r"(?m)^//.*\n", "", text) for text in paragraphs[1:]]
+    return [(_CALL.findall(text)[0], text) for text in texts]

@@ -1,0 +1,178 @@
+"""The map, row and contraction skeletons: each invocation keeps a tile of results in registers.
+
+They differ only in their schedule. A map spreads every axis over invocations. A contraction spreads one
+operand's axes over invocations and the other's over workgroups, so that the second is uniform. A row
+loops over the axes along which its reductions are the same, alone or in a team.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ridgefuse.codegen.builder import Bound, Builder, looped, start_value, unrolled
+from ridgefuse.codegen.memory import typed
+from ridgefuse.codegen.nest import Nest, Reduction, Sweep, guarded_variables
+from ridgefuse.codegen.schedule import Schedule
+from ridgefuse.ir.expr import Expr, Reducer, guard, op, substituter
+from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten
+from ridgefuse.ir.program import (
+    Assign,
+    Barrier,
+    Fold,
+    Load,
+    Program,
+    Register,
+    Shuffle,
+    Store,
+    Unrolled,
+    in_range,
+)
+from ridgefuse.target.device import DeviceInfo
+
+# A team adds up its parts in shared memory this many at a time.
+_RADIX = 16
+
+
+def build_tiled(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
+    return _Tiled(nest, schedule, device).build()
+
+
+class _Tiled(Builder):
+    def __init__(self, nest: Nest, schedule: Schedule, device: DeviceInfo) -> None:
+        super().__init__(nest, device, schedule.forms)
+        self.schedule = schedule
+        self.steps = [-(-var.extent // size) for var, size in zip(nest.axes, schedule.tile, strict=True)]
+        self.tiles = [unrolled(f"u{axis}", size) for axis, size in enumerate(schedule.tile)]
+        self.indices: dict[Var, Index] = {}
+        self.bounds: list[Bound] = []
+        self.invocation = Var("invocation", schedule.invocations)
+        self.member = Var("member", schedule.team)
+
+    def build(self) -> Program:
+        workgroup = self._launch()
+        for number, sweep in enumerate(self.nest.sweeps):
+            self._sweep(sweep, self.schedule.unroll[number], number)
+        self._results()
+        return self.finish(str(self.schedule), workgroup, self.invocation)
+
+    def _launch(self) -> Var:
+        schedule = self.schedule
+        lanes = [self.steps[axis] for axis in schedule.lanes]
+        groups = [self.steps[axis] for axis in schedule.groups]
+        teams = schedule.invocations // schedule.team
+        chunks, others = -(-math.prod(lanes) // teams), math.prod(groups)
+        workgroup = Var("workgroup", chunks * others)
+        if schedule.groups_inside:
+            chunk, group = workgroup.index // others, workgroup.index % others
+        else:
+            chunk, group = workgroup.index % chunks, workgroup.index // chunks
+        position = chunk * teams + self.invocation.index // schedule.team
+        outer = self.spread(group, [f"tile{axis}" for axis in schedule.groups], groups)
+        inner = self.spread(position, [f"tile{axis}" for axis in schedule.lanes], lanes)
+        self.spread(self.invocation.index % schedule.team, [self.member.name], [schedule.team])
+        for axis, var in zip((*schedule.groups, *schedule.lanes), (*outer, *inner), strict=True):
+            self._place(axis, var.index)
+        if math.prod(lanes) == 1:
+            self.bounds.append((position, 1))
+        self.across_invocations = [var for var in (*inner, self.member) if var.extent > 1]
+        self.across_workgroups = outer
+        self.launch_order = [*inner, *outer] if schedule.groups_inside else [*outer, *inner]
+        if schedule.team == 1 and self.across_invocations:
+            self.split = {self.across_invocations[-1]: teams}
+        return workgroup
+
+    def _place(self, axis: int, step: Index) -> None:
+        var = self.nest.axes[axis]
+        self.indices[var] = step * self.schedule.tile[axis] + self.tiles[axis][1]
+        self.bounds.append((self.indices[var], var.extent))
+
+    def _digits(self, axes: Sequence[int], used: frozenset[Var]) -> tuple[Var, ...]:
+        return tuple(var for axis in axes if self.nest.axes[axis] in used for var in self.tiles[axis][0])
+
+    def _sweep(self, sweep: Sweep, unroll: tuple[int, ...], number: int) -> None:
+        schedule = self.schedule
+        sizes = dict(zip(sweep.over, unroll, strict=True))
+        shared = max(sweep.over, key=lambda var: var.extent / sizes[var])
+        # Guarded variables loop outermost, which takes their guards out of the innermost loop.
+        guarded = frozenset[Var]().union(*(guarded_variables(r.body) for r in sweep.reductions))
+        loops, steps, indices = [], list[Var](), dict(self.indices)
+        for var in sorted(sweep.over, key=lambda var: var not in guarded):
+            team = schedule.team if var is shared else 1
+            loop = Var(f"k{number}_{len(loops)}", -(-var.extent // (sizes[var] * team)))
+            digits, within = unrolled(f"s{len(loops)}", sizes[var])
+            indices[var] = (loop.index * team + (self.member.index if team > 1 else 0)) * sizes[var] + within
+            loops.append(loop)
+            steps += digits
+        place = substituter(indices)
+        statements, totals = [], []
+        for reduction in sweep.reductions:
+            used = self.nest.result_axes[reduction.result]
+            outer, inner = self._digits(schedule.groups, used), self._digits(schedule.lanes, used)
+            tile = (*outer, *inner)
+            slot = flatten([var.index for var in tile], [var.extent for var in tile])
+            register = Register(reduction.result.name, slot, reduction.result.dtype, None)
+            self.body.append(Assign(tile, register, start_value(reduction.reducer, register.dtype)))
+            over = (*steps, *tile) if schedule.steps_outside else (*outer, *steps, *inner)
+            term = _term(reduction, [place(factor) for factor in reduction.factors], sweep, indices)
+            statements.append(Assign(over, register, self.lower(term, loops, over), reduction.reducer))
+            totals.append((reduction, register, tile))
+        self.body += looped(loops, statements)
+        for reduction, register, tile in totals:
+            self.registers[reduction.result] = self._team_total(register, reduction.reducer, tile)
+
+    def _team_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
+        team = self.schedule.team
+        if team == 1:
+            return part
+        total: Expr = part
+        if team == self.lane.extent and self.device.features.subgroup_shuffle:
+            self.uses_subgroups = True
+            for bit in range(team.bit_length() - 1):
+                total = op(reducer, total, Shuffle(total, constant(1 << bit), True))
+        else:
+            total = self._shared_total(part, reducer, tile)
+        result = Register(f"{part.name}_total", part.slot, part.dtype, None)
+        self.body.append(Assign(tile, result, total))
+        return result
+
+    def _shared_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
+        team, teams = self.schedule.team, self.schedule.invocations // self.schedule.team
+        row = part.slot * teams + self.invocation.index // team
+        member = self.invocation.index % team
+        total: Expr = part
+        parts = team
+        while parts > 1:
+            size = (row.high + 1) * parts
+            access = self.memory.shared(f"{part.name}_parts{parts}", size, 1, part.dtype)
+            self.body += [
+                Store(tile, access, row * parts + member, (), total, in_range(member, parts)),
+                Barrier(),
+            ]
+            term = Unrolled("part", min(parts, _RADIX))
+            left = parts // term.extent
+            word = Load(access, row * parts + term.index * left + member % left, size, None)
+            total, parts = Fold(reducer, (term,), typed(word, part.dtype)), left
+        return total
+
+    def _results(self) -> None:
+        schedule = self.schedule
+        columns = [axis for axis, var in enumerate(self.nest.axes) if var not in self.indices]
+        shared = max(columns, key=self.steps.__getitem__, default=None)
+        loops = []
+        for axis in columns:
+            team = schedule.team if axis == shared else 1
+            loops.append(Var(f"column{axis}", -(-self.steps[axis] // team)))
+            self._place(axis, loops[-1].index * team + (self.member.index if team > 1 else ZERO))
+        if shared is None:
+            self.bounds.append((self.member.index, 1))
+        over = tuple(var for digits, _ in self.tiles for var in digits)
+        self.body += looped(loops, self.write(self.indices, loops, over, self.bounds))
+
+
+def _term(reduction: Reduction, factors: list[Expr], sweep: Sweep, indices: dict[Var, Index]) -> Expr:
+    """The reduction's body, made neutral past the end. Guarding the factors costs less than each product."""
+    neutral = start_value(reduction.reducer, reduction.result.dtype)
+    for var in sweep.over:
+        factors = [guard(indices[var], var.extent, factor, neutral) for factor in factors]
+    return op("mul", *factors) if len(factors) == 2 else factors[0]

@@ -1,0 +1,214 @@
+"""What one invocation of a Program executes, by class, with values shared and hoisted as they are printed."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ridgefuse.costmodel.copies import NONE, Signature, copies, signature
+from ridgefuse.costmodel.traffic import replays, traffic
+from ridgefuse.ir.expr import Const, Expr, Lookup, Op
+from ridgefuse.ir.index import Div, Index, Mod, Var
+from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.program import (
+    Access,
+    Assign,
+    Barrier,
+    Fold,
+    InRange,
+    Let,
+    Load,
+    Loop,
+    Program,
+    Shuffle,
+    Statement,
+    Store,
+    Unpack,
+    Unrolled,
+)
+from ridgefuse.ir.scalar import OPS
+from ridgefuse.ir.types import DType, is_float
+from ridgefuse.target.classes import load_class, store_class
+from ridgefuse.target.schema import Counts, Machine
+
+# Addresses, loop counters and temporaries that any kernel keeps.
+BASE_REGISTERS = 12
+# A loop body of this many instructions no longer fits a first-level instruction cache.
+LONG_BODY = 2048
+
+
+def operation_counts(name: str, dtype: DType) -> dict[str, float]:
+    """The instructions of one scalar operation on operands of `dtype`."""
+    if name == "cast":
+        return {"alu": 1}
+    row = OPS[name]
+    if is_float(dtype):
+        return {"alu": row.alu, "special": row.special, "divide": row.divisions}
+    return {"alu": 6, "int_divide": 1} if row.divisions else {"alu": 96 if name == "pow" else 1}
+
+
+def is_product(reducer: str | None, term: Expr) -> bool:
+    return reducer == "add" and type(term) is Op and term.name == "mul" and is_float(term.dtype)
+
+
+def count(program: Program, machine: Machine) -> Counts:
+    counter = _Counter(program, machine)
+    counter.statements(program.body)
+    counter.close_level()
+    return Counts(
+        instructions={name: float(times) for name, times in counter.totals.items() if times},
+        workgroups=program.launch.workgroup.extent,
+        invocations=program.launch.invocation.extent,
+        registers=BASE_REGISTERS + counter.most_live,
+        shared_bytes=program.shared_bytes,
+        traffic=traffic(program, counter.accesses),
+    )
+
+
+class _Counter:
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.launch, self.lanes = program.launch, machine.lanes
+        self.varying = frozenset((*self.launch.across_invocations, self.launch.invocation, self.launch.lane))
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.accesses: list[tuple[Access, Index]] = []
+        self.signatures: dict[Node, Signature] = {}
+        self.levels: dict[Node, int] = {}
+        self.counted: set[Node] = set()
+        self.depths: dict[Var, int] = {}
+        self.trips = [1]  # executions of each open loop's body
+        self.lengths = [0.0]  # instructions in it
+        self.hoisted: set[Node] = set()
+        self.kept = self.most_live = 0
+
+    def add(self, name: str, times: float, level: int = -1) -> None:
+        self.totals[name] += times * self.trips[level]
+        self.lengths[level] += times * (16 if name.startswith(("load", "store")) else 1)
+
+    def close_level(self) -> None:
+        length, trips = self.lengths.pop(), self.trips.pop()
+        self.totals["fetch"] += trips * length * min(length / LONG_BODY, 1)
+
+    def statements(self, body: Sequence[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Let(_, index):
+                    self.values([index])
+                case Barrier():
+                    self.add("barrier", 1)
+                case Loop(var, inner):
+                    self.depths[var] = len(self.trips)
+                    self.trips.append(self.trips[-1] * var.extent)
+                    self.lengths.append(0)
+                    self.add("loop", 1)
+                    self.statements(inner)
+                    self.close_level()
+                    if len(self.trips) == 1:
+                        self.hoisted.clear()
+                case Assign():
+                    self._assign(statement)
+                case Store():
+                    self._store(statement)
+
+    def _assign(self, statement: Assign) -> None:
+        over, register, term, reducer = statement
+        slots, times = register.slot.high + 1, math.prod(var.extent for var in over)
+        if reducer is None:
+            self.kept += slots if isinstance(term, Const) else 0
+            self.values([term])
+            return
+        self._combine(reducer, term, times, -1)
+        if len(self.trips) > 1:
+            self.add("carried", slots)
+        self._note_live(over, term)
+
+    def _combine(self, reducer: str, term: Expr, times: float, level: int) -> None:
+        if is_product(reducer, term):
+            self.add("fma", times, level)
+            self.values(term.children)
+        else:
+            for name, each in operation_counts(reducer, term.dtype).items():
+                self.add(name, times * each, level)
+            self.values([term])
+
+    def _store(self, store: Store) -> None:
+        access, times = store.access, math.prod(var.extent for var in store.over)
+        self.values([store.position, store.value, store.condition])
+        self.add(store_class(access.form, access.width), times)
+        self.add("diverge", times * (not isinstance(store.condition, Const)))
+        self._touch(access, store.position, times, -1)
+        self._note_live((*store.over, *store.lanes), store.value)
+
+    def _touch(self, access: Access, index: Index, times: float, level: int) -> None:
+        extra = times * replays(access, index, self.launch, self.lanes) * self.trips[level]
+        self.totals["bank_conflict" if access.form == "shared" else "scatter"] += extra
+        if access.form != "shared":
+            self.accesses.append((access, index))
+
+    def values(self, roots: Sequence[Node]) -> None:
+        nodes = [node for node in walk(roots) if node not in self.counted]
+        for node in nodes:
+            self.signatures[node] = signature(node, self.signatures)
+            self.levels[node] = max([self.depths.get(var, 0) for var in node.variables], default=0)
+        # The product under a Fold is part of its multiply-adds.
+        self.counted.update(n.body for n in nodes if type(n) is Fold and is_product(n.reducer, n.body))
+        nodes = [node for node in nodes if node not in self.counted]
+        self.counted.update(nodes)
+        for node in nodes:
+            self._value(node, copies(self.signatures[node]), self.levels[node])
+        inner = len(self.trips) - 1
+        self.hoisted.update(
+            child
+            for node in nodes
+            if inner and self.levels[node] == inner
+            for child in node.children
+            if isinstance(child, Expr)
+            and child.dtype != "bool"
+            and child.children
+            and self.levels[child] < inner
+        )
+
+    def _value(self, node: Node, times: int, level: int) -> None:
+        static = all(type(var) is Unrolled for var in node.variables)
+        match node:
+            case Op():
+                settled = node.name == "where" and _is_literal(node.args[0])
+                if not settled and not _is_literal(node):
+                    for name, each in operation_counts(node.name, node.args[-1].dtype).items():
+                        self.add(name, times * each, level)
+            case Load():
+                access = node.access
+                uniform = access.form != "shared" and self.varying.isdisjoint(node.variables)
+                self.add(load_class(access.form, access.width, uniform), times, level)
+                self.add("index", times * (not node.index.within(node.extent)), level)
+                self._touch(access, node.index, times, level)
+            case Index() if not static:
+                moving = [a for a, _ in node.terms if self.levels[a] == level and type(a) is not Unrolled]
+                self.add("index", times * (self.signatures[node] != NONE) + 2 * len(moving) - 1, level)
+            case Div() | Mod() if not static:
+                self.add("index_divide" if node.divisor & (node.divisor - 1) else "index", times, level)
+            case InRange() | Lookup() if not _is_literal(node):
+                self.add("index", times * (1 if type(node) is InRange else 2), level)
+            case Unpack():
+                self.add("alu", 2 * times, level)
+            case Shuffle():
+                self.add("shuffle", times, level)
+            case Fold():
+                self._combine(node.reducer, node.body, times * math.prod(v.extent for v in node.over), level)
+
+    def _note_live(self, over: Sequence[Var], value: Expr) -> None:
+        """A loaded value stays live while unrolled variables that it does not depend on run their course."""
+        live = self.kept + sum(copies(self.signatures[node]) for node in self.hoisted)
+        for load in [node for node in walk([value]) if type(node) is Load]:
+            wide = [var for var in over if var not in load.index.variables]
+            inside = over[over.index(wide[0]) :] if wide else ()
+            held = math.prod(var.extent for var in inside if var in load.index.variables)
+            live += load.access.width * min(held, copies(self.signatures[load]))
+        self.most_live = max(self.most_live, live)
+
+
+def _is_literal(node: Node) -> bool:
+    """Whether a condition is settled when its statement is unrolled."""
+    if type(node) is Op:
+        return node.name == "and" and all(map(_is_literal, node.args))
+    return type(node) is InRange and all(type(var) is Unrolled for var in node.variables)

@@ -1,0 +1,101 @@
+"""The memory lines that a kernel's accesses touch: per subgroup, per workgroup and in all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ridgefuse.ir.evaluate import evaluate_index
+from ridgefuse.ir.expr import Lookup
+from ridgefuse.ir.index import Atom, Div, Index, Var, weighted
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.program import Access, Launch, Program
+from ridgefuse.target.classes import LINE_BYTES
+
+COLD = -1.0
+_BANKS = 32
+
+
+def replays(access: Access, index: Index, launch: Launch, lanes: int) -> float:
+    """Lines, or for shared memory passes over the banks, that a subgroup needs beyond the fewest possible."""
+    varying = (*launch.across_invocations, launch.lane, launch.invocation)
+    terms = tuple([term for term in index.terms if not term[0].variables.isdisjoint(varying)])
+    active = min(lanes, launch.invocation.extent)
+    return _replays(
+        terms, launch.across_invocations, launch.lane, active, access.width, access.form == "shared"
+    )
+
+
+@lru_cache(maxsize=1 << 12)
+def _replays(
+    terms: tuple[tuple[Atom, int], ...],
+    across: tuple[Var, ...],
+    lane: Var | None,
+    active: int,
+    width: int,
+    shared: bool,
+) -> float:
+    if not terms:
+        return 0
+    index = weighted(terms)
+    fewest = math.ceil(active * width / (_BANKS if shared else LINE_BYTES // 4))
+    if any(type(node) is Lookup for node in walk([index])):
+        return active - fewest
+    number = np.arange(active)
+    values = dict.fromkeys(index.variables, number * 0) | ({lane: number} if lane else {})
+    for var in across:
+        values[var], number = number % var.extent, number // var.extent
+    words = {word * width for word in evaluate_index(index, values).tolist()}
+    if shared:
+        return max(int(np.bincount([word % _BANKS for word in words]).max()) - fewest, 0)
+    return max(len({word * 4 // LINE_BYTES for word in words}) - fewest, 0)
+
+
+def traffic(program: Program, accesses: Sequence[tuple[Access, Index]]) -> tuple[tuple[float, float], ...]:
+    """Bytes that the accesses move into a unit, each with the bytes touched since their last use."""
+    launch = program.launch
+    spans = dict.fromkeys((*launch.across_workgroups, *launch.across_invocations), 1)
+    left = launch.invocation.extent
+    for var in launch.across_invocations:
+        spans[var] = min(var.extent, left)
+        left = -(-left // var.extent)
+    moving = [var for var in launch.across_workgroups if spans[var] < var.extent]
+
+    def touched(access: Access, index: Index, spans: Mapping[Var, int]) -> float:
+        return min(_footprint(index, access.width, spans), 4 * program.regions[access.region].words)
+
+    each = [touched(access, index, spans) for access, index in accesses]
+    whole = [touched(access, index, {}) for access, index in accesses]
+    first: dict[str, float] = {}
+    for (access, _), size in zip(accesses, whole, strict=True):
+        region = program.regions[access.region]
+        first[access.region] = min(first.get(access.region, 0) + size, 4 * region.words)
+    fresh = sum(size for name, size in first.items() if not program.regions[name].parts)
+    # Weights were last used a whole run ago. An activation was written a moment ago, or is about to be.
+    moved = {COLD: sum(first.values()) - fresh, fresh: fresh}
+    for (access, index), own, size in zip(accesses, each, whole, strict=True):
+        again = own * launch.workgroup.extent - size
+        if again > 0:
+            repeat = next((place for place, var in enumerate(moving) if var not in index.variables), 0)
+            between = touched(access, index, spans | {var: var.extent for var in moving[:repeat]})
+            distance = sum(each) - own + between
+            moved[distance] = moved.get(distance, 0) + again
+    return tuple((float(size), float(distance)) for distance, size in moved.items() if size)
+
+
+def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> float:
+    """Bytes in the lines that an index reaches when its variables each take `spans` values, or all."""
+    run, pieces = 4 * width, 1
+    for atom, factor in reversed(index.terms):
+        values = math.prod([spans.get(var, var.extent) for var in atom.variables])
+        if type(atom) is Div:
+            values = -(-values // atom.divisor)
+        values, step = min(values, atom.high - atom.low + 1), abs(factor) * 4 * width
+        if step <= max(run, LINE_BYTES):
+            run += step * (values - 1)
+        else:
+            pieces *= values
+    return pieces * -(-run // LINE_BYTES) * LINE_BYTES

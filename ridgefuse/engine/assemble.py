@@ -1,0 +1,208 @@
+"""A plan as an Image: its buffers, packed constants, shaders and dispatches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgefuse.codegen.glsl import to_glsl, workgroup_grid
+from ridgefuse.codegen.glslc import compile_glsl, declare_nan_preserve
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.ir.constants import Computed, Constant, digest
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.faults import MESSAGES
+from ridgefuse.ir.layout import plain
+from ridgefuse.ir.manifest import (
+    Binding,
+    Buffer,
+    Dispatch,
+    Fault,
+    Image,
+    Manifest,
+    Port,
+    Requirements,
+    Shader,
+)
+from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program, Region
+from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+from ridgefuse.passes.arena import ALIGNMENT
+from ridgefuse.passes.planner import Plan
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.target.schema import Target
+
+# Windows resets a GPU that is busy with one submission for 2 s, and a prediction may be several times low.
+_SUBMISSION_MS = 250
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The constants that share one buffer, each with its first word."""
+
+    words: int
+    parts: tuple[tuple[int, Computed], ...]
+
+    @property
+    def key(self) -> str:
+        return digest(*(f"{first} {constant.key}" for first, constant in self.parts))
+
+    def value(self) -> Array:
+        arrays = [(first, _stored(constant.value())) for first, constant in self.parts]
+        if len(arrays) == 1 and arrays[0][1].size == 4 * self.words:
+            return arrays[0][1]
+        whole = np.zeros(4 * self.words, np.uint8)
+        for first, array in arrays:
+            whole[4 * first : 4 * first + array.size] = array
+        return whole
+
+
+class Assembler:
+    """Collects dispatches. The caller says where each activation lives, in `places`."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.buffers: list[Buffer] = []
+        self.dispatches: list[Dispatch] = []
+        self.places: dict[Tensor, tuple[int, int]] = {}  # a buffer, and an offset in it
+        self.packed: dict[int, Packed] = {}
+        self.faults: list[Fault] = []
+        self.shaders: dict[Program, tuple[int, list[str]]] = {}  # each one's number and header
+        self._by_key: dict[str, int] = {}
+        self._status: int | None = None
+        self._pending: list[Binding] = []  # what dispatches have touched since the last barrier
+        self._submitted_ms = 0.0
+
+    def buffer(self, buffer: Buffer) -> int:
+        self.buffers.append(buffer)
+        return len(self.buffers) - 1
+
+    def add(self, name: str, kernel: Priced, constants: Mapping[Tensor, Constant]) -> None:
+        group, program = kernel.group, kernel.choice.program
+        own = dict(
+            zip((*group.kernel.inputs, *group.kernel.outputs), (*group.inputs, *group.outputs), strict=True)
+        )
+        starts: dict[str, tuple[int, int]] = {}
+        bindings = []
+        for region_name, view, first_word, words, written in program.bindings:
+            region = program.regions[region_name]
+            if region_name not in starts:
+                if region_name == STATUS:
+                    starts[region_name] = self._status_words(kernel)
+                elif region.tensor:
+                    starts[region_name] = self.places[own[region.tensor]]
+                else:
+                    starts[region_name] = self._constant(packed_of(region, own, constants)), 0
+            buffer, offset = starts[region_name]
+            bindings.append(Binding(buffer, offset + 4 * first_word, 4 * words, view, written))
+
+        header = [f"{name}, predicted {kernel.ms:.4g} ms on {self.target.name}", *group.nodes]
+        shader, _ = self.shaders.setdefault(program, (len(self.shaders), header))
+        barrier = any(_conflict(a, b) for a in bindings for b in self._pending) or len(self._pending) > 64
+        self._pending = bindings if barrier else self._pending + bindings
+        submit = self._submitted_ms > 0 and self._submitted_ms + kernel.ms > _SUBMISSION_MS
+        self._submitted_ms = kernel.ms + (0 if submit else self._submitted_ms)
+        grid = workgroup_grid(program.launch.workgroup.extent, self.target.device.limits.workgroups_per_axis)
+        self.dispatches.append(Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit))
+
+    def manifest(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Manifest:
+        programs = list(self.shaders)
+        features = {feature for program in programs for feature in program.features}
+        features |= {"preserve_nan"} if self.target.device.features.preserve_nan else set()
+        requires = Requirements(
+            tuple(sorted(features)),
+            max((program.launch.invocation.extent for program in programs), default=1),
+            max((program.shared_bytes for program in programs), default=0),
+            max((program.loop_trips for program in programs), default=0),
+        )
+        shaders = [
+            Shader(f"shader{number}", program.launch.lane.extent if program.launch.lane else 0)
+            for number, program in enumerate(programs)
+        ]
+        parts = self.buffers, shaders, self.dispatches, inputs, outputs, self.faults
+        return Manifest(*map(tuple, parts), requires)  # type: ignore[arg-type, call-arg]
+
+    def glsl(self) -> tuple[str, ...]:
+        per_axis = self.target.device.limits.workgroups_per_axis
+        return tuple(to_glsl(program, per_axis, header) for program, (_, header) in self.shaders.items())
+
+    def image(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Image:
+        manifest, glsl, packed = self.manifest(inputs, outputs), self.glsl(), self.packed
+        # Without its comments, one kernel is one cache entry whichever model it is in.
+        bare = ["\n".join(line for line in text.split("\n") if not line.startswith("//")) for text in glsl]
+        spirv = compile_glsl(bare)
+        if "preserve_nan" in manifest.requires.features:
+            spirv = [declare_nan_preserve(code) for code in spirv]
+        return Image(manifest, glsl, tuple(spirv), lambda buffer: packed[buffer].value())
+
+    def _constant(self, packed: Packed) -> int:
+        key = packed.key
+        if key not in self._by_key:
+            self._by_key[key] = self.buffer(Buffer("constant", 4 * packed.words, key))
+            self.packed[self._by_key[key]] = packed
+        return self._by_key[key]
+
+    def _status_words(self, kernel: Priced) -> tuple[int, int]:
+        if self._status is None:
+            self._status = self.buffer(Buffer("status", 0))
+        offset = self.buffers[self._status].bytes
+        self.buffers[self._status] = Buffer("status", offset + ALIGNMENT)
+        nodes = ", ".join(map(repr, kernel.group.nodes))
+        for kind in kernel.choice.program.faults:
+            self.faults.append(Fault(offset + 4 * FAULT_WORDS.index(kind), f"{MESSAGES[kind]}, in {nodes}"))
+        return self._status, offset
+
+
+@dataclass(frozen=True)
+class Assembly:
+    assembler: Assembler
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    def image(self) -> Image:
+        return self.assembler.image(self.inputs, self.outputs)
+
+
+def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
+    """`names` are those of the plan's kernels."""
+    assembler, graph = Assembler(plan.target), plan.graph
+    arenas = [assembler.buffer(Buffer("arena", size)) for size in plan.arenas.sizes]
+    assembler.places = {
+        tensor: (arenas[arena], offset) for tensor, (arena, offset) in plan.arenas.places.items()
+    }
+    for tensor in (*graph.inputs, *graph.outputs.values()):
+        if tensor not in assembler.places:
+            buffer = Buffer("input" if tensor in graph.inputs else "output", plain(tensor.rank).bytes(tensor))
+            assembler.places[tensor] = assembler.buffer(buffer), 0
+    for name, kernel in zip(names, plan.kernels, strict=True):
+        assembler.add(name, kernel, graph.constants)
+    inputs = [
+        Port(tensor.name, tensor.dtype, tensor.shape, assembler.places[tensor][0]) for tensor in graph.inputs
+    ]
+    outputs = [
+        Port(name, declared.dtype, declared.shape, assembler.places[graph.outputs[name]][0])
+        for name, declared in plan.outputs.items()
+    ]
+    return Assembly(assembler, tuple(inputs), tuple(outputs))
+
+
+def packed_of(region: Region, own: Mapping[Tensor, Tensor], constants: Mapping[Tensor, Constant]) -> Packed:
+    """`own` gives the model's tensor for each of the kernel's."""
+    parts = [
+        (first, Computed(stage, tuple(constants[own[tensor]] for tensor in stage.inputs)))
+        for first, stage in region.parts
+    ]
+    return Packed(region.words, tuple(parts))
+
+
+def _stored(array: Array) -> Array:
+    if array.dtype == np.int64:
+        if array.size and not (INT_MIN <= array.min() and array.max() <= INT_MAX):
+            raise UnsupportedError("an int64 weight does not fit in the 32 bits that kernels compute with")
+        array = array.astype(np.int32)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _conflict(a: Binding, b: Binding) -> bool:
+    overlap = a.buffer == b.buffer and a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
+    return overlap and (a.written or b.written)

@@ -1,0 +1,78 @@
+"""The work of one dispatch, with the model's names taken out so that repeated layers are one object."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, read_replacer
+from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.stage import tensors_read
+from ridgefuse.ir.text import expression_text
+from ridgefuse.ir.types import Shape
+
+
+class Write(NamedTuple):
+    """`tensor[start + i] = value`, for each `i` of the kernel's shape."""
+
+    tensor: Tensor
+    start: Shape
+    value: Expr
+
+
+class Kernel(Node):
+    """Values are written in the variables `stage.axes(shape)`."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        writes: tuple[Write, ...],
+        inputs: tuple[Tensor, ...],
+        constants: frozenset[Tensor],
+    ) -> None:
+        self.shape, self.writes, self.inputs, self.constants = shape, writes, inputs, constants
+        self.outputs = tuple(write.tensor for write in writes)
+        # The tensors that have a layout. A constant is repacked to suit the kernel instead.
+        self.activations = tuple(tensor for tensor in inputs if tensor not in constants) + self.outputs
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(walk(write.value for write in self.writes))
+
+    @cached_property
+    def reductions(self) -> tuple[Reduce, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Reduce))
+
+    def __str__(self) -> str:
+        targets = ", ".join(str(write.tensor) for write in self.writes)
+        return f"{targets} = {expression_text([write.value for write in self.writes])}"
+
+
+def anonymous(
+    shape: Shape, writes: Sequence[Write], constants: Container[Tensor]
+) -> tuple[Kernel, tuple[Tensor, ...]]:
+    """The kernel that makes these writes, and the tensors that its inputs stand for."""
+    inputs = tensors_read(write.value for write in writes)
+    names = {
+        tensor: Tensor(f"{'w' if tensor in constants else 'x'}{place}", tensor.shape, tensor.dtype)
+        for place, tensor in enumerate(inputs)
+    }
+    rename = read_replacer(lambda read: Read(names[read.tensor], read.indices))
+    renamed = tuple(
+        Write(Tensor(f"y{place}", tensor.shape, tensor.dtype), start, rename(value))
+        for place, (tensor, start, value) in enumerate(writes)
+    )
+    fixed = frozenset(names[tensor] for tensor in inputs if tensor in constants)
+    return Kernel(shape, renamed, tuple(names.values()), fixed), inputs
+
+
+def operations(values: Iterable[Expr]) -> int:
+    """Arithmetic operations that the values need over their variables' ranges. A multiply-add is two."""
+    total = 0
+    for node in walk(values):
+        if isinstance(node, Reduce) or (isinstance(node, Op) and node.name != "cast"):
+            repeats = node.length if isinstance(node, Reduce) else 1
+            total += repeats * math.prod(var.extent for var in node.variables)
+    return total

@@ -1,0 +1,206 @@
+"""Fusion by predicted time saved: the best merge first, re-scoring only around each merge."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from ridgefuse.codegen.nest import FOLD_TERMS, Refused
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.passes.dataflow import Dataflow
+from ridgefuse.passes.decisions import Fusion
+from ridgefuse.passes.groups import Group, merge
+from ridgefuse.passes.overrides import Overrides
+from ridgefuse.passes.pricing import Priced, Pricer, total_ms
+from ridgefuse.passes.tiles import QUICK, THOROUGH
+
+_MOST_RECOMPUTATIONS = 8
+_NEAR_SIBLINGS = 4
+# A merge that loses by less than this share may only have been given a poor tile, so it is priced again.
+_CLOSE = 0.12
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`first`, merged into each of `others`."""
+
+    kind: str
+    first: Group
+    others: tuple[Group, ...]
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return (self.first, *self.others)
+
+
+def fuse(
+    groups: Iterable[Group], outputs: Iterable[Tensor], pricer: Pricer, mode: str, overrides: Overrides
+) -> tuple[list[Group], list[Fusion]]:
+    fuser = Fuser(Dataflow(groups, outputs), pricer, overrides)
+    # One operator's own stages are merged by cost in every mode: a baseline gets the same kernels.
+    fuser.run(lambda candidate: len(frozenset[str]().union(*(g.owners for g in candidate.groups))) <= 1)
+    fuser.decisions.clear()
+    if overrides.together:
+        fuser.run(fuser.is_forced)
+    if mode == "rules":
+        fuser.run(fuser.follows_rule, by_rule=True)
+    elif mode == "auto":
+        fuser.run(lambda candidate: candidate.kind != "siblings")
+        fuser.run(lambda _: True)
+    if mode != "none" or overrides.together:
+        fuser.record_rest(lambda candidate: mode != "none" or fuser.is_forced(candidate), mode)
+    return fuser.flow.groups(), fuser.decisions
+
+
+class Fuser:
+    def __init__(self, flow: Dataflow, pricer: Pricer, overrides: Overrides) -> None:
+        self.flow, self.pricer, self.overrides = flow, pricer, overrides
+        self.decisions: list[Fusion] = []
+
+    def run(self, wanted: Callable[[Candidate], bool], *, by_rule: bool = False) -> None:
+        queue: list[tuple[float, int, Candidate]] = []
+        ticket, seen = count(), set[Candidate]()
+
+        def offer(group: Group) -> None:
+            for candidate in self.candidates(group):
+                if candidate not in seen and wanted(candidate):
+                    seen.add(candidate)
+                    heapq.heappush(queue, (-self._promise_ms(candidate), next(ticket), candidate))
+
+        for group in self.flow.groups():
+            offer(group)
+        while queue:
+            promise, _, candidate = heapq.heappop(queue)
+            if promise == math.inf or not self._is_current(candidate):
+                continue
+            decision = self.weigh(candidate, by_rule)
+            if decision.fused:
+                self.decisions.append(decision)
+                for group in self.apply(candidate, decision):
+                    offer(group)
+
+    def record_rest(self, wanted: Callable[[Candidate], bool], mode: str) -> None:
+        """Record why each remaining candidate was left apart."""
+        every = dict.fromkeys(
+            candidate for group in self.flow.groups() for candidate in self.candidates(group)
+        )
+        for candidate in filter(wanted, every):
+            decision = self.weigh(candidate, by_rule=False)
+            if decision.fused:
+                decision = replace(
+                    decision, fused=False, forced=True, reason=f"fusion={mode} has no rule for it"
+                )
+            self.decisions.append(decision)
+
+    def candidates(self, group: Group) -> Iterator[Candidate]:
+        """Those that `group` takes part in."""
+        flow = self.flow
+        for producer in flow.producers(group):
+            yield self._edge(producer, group)
+            yield from self._recomputation(producer)
+        for consumer in flow.consumers(group):
+            yield self._edge(group, consumer)
+        yield from self._recomputation(group)
+        for tensor in group.activations[: -len(group.outputs)]:
+            if len(flow.readers[tensor]) <= _NEAR_SIBLINGS:
+                for other in flow.readers[tensor]:
+                    first, second = sorted((group, other), key=flow.order.__getitem__)
+                    alike = first is not second and first.kernel.shape == second.kernel.shape
+                    if alike and first not in flow.producers(second):
+                        yield Candidate("siblings", first, (second,))
+
+    def is_forced(self, candidate: Candidate) -> bool:
+        first = candidate.first
+        return candidate.kind != "recompute" and self.overrides.forces(first.nodes, candidate.others[0].nodes)
+
+    def follows_rule(self, candidate: Candidate) -> bool:
+        """An elementwise operator joins its producer when it is the only consumer."""
+        consumer = candidate.others[0]
+        same_size = math.prod(consumer.kernel.shape) == math.prod(candidate.first.kernel.shape)
+        return candidate.kind in ("chain", "epilogue") and same_size and not consumer.is_partial
+
+    def weigh(self, candidate: Candidate, by_rule: bool) -> Fusion:
+        second = tuple(dict.fromkeys(node for group in candidate.others for node in group.nodes))
+
+        def decided(fused: bool, reason: str, forced: bool = False) -> Fusion:
+            return Fusion(
+                candidate.kind, candidate.first.nodes, second, fused, reason, apart, together, forced
+            )
+
+        apart, together = self._priced(candidate.groups, QUICK), tuple[Priced, ...]()
+        try:
+            merged = self._merged(candidate)
+            together = self._priced(merged, QUICK)
+        except Refused as refusal:
+            return decided(False, str(refusal))
+        if self.overrides.forbids((*candidate.first.nodes, *second)):
+            return decided(False, "split by request", forced=True)
+        if self.is_forced(candidate):
+            return decided(True, "fused by request", forced=True)
+        if by_rule:
+            return decided(True, "an elementwise operator joins its only producer", forced=True)
+        if 0 <= total_ms(together) - total_ms(apart) < _CLOSE * total_ms(apart):
+            apart, together = self._priced(candidate.groups, THOROUGH), self._priced(merged, THOROUGH)
+        faster = total_ms(together) < total_ms(apart)
+        return decided(faster, f"predicted {'faster' if faster else 'slower'} fused")
+
+    def apply(self, candidate: Candidate, decision: Fusion) -> list[Group]:
+        merged = [priced.group for priced in decision.together]
+        self.flow.replace(candidate.first, candidate.others, merged, self._delayed(candidate))
+        return merged
+
+    def _priced(self, groups: Iterable[Group], effort: int) -> tuple[Priced, ...]:
+        return tuple(self.pricer.price(group, effort) for group in groups)
+
+    def _promise_ms(self, candidate: Candidate) -> float:
+        """Roughly what the merge saves. It orders the queue, and spares building what a better merge outdates."""
+        try:
+            return self.pricer.rough_ms(candidate.groups) - self.pricer.rough_ms(self._merged(candidate))
+        except Refused:
+            return -math.inf
+
+    def _is_current(self, candidate: Candidate) -> bool:
+        if not all(group in self.flow.order for group in candidate.groups):
+            return False
+        return candidate.kind != "recompute" or candidate in self._recomputation(candidate.first)
+
+    def _edge(self, producer: Group, consumer: Group) -> Candidate:
+        kinds = (("chain", "prologue"), ("epilogue", "reduction"))
+        kind = kinds[bool(producer.kernel.reductions)][bool(consumer.kernel.reductions)]
+        return Candidate(
+            "outputs" if self.flow.needed_besides(producer, consumer) else kind, producer, (consumer,)
+        )
+
+    def _recomputation(self, producer: Group) -> list[Candidate]:
+        flow = self.flow
+        readers = sum(len(flow.readers[tensor]) for tensor in producer.outputs)
+        if (
+            readers > _MOST_RECOMPUTATIONS
+            or producer.is_partial
+            or not flow.outputs.isdisjoint(producer.outputs)
+        ):
+            return []
+        consumers = sorted(flow.consumers(producer), key=flow.order.__getitem__)
+        return [Candidate("recompute", producer, tuple(consumers))] if len(consumers) > 1 else []
+
+    def _kept(self, candidate: Candidate) -> list[Tensor]:
+        if candidate.kind == "recompute":
+            return []
+        return self.flow.needed_besides(candidate.first, candidate.others[0])
+
+    def _delayed(self, candidate: Candidate) -> list[Group]:
+        return self.flow.between(candidate.first, candidate.others[0]) if self._kept(candidate) else []
+
+    def _merged(self, candidate: Candidate) -> list[Group]:
+        first = candidate.first
+        if _is_long(first) and len(candidate.others) > 1 and any(map(_is_long, candidate.others)):
+            raise Refused("a long reduction would be repeated inside another")
+        self._delayed(candidate)
+        return [merge(first, other, self._kept(candidate)) for other in candidate.others]
+
+
+def _is_long(group: Group) -> bool:
+    return any(node.length > FOLD_TERMS and len(node.variables) > 1 for node in group.kernel.reductions)

@@ -1,0 +1,115 @@
+"""Groups of stages that run as one kernel, and how two of them become one."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ridgefuse.codegen.nest import Refused
+from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
+from ridgefuse.ir.kernel import Kernel, Write, anonymous
+from ridgefuse.ir.node import Node
+from ridgefuse.ir.stage import Stage, axes
+
+# Bounds on one kernel's expression, which keep shaders, planning time and recursion in hand.
+_MOST_NODES = 500
+_MOST_DEPTH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    kernel: Kernel
+    inputs: tuple[Tensor, ...]  # what the kernel's inputs and outputs stand for
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[str, ...]
+    owners: frozenset[str]  # its nodes, without the views that were folded into them
+
+    @property
+    def activations(self) -> tuple[Tensor, ...]:
+        pairs = zip(self.inputs, self.kernel.inputs, strict=True)
+        return tuple(tensor for tensor, own in pairs if own not in self.kernel.constants) + self.outputs
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it writes only a part of some tensor."""
+        return any(tensor.shape != self.kernel.shape for tensor in self.outputs)
+
+    def __str__(self) -> str:
+        names = zip((*self.kernel.inputs, *self.kernel.outputs), (*self.inputs, *self.outputs), strict=True)
+        return f"{', '.join(self.nodes)}\n  {self.kernel}\n  " + "; ".join(
+            f"{a.name} = {b.name}" for a, b in names
+        )
+
+
+def group_of(stage: Stage, constants: Container[Tensor]) -> Group:
+    start = stage.box.start if stage.box else (0,) * len(stage.shape)
+    kernel, inputs = anonymous(stage.shape, [Write(stage.output, start, stage.body)], constants)
+    return Group(kernel, inputs, (stage.output,), stage.nodes, frozenset(stage.nodes[-1:]))
+
+
+def merge(first: Group, second: Group, kept: Iterable[Tensor]) -> Group:
+    """`second`, computing what it reads of `first` itself, and also writing `first`'s `kept` outputs."""
+    tensors = list(dict.fromkeys((*first.inputs, *first.outputs, *second.inputs, *second.outputs)))
+    number = {tensor: place for place, tensor in enumerate(tensors)}
+    wiring = [
+        tuple(number[tensor] for tensor in (*group.inputs, *group.outputs)) for group in (first, second)
+    ]
+    result = _merged(first.kernel, second.kernel, *wiring, frozenset(number[tensor] for tensor in kept))
+    if isinstance(result, str):
+        raise Refused(result)
+    kernel, inputs, outputs = result
+    return Group(
+        kernel,
+        tuple(tensors[place] for place in inputs),
+        tuple(tensors[place] for place in outputs),
+        tuple(dict.fromkeys((*first.nodes, *second.nodes))),
+        first.owners | second.owners,
+    )
+
+
+@lru_cache(maxsize=2048)
+def _merged(
+    first: Kernel,
+    second: Kernel,
+    first_wires: tuple[int, ...],
+    second_wires: tuple[int, ...],
+    kept: frozenset[int],
+) -> tuple[Kernel, tuple[int, ...], tuple[int, ...]] | str:
+    """Tensors are numbers here, so that every repeat of a pattern finds the same answer."""
+    if kept and first.shape != second.shape:
+        return "a result that others need has another shape"
+    constants: set[Tensor] = set()
+    made: dict[Tensor, Expr] = {}
+
+    def wired(kernel: Kernel, wires: tuple[int, ...]) -> list[Write]:
+        pairs = zip((*kernel.inputs, *kernel.outputs), wires, strict=True)
+        names = {tensor: Tensor(str(wire), tensor.shape, tensor.dtype) for tensor, wire in pairs}
+        constants.update(names[tensor] for tensor in kernel.constants)
+
+        def connect(read: Read) -> Expr:
+            tensor = names[read.tensor]
+            if tensor not in made:
+                return Read(tensor, read.indices)
+            places = zip(axes(tensor.shape), read.indices, strict=True)
+            return substitute(made[tensor], {var: index for var, index in places if var.index is not index})
+
+        rewrite = read_replacer(connect)
+        return [Write(names[tensor], start, rewrite(value)) for tensor, start, value in kernel.writes]
+
+    writes = wired(first, first_wires)
+    made.update((write.tensor, write.value) for write in writes if write.tensor.shape == first.shape)
+    if any(write.tensor not in made and int(write.tensor.name) in second_wires for write in writes):
+        return "several kernels write the tensor between them"
+    writes = [write for write in writes if int(write.tensor.name) in kept] + wired(second, second_wires)
+    kernel, inputs = anonymous(second.shape, writes, constants)
+    depths: dict[Node, int] = {}
+    for node in kernel.nodes:
+        depths[node] = 1 + max([depths[child] for child in node.children], default=0)
+    if len(depths) > _MOST_NODES or max(depths.values()) > _MOST_DEPTH:
+        return "the kernel would be too long"
+    return (
+        kernel,
+        tuple(int(tensor.name) for tensor in inputs),
+        tuple(int(write.tensor.name) for write in writes),
+    )

@@ -1,0 +1,165 @@
+"""Layouts for the whole graph: one scheme for all tensors first, then each tensor's own best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ridgefuse.codegen.nest import stride
+from ridgefuse.ir.expr import Op, Read, Reduce, Tensor
+from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.kernel import operations
+from ridgefuse.ir.layout import Layout, blocked, innermost, plain
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.stage import Stage, axes, define
+from ridgefuse.passes.dataflow import Dataflow
+from ridgefuse.passes.decisions import LayoutChoice
+from ridgefuse.passes.groups import Group, group_of
+from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.tiles import Tiler
+
+Scheme = Callable[[Tensor, int], Layout]
+# How many of the heaviest stages the schemes are compared on.
+_SAMPLED_STAGES = 6
+# A layout is built and counted only if the sketch gives it this share of the current time, or less.
+_PROMISING = 0.97
+_MOST_NEIGHBOURS = 8
+
+
+def feature_axes(graph: StageGraph) -> dict[Tensor, int]:
+    """For each tensor that weights give one, the axis along which they differ: its channels."""
+    fixed = set(graph.constants)
+    found: dict[Tensor, int] = {}
+    for stage in graph.stages:
+        if fixed.issuperset(stage.inputs) and not stage.box:
+            fixed.add(stage.output)
+        elif (axis := _feature_axis(stage, fixed, found)) is not None:
+            found.setdefault(stage.output, axis)
+    return found
+
+
+def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
+    """Every stored tensor in the scheme that suits the graph's heaviest stages best."""
+    channels, ports = feature_axes(graph), {*graph.inputs, *graph.outputs.values()}
+    limit = tiler.target.device.limits.binding_bytes
+    tensors = [
+        s.output
+        for s in graph.stages
+        if s.output not in ports and s.output.rank and 4 * s.output.size <= limit
+    ]
+    reductions = (stage for stage in graph.stages if isinstance(stage.body, Reduce))
+    heavy = sorted(reductions, key=lambda stage: -operations([stage.body]))
+    groups = {
+        group.kernel: group
+        for stage in heavy[: 8 * _SAMPLED_STAGES]
+        if (group := group_of(stage, graph.constants))
+    }
+    sampled = list(groups.values())[:_SAMPLED_STAGES]
+    options = [{t: scheme(t, channels.get(t, t.rank - 1)) for t in tensors} for scheme in _SCHEMES]
+    return min(options, key=lambda layouts: Pricer(tiler, layouts).ms(sampled))
+
+
+def refine_layouts(
+    groups: Sequence[Group], graph: StageGraph, pricer: Pricer
+) -> tuple[list[Group], list[LayoutChoice]]:
+    """Change each tensor's layout where its writers and readers gain together, converting inputs if need be."""
+    flow = Dataflow(groups, graph.outputs.values())
+    channels, choices = feature_axes(graph), []
+    for tensor in graph.inputs:
+        choices += _convert(tensor, flow, pricer)
+    for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
+        touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
+        if tensor not in flow.outputs and tensor.size > 1 and len(touching) <= _MOST_NEIGHBOURS:
+            times = _best_layout(tensor, _alternatives(tensor, channels.get(tensor)), touching, pricer)
+            choices.append(LayoutChoice(tensor, touching[0].nodes, pricer.layout(tensor), times))
+    return flow.groups(), choices
+
+
+def _best_layout(
+    tensor: Tensor, layouts: Iterable[Layout], groups: Sequence[Group], pricer: Pricer
+) -> dict[Layout, float]:
+    """Give the tensor the layout in which the groups are quickest. Returns the times of those priced."""
+    current = pricer.layout(tensor)
+    times, rough = {current: pricer.ms(groups)}, {}
+    for layout in dict.fromkeys((current, *layouts)):
+        pricer.layouts[tensor] = layout
+        rough[layout] = pricer.rough_ms(groups)
+    rival = min((layout for layout in rough if layout != current), key=rough.__getitem__, default=None)
+    if rival and (rough[rival] < _PROMISING * rough[current] or times[current] == math.inf):
+        pricer.layouts[tensor] = rival
+        times[rival] = pricer.ms(groups)
+    pricer.layouts[tensor] = min(times, key=times.__getitem__)
+    return times
+
+
+def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoice]:
+    """Copy an input into another layout, if the kernels that reduce over it gain more than that costs."""
+    readers = [group for group in flow.readers[tensor] if group.kernel.reductions]
+    if not readers or len(readers) > _MOST_NEIGHBOURS or tensor.size <= 1:
+        return []
+    copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
+    copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
+    rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
+    times = _best_layout(converted, _alternatives(tensor, None), [copy, *rewired], pricer)
+    times[plain(tensor.rank)] = pricer.ms(readers)
+    best = min(times, key=times.__getitem__)
+    if not best.is_plain:
+        flow.add(copy, (-1, len(flow.order)))
+        for old, new in zip(readers, rewired, strict=True):
+            flow.add(new, flow.remove(old))
+    return [LayoutChoice(tensor, copy.nodes, best, times, conversion=not best.is_plain)]
+
+
+def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int]) -> int | None:
+    variables = axes(stage.shape)
+    reads = [node for node in walk([stage.body]) if isinstance(node, Read)]
+    if isinstance(stage.body, Reduce) and isinstance(stage.body.body, Op):
+        weights = [read for read in reads if read.tensor in fixed and read.tensor.size > 1]
+        own = [a for a, var in enumerate(variables) if any(var.index in read.indices for read in weights)]
+        own = own or [a for a, var in enumerate(variables) if any(var in read.variables for read in weights)]
+        if own:
+            return max(own, key=lambda axis: stage.shape[axis])
+    for read in sorted(reads, key=lambda read: -read.tensor.size):
+        if read.tensor in found:
+            index = read.indices[found[read.tensor]]
+            for axis, var in enumerate(variables):
+                if stride(index, var) == 1:
+                    return axis
+    return None
+
+
+def _blocks(block: int) -> Scheme:
+    def scheme(tensor: Tensor, axis: int) -> Layout:
+        extent = tensor.shape[axis]
+        if extent < 4 or math.prod(tensor.shape[axis + 1 :]) == 1:
+            return _channels_last(tensor, tensor.rank - 1)
+        return blocked(tensor.rank, axis, block if extent % block == 0 else 4)
+
+    return scheme
+
+
+def _channels_last(tensor: Tensor, axis: int) -> Layout:
+    """Rows are padded to whole vectors, unless they are so short that this would waste much."""
+    layout = innermost(tensor.rank, axis)
+    ragged = tensor.shape[axis] % 4 and tensor.shape[axis] > 16 and tensor.size > tensor.shape[axis]
+    return replace(layout, block_axis=axis, block=4) if ragged else layout
+
+
+_SCHEMES: tuple[Scheme, ...] = (_blocks(8), _blocks(4), _channels_last)
+
+
+def _alternatives(tensor: Tensor, channels: int | None) -> list[Layout]:
+    long = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
+    if len(long) < 2:
+        return [plain(tensor.rank)]
+    if channels is not None and channels != long[-1]:
+        layouts = [scheme(tensor, channels) for scheme in _SCHEMES]
+    else:
+        others = dict.fromkeys((long[-2], long[0] if tensor.shape[0] == 1 else long[1]))
+        layouts = [
+            blocked(tensor.rank, axis, 4 if tensor.shape[axis] % 8 else 8)
+            for axis in others
+            if axis != long[-1]
+        ]
+    return [plain(tensor.rank), *layouts]

@@ -1,0 +1,90 @@
+"""The passes in their order: from a model's stages to kernels with layouts, tiles and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ridgefuse.errors import InputError
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.graph import StageGraph
+from ridgefuse.passes import simplify, splitting
+from ridgefuse.passes.arena import Arenas, plan_arenas
+from ridgefuse.passes.decisions import Fusion, LayoutChoice
+from ridgefuse.passes.fold_affine import fold_affine
+from ridgefuse.passes.fusion import fuse
+from ridgefuse.passes.groups import Group, group_of
+from ridgefuse.passes.layouts import first_layouts, refine_layouts
+from ridgefuse.passes.options import Options
+from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.pricing import Priced, Pricer
+from ridgefuse.passes.tiles import THOROUGH, Tiler
+from ridgefuse.target.schema import Target
+
+# Called after each pass with its name and what it made. Text is asked for only if it is wanted.
+Observer = Callable[[str, Callable[[], str]], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    target: Target
+    options: Options
+    graph: StageGraph  # as rewritten
+    outputs: dict[str, Tensor]  # as the model declares them
+    kernels: tuple[Priced, ...]
+    arenas: Arenas
+    fusions: tuple[Fusion, ...]
+    layouts: tuple[LayoutChoice, ...]
+
+
+def make_plan(
+    source: StageGraph, target: Target, options: Options, observe: Observer = lambda name, text: None
+) -> Plan:
+    overrides, tiler = resolve(options, source), Tiler(target)
+    graph, pricer = rewrite(source, tiler, options, overrides, observe)
+    kept = (*graph.outputs.values(), *graph.external_reads)
+    groups = [group_of(stage, graph.constants) for stage in graph.stages]
+    groups, fusions = fuse(groups, kept, pricer, options.fusion, overrides)
+    _check_forced(overrides, groups, fusions)
+    observe("fusion", lambda: "".join(f"{group}\n" for group in groups))
+    layouts: list[LayoutChoice] = []
+    if options.layout == "auto":
+        groups, layouts = refine_layouts(groups, graph, pricer)
+    observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
+    kernels = tuple(pricer.price(group, THOROUGH) for group in groups)
+    observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))
+    arenas = plan_arenas(
+        kernels, {*graph.inputs, *graph.outputs.values()}, target.device.limits.allocation_bytes
+    )
+    observe("memory", lambda: "".join(f"{t} in arena {a} at {at}\n" for t, (a, at) in arenas.places.items()))
+    return Plan(target, options, graph, dict(source.outputs), kernels, arenas, tuple(fusions), tuple(layouts))
+
+
+def rewrite(
+    graph: StageGraph, tiler: Tiler, options: Options, overrides: Overrides, observe: Observer
+) -> tuple[StageGraph, Pricer]:
+    """The stages that fusion starts from, and their first layouts."""
+
+    def shown(name: str, result: StageGraph) -> StageGraph:
+        observe(name, result.__str__)
+        return result
+
+    fusing = options.fusion != "none"
+    graph = shown("pruned", simplify.prune(shown("imported", graph)))
+    graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
+    graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
+    if fusing:
+        graph = shown("folded", fold_affine(graph, overrides))
+    pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
+    graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
+    graph = splitting.split_reductions(graph, pricer)
+    return shown("split", splitting.split_large(graph, pricer)), pricer
+
+
+def _check_forced(overrides: Overrides, groups: list[Group], fusions: list[Fusion]) -> None:
+    running = {node for group in groups for node in group.nodes}
+    for names in overrides.together:
+        if not any((names & running).issubset(group.nodes) for group in groups):
+            refused = (f.reason for f in fusions if not f.fused and overrides.forces(f.first, f.second))
+            reason = next(refused, "no tensor joins them")
+            raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be one kernel: {reason}")

@@ -1,0 +1,329 @@
+"""A rough time for every schedule of a kernel at once, so that only the best few are built and counted.
+
+It uses the Target's own costs, on counts worked out from the tile sizes instead of read from a Program.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from ridgefuse.codegen.nest import Nest, stride
+from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.space import Family, Sizes, families, folded_terms, shared_schedules, unrollings
+from ridgefuse.codegen.staged import sides_of
+from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, is_product, operation_counts
+from ridgefuse.costmodel.timing import residency, spilled, stall
+from ridgefuse.ir.expr import Expr, Guard, Op, Read
+from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.program import Fold, Register, Unrolled
+from ridgefuse.ir.types import Array, per_word
+from ridgefuse.target.classes import LINE_BYTES, load_class, store_class
+from ridgefuse.target.schema import Target
+
+# Larger tiles and longer unrolled bodies take a driver seconds to compile, and gain little.
+MOST_ACCUMULATORS = 256
+MOST_UNROLLED = 1536
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Schedules as rows of arrays. Columns are the nest's axes, and then its sweeps' variables."""
+
+    rows: list[tuple[Family, Sizes, tuple[Sizes, ...], tuple[int, int]]]
+    sizes: Array
+    steps: Array
+    in_lanes: Array
+    looped: Array
+    fastest: Array  # the axis along which neighbouring invocations differ
+    invocations: Array
+    team: Array
+    workgroups: Array
+
+
+def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, Schedule | SharedSchedule]]:
+    """Schedules, each with its rough milliseconds, quickest first."""
+    candidates = candidates_of(nest, target)
+    times = _Sketch(nest, candidates, target, forms).times_ms()
+    staged = sorted(
+        (
+            (_staged_ms(nest, schedule, target), schedule)
+            for schedule in shared_schedules(nest, target.device, forms)
+        ),
+        key=lambda pair: pair[0],
+    )
+    for row in np.argsort(times, kind="stable"):
+        while staged and staged[0][0] <= times[row]:
+            yield staged.pop(0)
+        yield float(times[row]), schedule_at(nest, candidates, row, target, forms)
+    yield from staged
+
+
+def candidates_of(nest: Nest, target: Target) -> Candidates:
+    return _candidates(
+        tuple(var.extent for var in nest.axes),
+        tuple(var.extent for sweep in nest.sweeps for var in sweep.over),
+        families(nest, target.device, target.machine.lanes),
+        unrollings(nest),
+    )
+
+
+def schedule_at(nest: Nest, candidates: Candidates, row: int, target: Target, forms: Forms) -> Schedule:
+    family, tile, unroll, (invocations, team) = candidates.rows[row]
+    lanes, groups = (
+        math.prod(nest.axes[axis].extent for axis in part) for part in (family.lanes, family.groups)
+    )
+    fits = math.prod(tile) + BASE_REGISTERS < target.machine.registers
+    if forms.shuffled and invocations % target.device.features.subgroup_size:
+        forms = Forms(forms.varying, forms.uniform, False, forms.wide)
+    # The smaller operand is the one that is read again and again.
+    return Schedule(
+        family.skeleton,
+        tile,
+        unroll,
+        family.lanes,
+        family.groups,
+        invocations,
+        forms,
+        team,
+        lanes > groups,
+        fits,
+    )
+
+
+def load_ns(target: Target, forms: Forms, width: int, uniform: bool) -> float:
+    """The cost of one word, loaded `width` at a time."""
+    costs = target.costs_ns
+    if uniform and forms.shuffled:
+        return costs["shuffle"] + load_ns(target, forms, width, False) / target.machine.lanes
+    form = forms.uniform if uniform else forms.varying
+    width = 8 if width == 4 and forms.wide and form == "storage" else width
+    return (costs.get(load_class(form, width, uniform), math.inf) + costs["index"]) / width
+
+
+@lru_cache(maxsize=256)
+def _candidates(
+    extents: Sizes, reduced: Sizes, offered: tuple[Family, ...], unrolls: tuple[tuple[Sizes, ...], ...]
+) -> Candidates:
+    rows, blocks = [], []
+    flat = np.array([[size for sweep in unroll for size in sweep] for unroll in unrolls], float)
+    for family in offered:
+        tiles = [
+            tile for tile in dict.fromkeys(family.tiles(extents)) if math.prod(tile) <= MOST_ACCUMULATORS
+        ]
+        rows += product([family], tiles, unrolls, family.teams)
+        tile, unroll, team = np.indices((len(tiles), len(unrolls), len(family.teams))).reshape(3, -1)
+        roles = [
+            1 if axis in family.lanes else 0 if axis in family.groups else 2 for axis in range(len(extents))
+        ]
+        roles.append(family.lanes[-1] if family.lanes else -1)
+        parts = (
+            np.array(tiles, float)[tile],
+            flat[unroll],
+            np.array(family.teams)[team],
+            np.tile(roles, (len(tile), 1)),
+        )
+        blocks.append(np.hstack(parts))
+    table, axes, columns = np.vstack(blocks), len(extents), len(extents) + len(reduced)
+    sizes, invocations, teams, role = (
+        table[:, :columns],
+        table[:, columns],
+        table[:, columns + 1],
+        table[:, columns + 2 : -1],
+    )
+    steps = np.ceil(np.array(extents + reduced) / sizes)
+    lanes, groups = (np.where(role == kind, steps[:, :axes], 1).prod(1) for kind in (1, 0))
+    workgroups = np.ceil(lanes * teams / invocations) * groups
+    in_lanes = (role == 1) & (steps[:, :axes] > 1)
+    return Candidates(
+        rows, sizes, steps, in_lanes, role == 2, table[:, -1].astype(int), invocations, teams, workgroups
+    )
+
+
+class _Sketch:
+    def __init__(self, nest: Nest, candidates: Candidates, target: Target, forms: Forms) -> None:
+        self.nest, self.candidates, self.target, self.forms = nest, candidates, target, forms
+        variables = (*nest.axes, *(var for sweep in nest.sweeps for var in sweep.over))
+        self.columns = {var: column for column, var in enumerate(variables)}
+        self.products: dict[frozenset[Var], Array] = {}
+        self.results: dict[Expr, frozenset[Var]] = dict(nest.result_axes.items())
+
+    def times_ms(self) -> Array:
+        nest, each, costs, machine = self.nest, self.candidates, self.target.costs_ns, self.target.machine
+        axes = len(nest.axes)
+        tile = each.sizes[:, :axes].prod(1)
+        total = kept = all_trips = fmas = np.zeros(len(tile))
+        longest = tile
+        for sweep in nest.sweeps:
+            steps = each.steps[:, [self.columns[var] for var in sweep.over]]
+            trips = steps.prod(1) / steps.max(1) * np.ceil(steps.max(1) / each.team)
+            roots, length, slots = list[Expr](), np.zeros(len(tile)), np.zeros(len(tile))
+            for reduction in sweep.reductions:
+                used = nest.result_axes[reduction.result]
+                times = self.copies(used.union(sweep.over))
+                slots, length = slots + self.copies(used), length + times
+                if is_product(reduction.reducer, reduction.body):
+                    roots += reduction.factors
+                    total = total + trips * times * costs["fma"]
+                else:
+                    roots.append(reduction.body)
+                    total = total + trips * times * self.operation_ns(reduction.reducer, reduction.body.dtype)
+            overhead = (costs["loop"] + slots * costs["carried"]) * (trips > 1)
+            overhead = overhead + length * np.minimum(length / LONG_BODY, 1) * costs["fetch"]
+            total = total + trips * overhead + self.values_ns(roots, frozenset(sweep.over), trips)
+            total = total + slots * self.team_ns()
+            kept, all_trips, fmas = kept + slots, all_trips + 1.5 * trips, fmas + trips * length
+            longest = np.maximum(longest, length)
+        columns = np.ceil(np.where(each.looped, each.steps[:, :axes], 1).prod(1) / each.team)
+        total = total + self.values_ns(
+            [output.value for output in nest.outputs], frozenset(nest.axes), columns
+        )
+        total = total + columns * sum(tile * self.store_ns(output.position) for output in nest.outputs)
+
+        registers = BASE_REGISTERS + kept + 4 * np.sqrt(longest)
+        total = total + fmas * spilled(machine, registers) * costs["spill"]
+        waves, subgroups, resident = residency(machine, each.workgroups, each.invocations, registers, 0)
+        ns = subgroups * (total * stall(machine, resident) + costs["subgroup"]) + waves * costs["workgroup"]
+        cap = self.target.device.limits.loop_trips or math.inf
+        unfit = (longest * math.sqrt(folded_terms(nest)) > MOST_UNROLLED) | (all_trips + columns > cap)
+        unfit |= (tile > 1) & (longest * len(nest.nodes) > 64 * MOST_UNROLLED)
+        return np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6
+
+    def copies(self, variables: frozenset[Var]) -> Array:
+        if variables not in self.products:
+            columns = [self.columns[var] for var in variables if var in self.columns]
+            folded = math.prod(var.extent for var in variables if type(var) is Unrolled)
+            self.products[variables] = self.candidates.sizes[:, columns].prod(1) * folded
+        return self.products[variables]
+
+    def size(self, var: Var) -> Array:
+        return self.copies(frozenset((var,)))
+
+    def operation_ns(self, name: str, dtype: str) -> float:
+        return sum(
+            times * self.target.costs_ns[kind] for kind, times in operation_counts(name, dtype).items()
+        )
+
+    def team_ns(self) -> Array:
+        team, costs = self.candidates.team, self.target.costs_ns
+        through_memory = (
+            costs["store.shared1"] + costs["barrier"] + np.minimum(team, 16) * costs["load.shared1"]
+        )
+        features = self.target.device.features
+        shuffled = (team == features.subgroup_size) & features.subgroup_shuffle
+        direct = np.log2(team) * (costs["shuffle"] + costs["alu"])
+        return np.where(team == 1, 0, np.where(shuffled, direct, through_memory * np.ceil(np.log2(team) / 4)))
+
+    def values_ns(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> Array:
+        """The cost of expressions in a loop. What does not depend on the loop is paid once."""
+        arithmetic: defaultdict[frozenset[Var], float] = defaultdict(float)
+        total = np.zeros(len(trips))
+        used: dict[object, frozenset[Var]] = {}
+        for node in walk(roots):
+            if not isinstance(node, Expr):
+                continue
+            inner = [used[child] for child in node.children if child in used]
+            variables = self.results[node] if type(node) is Register else node.variables.union(*inner)
+            used[node] = variables.difference(node.over) if type(node) is Fold else variables
+            if type(node) is Read:
+                total = total + self.read_ns(node) * (1 if loop.isdisjoint(variables) else trips)
+            elif type(node) is Op:
+                arithmetic[variables] += self.operation_ns(node.name, node.args[-1].dtype)
+            elif type(node) is Fold:
+                arithmetic[variables] += self.operation_ns(node.reducer, node.dtype) * (node.reducer != "add")
+            elif type(node) is Guard:
+                arithmetic[variables] += self.target.costs_ns["alu"] / 4
+        for variables, ns in arithmetic.items():
+            total = total + ns * self.copies(variables) * (1 if loop.isdisjoint(variables) else trips)
+        return total
+
+    def read_ns(self, read: Read) -> Array:
+        nest, each = self.nest, self.candidates
+        words = self.copies(read.variables)
+        axes = [column for column, var in enumerate(nest.axes) if var in read.variables]
+        uniform = ~each.in_lanes[:, axes].any(1) & (each.team == 1)
+        scatter: Array | float = 0.0
+        if nest.is_constant(read):
+            vector = words % 4 == 0
+            words = np.ceil(words / per_word(read.dtype))
+        else:
+            position = read.indices[0]
+            words, vector = self.overlapped(position, words), self.is_vector(position, 4)
+            scatter = self.scatter_ns(position, np.where(vector, 4, 1))
+        ns = [load_ns(self.target, self.forms, width, shared) for shared in (False, True) for width in (1, 4)]
+        return np.asarray(words * (np.take(ns, 2 * uniform + vector) + scatter))
+
+    def overlapped(self, position: Index, words: Array) -> Array:
+        """Take out the elements that neighbouring windows share."""
+        steps = {var: stride(position, var) for var in sorted(position.variables, key=str)}
+        for axis in self.nest.axes:
+            for window, step in steps.items():
+                if window not in self.nest.axes and step and 0 < steps.get(axis, 0) < step * window.extent:
+                    tile, taps = self.size(axis), self.size(window)
+                    words = words * np.minimum(((tile - 1) * steps[axis] / step + taps) / (tile * taps), 1)
+        return words
+
+    def is_vector(self, position: Index, width: int) -> Array:
+        vector = np.ones(len(self.candidates.rows), bool)
+        found = False
+        for atom, factor in position.terms:
+            if factor % width:
+                if len(atom.variables) > 1:
+                    return ~vector
+                for var in atom.variables:
+                    size = self.size(var)
+                    vector = vector & ((size * factor % width == 0) | (size >= var.extent))
+                    found = found or factor == 1 and var.extent > 2
+        return vector & found
+
+    def scatter_ns(self, position: Index, width: Array) -> Array:
+        """Per word."""
+        each, lanes = self.candidates, self.target.machine.lanes
+        strides = np.array([*(stride(position, var) for var in self.nest.axes), 0])
+        rows = np.arange(len(each.fastest))
+        apart = strides[each.fastest] * (each.sizes[rows, each.fastest] if self.nest.axes else 0)
+        lines = np.minimum(apart * 4 / LINE_BYTES, 1) * lanes - lanes * width * 4 / LINE_BYTES
+        return np.asarray(np.maximum(lines, 0) * (each.team == 1) * self.target.costs_ns["scatter"] / width)
+
+    def store_ns(self, position: Index) -> Array:
+        """Per word."""
+        width = np.where(self.is_vector(position, 4) & (position.offset % 4 == 0), 4, 1)
+        if self.forms.wide and position.offset % 8 == 0:
+            width = np.where(self.is_vector(position, 8), 8, width)
+        costs = [self.target.costs_ns.get(store_class("storage", words), math.inf) for words in (1, 4, 8)]
+        return np.asarray(np.take(costs, width // 4) / width + self.scatter_ns(position, width))
+
+    def fills_words(self) -> Array:
+        fills = np.ones(len(self.candidates.rows), bool)
+        for output in self.nest.outputs:
+            if self.nest.layouts[output.memory.name].packed:
+                fills = fills & self.is_vector(output.position, 4)
+        return fills
+
+
+def _staged_ms(nest: Nest, schedule: SharedSchedule, target: Target) -> float:
+    sides, costs, machine = sides_of(nest), target.costs_ns, target.machine
+    assert sides is not None
+    (rows, columns, depth), tile = schedule.block, math.prod(schedule.tile)
+    extents = [
+        math.prod(var.extent for var in part) for part in (*sides.own, sides.batch, nest.sweeps[0].over)
+    ]
+    workgroups = -(-extents[0] // rows) * -(-extents[1] // columns) * extents[2]
+    filled = (rows + columns) * depth / schedule.invocations
+    step = (
+        depth * (tile * costs["fma"] + sum(schedule.tile) / 4 * costs["load.shared4"]) + 2 * costs["barrier"]
+    )
+    step += filled * (load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4)
+    ns = -(-extents[3] // depth) * step + tile * costs["store.storage4"] / 4
+    registers = BASE_REGISTERS + tile + sum(schedule.tile)
+    _, subgroups, resident = residency(
+        machine, workgroups, schedule.invocations, registers, 4 * (rows + columns) * depth
+    )
+    return float(subgroups * ns * stall(machine, resident) / 1e6)

@@ -1,0 +1,105 @@
+"""Tile choice: the quickest Program for a kernel in given layouts, remembered by structure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ridgefuse.codegen.nest import Nest, Refused, nest_of
+from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.space import access_forms, build
+from ridgefuse.costmodel.counts import count
+from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate
+from ridgefuse.ir.kernel import Kernel
+from ridgefuse.ir.layout import Layout
+from ridgefuse.ir.program import Program
+from ridgefuse.passes.sketch import load_ns, ranked
+from ridgefuse.target.classes import store_class
+from ridgefuse.target.schema import Counts, Target
+
+# How many of the sketch's best schedules are built and counted: while deciding, and for the final plan.
+QUICK, THOROUGH = 1, 5
+# A schedule that the sketch puts this far behind its best is not worth building.
+_SKETCH_MARGIN = 1.3
+_MOST_REFUSALS = 8
+Layouts = tuple[Layout, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    schedule: Schedule | SharedSchedule
+    program: Program
+    counts: Counts
+    estimate: Estimate
+
+
+class Tiler:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.forms = sorted(access_forms(target.device.features), key=self._forms_ns)
+        self._searches: dict[tuple[Kernel, Layouts], _Search] = {}
+
+    def choose(self, kernel: Kernel, layouts: Layouts, effort: int = QUICK) -> Choice:
+        """Raises Refused where no skeleton can build the kernel within the target's limits."""
+        return min(self._search(kernel, layouts).choices(effort), key=lambda choice: choice.estimate.ms)
+
+    def rough_ms(self, kernel: Kernel, layouts: Layouts) -> float:
+        """A time that is only good for comparing with others of its kind. Nothing is built for it."""
+        return self._search(kernel, layouts).rough_ms
+
+    def price(self, nest: Nest, schedule: Schedule | SharedSchedule) -> Choice:
+        program = build(nest, schedule, self.target.device)
+        counts = count(program, self.target.machine)
+        try:
+            return Choice(schedule, program, counts, estimate(counts, self.target))
+        except Unpriced as error:
+            raise Refused(str(error)) from None
+
+    def _search(self, kernel: Kernel, layouts: Layouts) -> _Search:
+        if (kernel, layouts) not in self._searches:
+            self._searches[kernel, layouts] = _Search(self, kernel, layouts)
+        return self._searches[kernel, layouts]
+
+    def _forms_ns(self, forms: Forms) -> float:
+        """What a typical inner loop would pay for its accesses: a few varying words and many uniform ones."""
+        width = 8 if forms.wide else 4
+        store = self.target.costs_ns.get(store_class("storage", width), float("inf")) / width
+        return load_ns(self.target, forms, 4, False) + 4 * load_ns(self.target, forms, 4, True) + store
+
+
+class _Search:
+    def __init__(self, tiler: Tiler, kernel: Kernel, layouts: Layouts) -> None:
+        self.tiler, self.built, self.refusal = tiler, list[Choice](), ""
+        self.tried, self.rough_ms = 0, float("inf")
+        self.best: list[tuple[float, Schedule | SharedSchedule]] = []
+        try:
+            self.nest = nest_of(kernel, layouts)
+        except Refused as refusal:
+            self.refusal = str(refusal)
+        else:
+            self.best = list(islice(ranked(self.nest, tiler.target, tiler.forms[0]), _MOST_REFUSALS))
+            self.rough_ms = self.best[0][0]
+
+    def choices(self, effort: int) -> list[Choice]:
+        while len(self.built) < effort and self.tried < len(self.best):
+            rough_ms, schedule = self.best[self.tried]
+            if self.built and rough_ms > _SKETCH_MARGIN * self.rough_ms:
+                break
+            self.tried += 1
+            for variant in self._variants(schedule):
+                try:
+                    self.built.append(self.tiler.price(self.nest, variant))
+                    break
+                except Refused as refusal:
+                    self.refusal = self.refusal or str(refusal)
+        if not self.built:
+            raise Refused(self.refusal)
+        return self.built[:effort]
+
+    def _variants(self, schedule: Schedule | SharedSchedule) -> Iterator[Schedule | SharedSchedule]:
+        """The schedule, and then the same in forms that draw on other bindings."""
+        yield schedule
+        for forms in (Forms("texel", "texel"), Forms()):
+            if forms != schedule.forms:
+                yield replace(schedule, forms=forms)

@@ -1,0 +1,52 @@
+"""The classes of work that a Target prices. Each cost is in nanoseconds of one unit."""
+
+from __future__ import annotations
+
+from ridgefuse.target.device import Features
+
+# Per subgroup, unless it says otherwise.
+WORK = {
+    "fma": "a multiply-add",
+    "alu": "other arithmetic, comparison or selection",
+    "index": "address arithmetic",
+    "special": "exp or log",
+    "divide": "a float division or square root",
+    "int_divide": "an integer division by a computed value",
+    "index_divide": "an index divided by a constant that is not a power of two",
+    "shuffle": "a subgroup shuffle",
+    "barrier": "a workgroup barrier",
+    "loop": "a loop trip",
+    "carried": "an accumulator carried round a loop",
+    "spill": "an instruction, times the share of live values that do not fit in registers",
+    "fetch": "an instruction of a loop body that is too long for an instruction cache",
+    "diverge": "a store that only some invocations make",
+    "scatter": "a memory line that an access touches beyond those that contiguous lanes would",
+    "bank_conflict": "a replay of a shared-memory access",
+    "subgroup": "starting a subgroup",
+    "workgroup": "starting a workgroup (per workgroup)",
+}
+# Waiting for a 64-byte line that was last used up to this many bytes ago (per line).
+LINE_DISTANCES = {"line.near": 1 << 15, "line.middle": 1 << 20, "line.far": float("inf")}
+COLD_LINE = "line.cold"
+LINE_BYTES = 64
+
+
+def load_class(form: str, width: int, uniform: bool) -> str:
+    return f"load.{form}{width}" + ".uniform" * uniform
+
+
+def store_class(form: str, width: int) -> str:
+    # Two words cost what four do, near enough, and are too rare to fit apart.
+    return f"store.{form}{4 if width == 2 else width}"
+
+
+def classes(features: Features) -> list[str]:
+    """Every class that kernels for a device with these features can count."""
+    widths = (1, 4, 8) if features.int64 else (1, 4)
+    loads = [("storage", width) for width in widths] + [("texel", 1), ("texel", 4)]
+    names = [*WORK, *LINE_DISTANCES, COLD_LINE]
+    names += [load_class(form, width, uniform) for form, width in loads for uniform in (False, True)]
+    names += [load_class("address", width, True) for width in (1, 4) if features.device_address]
+    names += [load_class("shared", width, False) for width in (1, 4)]
+    names += [store_class("storage", width) for width in widths]
+    return names + [store_class("shared", width) for width in (1, 4)]

@@ -1,0 +1,116 @@
+"""A Target: a device's identity and limits, its roofs, its costs, and the measurements behind them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ridgefuse.target.device import DeviceInfo, Positive
+
+FORMAT = 1
+# Raised whenever generated kernels or their counts change enough that fitted costs no longer describe them.
+KERNELS_VERSION = 1
+
+Rate = Annotated[float, Meta(gt=0)]
+Amount = Annotated[float, Meta(ge=0)]
+
+
+class Level(Struct, frozen=True, forbid_unknown_fields=True):
+    """A cache, or with no capacity the main memory."""
+
+    name: str
+    bytes_per_second: Rate
+    capacity_bytes: Positive | None = None
+
+
+class Roofs(Struct, frozen=True, forbid_unknown_fields=True):
+    flops_per_second: dict[str, Rate]  # by precision: fp32, and where present fp16, int8, matrix
+    memory: Annotated[tuple[Level, ...], Meta(min_length=1)]  # smallest first
+    shared_bytes_per_second: Rate
+    upload_bytes_per_second: Rate
+    download_bytes_per_second: Rate
+    dispatch_us: Amount  # a dispatch and its barrier
+    submit_us: Amount  # what a run costs besides its dispatches and copies
+
+    def level(self, working_set_bytes: float) -> Level:
+        """The smallest level that holds a working set."""
+        fitting = (level for level in self.memory if working_set_bytes <= (level.capacity_bytes or -1))
+        return next(fitting, self.memory[-1])
+
+
+class Machine(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a device runs work in parallel. A unit is a GPU's multiprocessor or a CPU's core."""
+
+    units: Positive
+    lanes: Positive  # invocations that execute an instruction together
+    registers: Positive  # values that one invocation can keep before it spills
+    saturating_subgroups: Positive = 1  # what a unit needs in flight to hide its latencies
+    resident_subgroups: Positive = 1
+    register_file_words: Positive = 1 << 30  # per unit
+    shared_bytes: Positive = 1 << 30  # per unit
+    overlap: Annotated[float, Meta(ge=0, le=1)] = 0.95  # of the lesser of issue time and memory time
+
+
+class Counts(Struct, frozen=True, forbid_unknown_fields=True):
+    """All that the cost model knows of a kernel."""
+
+    instructions: dict[str, float]  # per invocation, by class
+    workgroups: int
+    invocations: int  # per workgroup
+    registers: int
+    shared_bytes: int
+    # Bytes moved, and the bytes touched since their last use; -1 where they arrive cold.
+    traffic: tuple[tuple[float, float], ...]
+
+
+class Sample(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    counts: Counts
+    measured_ms: float
+    learned: bool = False  # it comes from a user's model, not from calibration
+
+
+class Spread(Struct, frozen=True, forbid_unknown_fields=True):
+    """How far predictions are from measurements, as fractions of the measurement."""
+
+    median: Amount
+    p90: Amount
+
+
+class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
+    created: str
+    kernels_version: int
+    quick: bool
+    reference_ms: float  # the fixed reference workload's time, by which drift is known
+    curves: dict[str, tuple[tuple[float, float], ...]] = {}  # the points from which roofs were read
+    samples: tuple[Sample, ...] = ()
+
+
+class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """All that offline work needs to know about a device."""
+
+    format: int = FORMAT
+    name: str
+    device: DeviceInfo
+    roofs: Roofs
+    machine: Machine
+    # Nanoseconds that a unit spends on one instruction of a whole subgroup, by class.
+    costs_ns: dict[str, Amount]
+    error: Spread  # per kernel: held out from the fit, or for an uncalibrated Target assumed
+    calibration: Calibration | None = None
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibration is not None
+
+    def staleness(self, device: DeviceInfo | None = None) -> str | None:
+        """Why the calibration may no longer hold, on `device` if one is given."""
+        if self.calibration is None:
+            return None
+        if self.calibration.kernels_version != KERNELS_VERSION:
+            return "it was calibrated with another version's kernels"
+        was, now = self.device.identity, (device or self.device).identity
+        if (was.name, was.driver) == (now.name, now.driver) and was.driver_version != now.driver_version:
+            return f"it was calibrated on driver version {was.driver_version}, not {now.driver_version}"
+        return None
