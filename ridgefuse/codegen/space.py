@@ -14,7 +14,7 @@ from ridgefuse.codegen.tiled import build_tiled
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import walk
-from ridgefuse.ir.program import Form, Fold, Program
+from ridgefuse.ir.program import Fold, Form, Program
 from ridgefuse.target.device import DeviceInfo, Features
 
 # The longest window that is unrolled whole.
@@ -161,7 +161,7 @@ def _contiguous_in_inputs(nest: Nest) -> list[Var]:
 def _sizes(extent: int, most: int) -> list[int]:
     """Tile sizes for one axis: vectors and their multiples, and whatever divides it."""
     vectors = [
-        size for size in (1, 2, 4, 8, 16, 24, 32) if size < extent + 4 and size != extent + 1 or size == 1
+        size for size in (1, 2, 4, 8, 16, 24, 32) if (size < extent + 4 and size != extent + 1) or size == 1
     ]
     exact = [size for size in (2, 3, 4, 5, 6, 7, 12, 14) if extent % size == 0 or size == 4 > extent]
     return sorted(size for size in {*vectors, *exact} if size <= most)

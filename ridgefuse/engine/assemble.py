@@ -197,7 +197,7 @@ def packed_of(region: Region, own: Mapping[Tensor, Tensor], constants: Mapping[T
 
 def _stored(array: Array) -> Array:
     if array.dtype == np.int64:
-        if array.size and not (INT_MIN <= array.min() and array.max() <= INT_MAX):
+        if array.size and not (array.min() >= INT_MIN and array.max() <= INT_MAX):
             raise UnsupportedError("an int64 weight does not fit in the 32 bits that kernels compute with")
         array = array.astype(np.int32)
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -280,7 +280,7 @@ class _Sketch:
                 for var in atom.variables:
                     size = self.size(var)
                     vector = vector & ((size * factor % width == 0) | (size >= var.extent))
-                    found = found or factor == 1 and var.extent > 2
+                    found = found or (factor == 1 and var.extent > 2)
         return vector & found
 
     def scatter_ns(self, position: Index, width: Array) -> Array:

@@ -1,0 +1,269 @@
+"""A plan's Prediction: its kernels' times and verdicts, each node's share, and the decisions behind it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import lru_cache
+
+from ridgefuse.costmodel.roofline import roofline, verdict
+from ridgefuse.costmodel.timing import combined_ms, transfer_ms
+from ridgefuse.engine.prediction import (
+    Decision,
+    KernelPrediction,
+    LayoutDecision,
+    Memory,
+    NodePrediction,
+    Prediction,
+    TargetSummary,
+    UnsupportedNode,
+)
+from ridgefuse.importer import Imported
+from ridgefuse.ir.expr import Read
+from ridgefuse.ir.graph import Operator
+from ridgefuse.ir.kernel import Kernel, operations
+from ridgefuse.ir.layout import plain
+from ridgefuse.ir.types import per_word
+from ridgefuse.passes.decisions import Fusion
+from ridgefuse.passes.planner import Plan
+from ridgefuse.passes.pricing import Priced, total_ms
+from ridgefuse.target.classes import LINE_BYTES
+from ridgefuse.target.schema import Target
+
+# A decision is fragile if scaling the arithmetic, the memory or the dispatch side by one of these flips it.
+_ROOF_SHIFTS = (1 / 1.3, 1 / 0.7)
+
+
+def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
+    target, operators = plan.target, {operator.name: operator for operator in imported.operators}
+    place = {name: number for number, name in enumerate(operators)}
+
+    def ordered(nodes: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted(place.keys() & nodes, key=place.__getitem__))
+
+    shaders: dict[object, int] = {}
+    kernels = []
+    for number, kernel in enumerate(plan.kernels):
+        nodes = ordered(kernel.group.nodes)
+        shader = shaders.setdefault(kernel.choice.program, len(shaders))
+        kernels.append(_kernel(_name(number, kernel, nodes, operators), nodes, shader, kernel, target))
+    patterns: dict[object, int] = {}
+    decisions = [
+        _decision(number, fusion, ordered((*fusion.first, *fusion.second)), patterns, target)
+        for number, fusion in enumerate(plan.fusions)
+    ]
+    layouts = [
+        LayoutDecision(
+            choice.tensor.name,
+            ordered(choice.nodes),
+            str(choice.chosen),
+            {str(layout): ms if ms < math.inf else None for layout, ms in choice.options_ms.items()},
+            choice.conversion,
+        )
+        for choice in plan.layouts
+    ]
+    inputs = sum(4 * tensor.size for tensor in plan.graph.inputs)
+    outputs = sum(4 * tensor.size for tensor in plan.outputs.values())
+    return Prediction(
+        model=model,
+        target=TargetSummary(target.name, target.calibrated, target.staleness(), target.roofs),
+        options=asdict(plan.options),
+        predicted_ms=sum(kernel.predicted_ms for kernel in kernels),
+        interval_ms=_whole_interval(kernels, target),
+        transfer_ms=transfer_ms(target.roofs, inputs, outputs),
+        memory=_memory(plan),
+        kernels=tuple(kernels),
+        nodes=_nodes(imported, kernels),
+        unsupported=tuple(
+            UnsupportedNode(o.name, o.op, o.unsupported) for o in operators.values() if o.unsupported
+        ),
+        decisions=tuple(decisions),
+        layouts=tuple(layouts),
+    )
+
+
+def work(kernel: Priced) -> tuple[int, int, int]:
+    """A kernel's FLOPs, the bytes that it must move, and how many of those are weights."""
+    flops, elements = _operations_and_reads(kernel.group.kernel)
+    own = kernel.group.kernel
+    packed = {
+        tensor.name: layout.packed for tensor, layout in zip(own.activations, kernel.layouts, strict=True)
+    }
+    sizes = {
+        tensor: 4 * elements[tensor.name] // (per_word(tensor.dtype) if packed.get(tensor.name, True) else 1)
+        for tensor in (*own.inputs, *own.outputs)
+    }
+    return flops, sum(sizes.values()), sum(sizes[tensor] for tensor in own.constants)
+
+
+@lru_cache(maxsize=256)
+def _operations_and_reads(kernel: Kernel) -> tuple[int, dict[str, int]]:
+    elements = dict.fromkeys((tensor.name for tensor in kernel.outputs), math.prod(kernel.shape))
+    for read in kernel.nodes:
+        if isinstance(read, Read):
+            reached = elements.get(read.tensor.name, 0) + math.prod(var.extent for var in read.variables)
+            elements[read.tensor.name] = min(reached, read.tensor.size)
+    return operations(write.value for write in kernel.writes), elements
+
+
+def _name(number: int, kernel: Priced, nodes: Sequence[str], operators: Mapping[str, Operator]) -> str:
+    kinds = list(dict.fromkeys(operators[node].op for node in nodes if node in kernel.group.owners))
+    words = ["".join(filter(str.isalnum, kind)).lower() for kind in kinds[:3]] or ["copy"]
+    return "_".join([f"k{number}", *words])
+
+
+def _kernel(
+    name: str, nodes: tuple[str, ...], shader: int, kernel: Priced, target: Target
+) -> KernelPrediction:
+    group, estimate, counts = kernel.group, kernel.choice.estimate, kernel.choice.counts
+    flops, moved, cold = work(kernel)
+    floor = roofline(flops, moved, cold, target.roofs, "fp32")
+    bound, dominant = verdict(estimate, flops, target.roofs, floor.precision)
+    words = sum(
+        times * int(kind.split(".")[1][-1])
+        for kind, times in counts.instructions.items()
+        if kind.startswith(("load.", "store.")) and not kind.endswith(("uniform", "shared1", "shared4"))
+    )
+    fewest = max(words * 4 * target.machine.lanes / LINE_BYTES, 1)
+    return KernelPrediction(
+        name=name,
+        nodes=nodes,
+        flops=flops,
+        bytes=moved,
+        intensity=flops / max(moved, 1),
+        bound=bound,
+        dominant=dominant,
+        predicted_ms=estimate.ms,
+        interval_ms=_interval(estimate.ms, target.error.p90),
+        precision=floor.precision,
+        level=floor.level,
+        ridge=floor.ridge,
+        roofline_ms=floor.floor_ms,
+        predicted_roof_percent=100 * floor.floor_ms / estimate.ms,
+        dispatch_ms=estimate.dispatch_ms,
+        issue_ms=estimate.issue_terms_ms,
+        memory_ms=estimate.memory_terms_ms,
+        occupancy=estimate.occupancy,
+        coalescing=fewest / (fewest + counts.instructions.get("scatter", 0)),
+        schedule=kernel.choice.program.schedule,
+        layouts={t.name: str(layout) for t, layout in zip(group.activations, kernel.layouts, strict=True)},
+        inputs=tuple(tensor.name for tensor in group.activations[: -len(group.outputs)]),
+        outputs=tuple(tensor.name for tensor in group.outputs),
+        shader=shader,
+        counts=counts,
+    )
+
+
+def _interval(ms: float, error: float) -> tuple[float, float]:
+    return ms / (1 + error), ms * (1 + error)
+
+
+def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tuple[float, float]:
+    """Errors of different shaders partly cancel; the median error is taken as one that they all share.
+
+    An uncalibrated Target is wrong about every kernel alike, so nothing cancels.
+    """
+    by_shader: defaultdict[int, float] = defaultdict(float)
+    for kernel in kernels:
+        by_shader[kernel.shader] += kernel.predicted_ms
+    total, error = sum(by_shader.values()), target.error.p90
+    if total and target.calibrated:
+        error = min(
+            math.hypot(target.error.median, *(error * ms / total for ms in by_shader.values())), error
+        )
+    return _interval(total, error)
+
+
+def _nodes(imported: Imported, kernels: Sequence[KernelPrediction]) -> tuple[NodePrediction, ...]:
+    """A kernel's time is shared among its nodes by their FLOPs, or by their bytes where it has none."""
+    graph = imported.to_networkx().nodes
+    shares: defaultdict[str, float] = defaultdict(float)
+    homes: defaultdict[str, list[str]] = defaultdict(list)
+    for kernel in kernels:
+        # A kernel that only copies a constant to an output stands for the last node.
+        nodes = kernel.nodes or [operator.name for operator in imported.operators[-1:]]
+        weights = Counter({node: graph[node]["flops" if kernel.flops else "bytes"] + 1 for node in nodes})
+        for node, weight in weights.items():
+            shares[node] += kernel.predicted_ms * weight / weights.total()
+            homes[node].append(kernel.name)
+    return tuple(
+        NodePrediction(
+            o.name,
+            o.op,
+            o.module,
+            tuple(homes[o.name]),
+            shares[o.name],
+            graph[o.name]["flops"],
+            graph[o.name]["bytes"],
+        )
+        for o in imported.operators
+    )
+
+
+def _memory(plan: Plan) -> Memory:
+    # Kernels with one Program and the same weights share a packed copy.
+    copies = {
+        (
+            kernel.choice.program,
+            name,
+            tuple(t for t in kernel.group.inputs if t in plan.graph.constants),
+        ): region.words
+        for kernel in plan.kernels
+        for name, region in kernel.choice.program.regions.items()
+        if region.parts
+    }
+    weights, arena = 4 * sum(copies.values()), sum(plan.arenas.sizes)
+    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
+    return Memory(weights, arena, plan.arenas.live_bytes, ports, weights + arena + ports)
+
+
+def _decision(
+    number: int, fusion: Fusion, nodes: tuple[str, ...], patterns: dict[object, int], target: Target
+) -> Decision:
+    def totals(kernels: Sequence[Priced]) -> tuple[int, int]:
+        each = [work(kernel) for kernel in kernels]
+        return sum(flops for flops, _, _ in each), sum(moved for _, moved, _ in each)
+
+    (flops, moved), (fused_flops, fused_moved) = totals(fusion.apart), totals(fusion.together)
+    legal = bool(fusion.together)
+    pattern = (
+        fusion.kind,
+        fusion.fused,
+        tuple((kernel.group.kernel, kernel.layouts) for kernel in fusion.apart),
+    )
+    return Decision(
+        id=number,
+        kind=fusion.kind,
+        nodes=nodes,
+        first=fusion.first,
+        second=fusion.second,
+        fused=fusion.fused,
+        forced=fusion.forced,
+        reason=fusion.reason,
+        apart_ms=total_ms(fusion.apart),
+        fused_ms=total_ms(fusion.together) if legal else None,
+        bytes_saved=moved - fused_moved if legal else None,
+        intensity_apart=flops / max(moved, 1),
+        intensity_fused=fused_flops / max(fused_moved, 1) if legal else None,
+        fragile=legal and _is_fragile(fusion, target),
+        pattern=patterns.setdefault(pattern, len(patterns)),
+    )
+
+
+def _is_fragile(fusion: Fusion, target: Target) -> bool:
+    def side_ms(kernels: Sequence[Priced], compute: float, memory: float, dispatch: float) -> float:
+        total = 0.0
+        for kernel in kernels:
+            estimate = kernel.choice.estimate
+            terms = estimate.issue_terms_ms.items()
+            moving = sum(ms for name, ms in terms if name.startswith(("load.", "store.", "line.")))
+            issue_ms = memory * moving + compute * (estimate.issue_ms - moving)
+            parts = dispatch * estimate.dispatch_ms, issue_ms, memory * estimate.memory_ms
+            total += combined_ms(*parts, target.machine.overlap)
+        return total
+
+    shifts = [(1.0, 1.0, 1.0), *((s, 1.0, 1.0) for s in _ROOF_SHIFTS), *((1.0, s, 1.0) for s in _ROOF_SHIFTS)]
+    shifts += [(1.0, 1.0, shift) for shift in _ROOF_SHIFTS]
+    return len({side_ms(fusion.together, *shift) < side_ms(fusion.apart, *shift) for shift in shifts}) > 1

@@ -1,0 +1,112 @@
+"""What a plan is predicted to cost, as plain data: what reports show and bundles store. Times are in ms."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from ridgefuse.costmodel.roofline import Bound
+from ridgefuse.target.schema import Counts, Roofs
+
+
+class TargetSummary(Struct, frozen=True):
+    name: str
+    calibrated: bool
+    stale: str | None
+    roofs: Roofs
+
+
+class KernelPrediction(Struct, frozen=True):
+    name: str
+    nodes: tuple[str, ...]
+    flops: int
+    bytes: int  # each input and output once
+    intensity: float
+    bound: Bound
+    dominant: str  # the term that takes most of the time
+    predicted_ms: float
+    interval_ms: tuple[float, float]
+    precision: str
+    level: str
+    ridge: float
+    roofline_ms: float  # the textbook floor
+    predicted_roof_percent: float
+    dispatch_ms: float
+    issue_ms: dict[str, float]  # by class of instruction
+    memory_ms: dict[str, float]  # by level
+    occupancy: float
+    coalescing: float  # the fewest memory lines that its accesses could touch, over those that they do
+    schedule: str
+    layouts: dict[str, str]  # by tensor name
+    inputs: tuple[str, ...]  # activations only
+    outputs: tuple[str, ...]
+    shader: int  # identical layers share one
+    counts: Counts
+
+
+class NodePrediction(Struct, frozen=True):
+    name: str
+    op: str
+    module: str
+    kernels: tuple[str, ...]  # empty when it is folded away
+    predicted_ms: float  # its share of those kernels
+    flops: int  # these two are what it would need on its own
+    bytes: int
+
+
+class UnsupportedNode(Struct, frozen=True):
+    name: str
+    op: str
+    reason: str
+
+
+class Decision(Struct, frozen=True):
+    """A fusion that was weighed. The fused side's figures are None where it cannot be built."""
+
+    id: int
+    kind: str
+    nodes: tuple[str, ...]
+    first: tuple[str, ...]
+    second: tuple[str, ...]
+    fused: bool
+    forced: bool
+    reason: str
+    apart_ms: float
+    fused_ms: float | None
+    bytes_saved: int | None
+    intensity_apart: float
+    intensity_fused: float | None
+    fragile: bool  # the other side would win if a roof moved by 30%
+    pattern: int  # the same for every repeat of one pair of kernels
+
+
+class LayoutDecision(Struct, frozen=True):
+    tensor: str
+    nodes: tuple[str, ...]
+    chosen: str
+    options_ms: dict[str, float | None]  # the kernels that touch it, in each layout priced; None if illegal
+    conversion: bool
+
+
+class Memory(Struct, frozen=True):
+    """Device memory, in bytes."""
+
+    weights: int
+    arena: int
+    live: int  # the most activation bytes that are live at once
+    ports: int
+    peak: int
+
+
+class Prediction(Struct, frozen=True):
+    model: str
+    target: TargetSummary
+    options: dict[str, str | tuple[str, ...]]
+    predicted_ms: float
+    interval_ms: tuple[float, float]
+    transfer_ms: float
+    memory: Memory
+    kernels: tuple[KernelPrediction, ...]
+    nodes: tuple[NodePrediction, ...]
+    unsupported: tuple[UnsupportedNode, ...]
+    decisions: tuple[Decision, ...]
+    layouts: tuple[LayoutDecision, ...]
