@@ -1,1 +1,1 @@
-"""Predictions and measurements, laid out for people and for programs."""
+"""What a user reads: terminal tables, JSON, an HTML page, and files for other tools."""

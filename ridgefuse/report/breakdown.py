@@ -1,0 +1,136 @@
+"""Where the time goes: by kind of operator, by module, and by kernel with identical layers together."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ridgefuse.report.gains import Gain
+from ridgefuse.report.model import Report
+from ridgefuse.report.rows import KernelRow
+from ridgefuse.report.text import share
+
+Shares = list[tuple[str, float]]
+
+NO_MODULE = "(top level)"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Kernels that run one shader."""
+
+    rows: tuple[KernelRow, ...]
+
+    @property
+    def first(self) -> KernelRow:
+        return self.rows[0]
+
+    @property
+    def ms(self) -> float:
+        return sum(row.ms for row in self.rows)
+
+    @property
+    def predicted_ms(self) -> float:
+        return sum(row.kernel.predicted_ms for row in self.rows)
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(node for row in self.rows for node in row.kernel.nodes))
+
+    @property
+    def roof_percent(self) -> float | None:
+        return 100 * sum(row.kernel.roofline_ms for row in self.rows) / self.ms if self.ms > 0 else None
+
+    def gained(self, gain: Gain) -> float:
+        """The change in its predicted time, as a fraction."""
+        return share(sum(gain.kernel_ms[row.number] for row in self.rows), self.predicted_ms) - 1
+
+
+def layers(report: Report) -> list[Layer]:
+    """The slowest first."""
+    by_shader: defaultdict[int, list[KernelRow]] = defaultdict(list)
+    for row in report.rows:
+        by_shader[row.kernel.shader].append(row)
+    return sorted((Layer(tuple(rows)) for rows in by_shader.values()), key=lambda layer: -layer.ms)
+
+
+def hottest(report: Report, most: int) -> list[Layer]:
+    """The fewest layers that hold nine tenths of the time, up to `most`."""
+    chosen, left_ms = [], 0.9 * report.total_ms
+    for layer in layers(report)[:most]:
+        chosen.append(layer)
+        left_ms -= layer.ms
+        if left_ms <= 0:
+            break
+    return chosen
+
+
+def node_times_ms(report: Report) -> dict[str, float]:
+    """Each node's share. A measured kernel's time is divided among its nodes as the prediction's is."""
+    nodes = report.prediction.nodes
+    if not report.measurement:
+        return {node.name: node.predicted_ms for node in nodes}
+    rows = {row.kernel.name: row for row in report.rows}
+    members: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for node in nodes:
+        for name in node.kernels:
+            members[name][node.name] = (node.flops if rows[name].kernel.flops else node.bytes) + 1
+    times = dict.fromkeys((node.name for node in nodes), 0.0)
+    for name, weights in members.items():
+        total = sum(weights.values())
+        for member, weight in weights.items():
+            times[member] += rows[name].ms * weight / total
+    return times
+
+
+def by_operator(report: Report) -> Shares:
+    times = node_times_ms(report)
+    return _summed((node.op, times[node.name]) for node in report.prediction.nodes)
+
+
+def by_module(report: Report, most: int) -> Shares:
+    """Modules are opened, the slowest first, until there are `most`. Numbered repeats count together."""
+    times = node_times_ms(report)
+    modules = _summed((node.module, times[node.name]) for node in report.prediction.nodes)
+    merged = _opened([(_path(module, merge=True), ms) for module, ms in modules], most)
+    # A plain Sequential has only numbers to tell its parts apart.
+    if len(merged) < min(most, 4):
+        return _opened([(_path(module, merge=False), ms) for module, ms in modules], most)
+    return merged
+
+
+def _path(module: str, merge: bool) -> tuple[str, ...]:
+    return tuple("*" if merge and part.isdigit() else part for part in re.split(r"[./]", module) if part)
+
+
+def _opened(paths: Sequence[tuple[tuple[str, ...], float]], most: int) -> Shares:
+    depths = [1] * len(paths)
+    while True:
+        members: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        for number, (path, _) in enumerate(paths):
+            members[path[: depths[number]]].append(number)
+        totals = {prefix: sum(paths[n][1] for n in numbers) for prefix, numbers in members.items()}
+        # A module with little of the time is not worth its parts' rows, nor is one with a single path.
+        least_ms = sum(totals.values()) / (2 if len(members) >= most else most)
+        closed = [p for p in members if totals[p] > least_ms and len({paths[n][0] for n in members[p]}) > 1]
+        if not closed:
+            return _summed((".".join(prefix) or NO_MODULE, ms) for prefix, ms in totals.items())
+        for number in members[max(closed, key=totals.__getitem__)]:
+            depths[number] += 1
+
+
+def leading(shares: Shares, most: int) -> Shares:
+    """At most `most` rows that still sum to the whole."""
+    if len(shares) <= most:
+        return shares
+    rest = shares[most - 1 :]
+    return [*shares[: most - 1], (f"{len(rest)} others", sum(ms for _, ms in rest))]
+
+
+def _summed(pairs: Iterable[tuple[str, float]]) -> Shares:
+    totals: defaultdict[str, float] = defaultdict(float)
+    for name, ms in pairs:
+        totals[name] += ms
+    return sorted(((name, ms) for name, ms in totals.items() if ms > 0), key=lambda pair: -pair[1])

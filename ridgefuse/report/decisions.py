@@ -1,0 +1,142 @@
+"""The planner's decisions, with repeats of one pattern together and those that matter most first."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ridgefuse.engine.prediction import Decision, LayoutDecision, Prediction
+from ridgefuse.errors import InputError
+from ridgefuse.measure.results import DecisionMeasurement
+from ridgefuse.report.model import Report
+from ridgefuse.report.text import duration, figure, scaled
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Repeats of one decision. Its times are those of one repeat."""
+
+    decisions: tuple[Decision, ...]
+    title: str
+    measured: tuple[DecisionMeasurement, ...]
+
+    @property
+    def first(self) -> Decision:
+        return self.decisions[0]
+
+    @property
+    def outcome(self) -> str:
+        return "fused" if self.first.fused else "illegal" if self.first.fused_ms is None else "kept apart"
+
+    @property
+    def saved_ms(self) -> float:
+        """Over all repeats, what the chosen side saves against the other; negative if the slower was forced."""
+        gains = (d.apart_ms - d.fused_ms for d in self.decisions if d.fused_ms is not None)
+        return sum(gains) * (1 if self.first.fused else -1)
+
+    @property
+    def flags(self) -> list[str]:
+        flags = {"fragile": any(d.fragile for d in self.decisions), "forced": self.first.forced}
+        return [name for name, holds in flags.items() if holds]
+
+    @property
+    def traffic(self) -> str:
+        first = self.first
+        if first.bytes_saved is None or first.intensity_fused is None:
+            return ""
+        return (
+            f"{scaled(abs(first.bytes_saved), 'B')} {'less' if first.bytes_saved >= 0 else 'more'}, "
+            f"{figure(first.intensity_apart)} → {figure(first.intensity_fused)} FLOP/B"
+        )
+
+    @property
+    def finding(self) -> str:
+        """What measuring both sides showed."""
+        if not self.measured:
+            return ""
+        apart_ms = fmean(sides.apart_ms for sides in self.measured)
+        fused_ms = fmean(sides.fused_ms for sides in self.measured)
+        if not any(sides.distinct for sides in self.measured):
+            word = "too close to call"
+        else:
+            word = "the choice was " + ("right" if (fused_ms < apart_ms) == self.first.fused else "wrong")
+        return f"{duration(apart_ms)} apart, {duration(fused_ms)} fused: {word}"
+
+
+@dataclass(frozen=True)
+class LayoutPattern:
+    """Tensors that were given one layout at the same prices."""
+
+    layouts: tuple[LayoutDecision, ...]
+
+    @property
+    def first(self) -> LayoutDecision:
+        return self.layouts[0]
+
+    @property
+    def saved_ms(self) -> float:
+        """Over all repeats, against the best other layout."""
+        options = {name: ms for name, ms in self.first.options_ms.items() if ms is not None}
+        chosen_ms = options.pop(self.first.chosen, None)
+        return (
+            0.0
+            if chosen_ms is None or not options
+            else len(self.layouts) * (min(options.values()) - chosen_ms)
+        )
+
+    @property
+    def options(self) -> str:
+        ranked = sorted(self.first.options_ms.items(), key=lambda pair: (pair[1] is None, pair[1]))
+        return "; ".join(f"{name}: {'illegal' if ms is None else duration(ms)}" for name, ms in ranked)
+
+
+def matching_nodes(prediction: Prediction, wanted: str) -> set[str]:
+    """The node of that name, or else those whose names contain it."""
+    names = {node.name for node in prediction.nodes}
+    found = {wanted} if wanted in names else {name for name in names if wanted in name}
+    if not found:
+        raise InputError(
+            f"no node of {prediction.model} has {wanted!r} in its name. "
+            "List the names: ridgefuse predict MODEL --json"
+        )
+    return found
+
+
+def patterns(report: Report, nodes: set[str] | None = None) -> list[Pattern]:
+    ops = {node.name: node.op for node in report.prediction.nodes}
+    repeats: defaultdict[object, list[Decision]] = defaultdict(list)
+    for decision in report.prediction.decisions:
+        if nodes is None or nodes.intersection(decision.nodes):
+            illegal = decision.reason if decision.fused_ms is None else None
+            repeats[decision.pattern, decision.fused, decision.forced, illegal].append(decision)
+    measured = report.measured_decisions
+    found = [
+        Pattern(tuple(same), _title(same[0], ops), tuple(measured[d.id] for d in same if d.id in measured))
+        for same in repeats.values()
+    ]
+    return sorted(found, key=lambda pattern: (-abs(pattern.saved_ms), -len(pattern.decisions)))
+
+
+def _title(decision: Decision, ops: dict[str, str]) -> str:
+    place = {name: number for number, name in enumerate(decision.nodes)}
+
+    def side(nodes: Sequence[str]) -> str:
+        kinds = list(dict.fromkeys(ops[n] for n in sorted(place.keys() & nodes, key=place.__getitem__)))
+        return "+".join(kinds if len(kinds) <= 3 else [kinds[0], "…", kinds[-1]]) or "copy"
+
+    return (
+        f"{side(decision.first)} {'beside' if decision.kind == 'siblings' else '→'} {side(decision.second)}"
+    )
+
+
+def layout_patterns(report: Report, nodes: set[str] | None = None) -> list[LayoutPattern]:
+    """Conversions first, since each costs a kernel."""
+    read = {t for k in report.prediction.kernels if nodes and nodes.intersection(k.nodes) for t in k.inputs}
+    repeats: defaultdict[object, list[LayoutDecision]] = defaultdict(list)
+    for layout in report.prediction.layouts:
+        if nodes is None or nodes.intersection(layout.nodes) or layout.tensor in read:
+            repeats[layout.chosen, layout.conversion, tuple(layout.options_ms.items())].append(layout)
+    found = (LayoutPattern(tuple(same)) for same in repeats.values())
+    return sorted(found, key=lambda pattern: (not pattern.first.conversion, -pattern.saved_ms))

@@ -1,0 +1,121 @@
+"""The JSON form of a report. Scripts depend on these keys: one may be added, but none changed or removed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ridgefuse.engine.prediction import Prediction, TargetSummary
+from ridgefuse.measure.results import DecisionMeasurement, Measurement
+from ridgefuse.report.gains import Gain
+from ridgefuse.report.rows import KernelRow, error
+
+FORMAT = 1
+
+_KERNEL_KEYS = (
+    *("name", "nodes", "flops", "bytes", "intensity", "bound", "dominant", "predicted_ms", "interval_ms"),
+    *("precision", "level", "ridge", "roofline_ms", "predicted_roof_percent"),
+    *("dispatch_ms", "issue_ms", "memory_ms", "occupancy", "coalescing"),
+    *("schedule", "shader", "inputs", "outputs", "layouts"),
+)
+_DECISION_KEYS = (
+    *("id", "kind", "nodes", "first", "second", "fused", "forced", "reason", "apart_ms", "fused_ms"),
+    *("bytes_saved", "intensity_apart", "intensity_fused", "fragile", "pattern"),
+)
+
+
+def strict(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Only what JSON has: lists for tuples, and null for a number that is not finite."""
+    return {key: _plain(value) for key, value in document.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return strict(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+def _fields(source: object, *keys: str) -> dict[str, Any]:
+    """Keys are named one by one, so that a field added to a struct does not join the contract unnoticed."""
+    return {key: getattr(source, key) for key in keys}
+
+
+def target_json(target: TargetSummary) -> dict[str, Any]:
+    return _fields(target, "name", "calibrated", "stale") | {
+        "flops_per_second": target.roofs.flops_per_second,
+        "bytes_per_second": {level.name: level.bytes_per_second for level in target.roofs.memory},
+    }
+
+
+def totals_json(prediction: Prediction) -> dict[str, Any]:
+    flops = sum(kernel.flops for kernel in prediction.kernels)
+    moved = sum(kernel.bytes for kernel in prediction.kernels)
+    return {
+        "model": prediction.model,
+        "target": target_json(prediction.target),
+        **_fields(prediction, "options", "predicted_ms", "interval_ms", "transfer_ms"),
+        "partial": bool(prediction.unsupported),
+        "flops": flops,
+        "bytes": moved,
+        "intensity": flops / max(moved, 1),
+        "memory_bytes": _fields(prediction.memory, "peak", "weights", "arena", "live", "ports"),
+    }
+
+
+def report_json(
+    prediction: Prediction,
+    measurement: Measurement | None,
+    rows: Sequence[KernelRow],
+    gains: Sequence[Gain],
+    baseline: Prediction | None,
+) -> dict[str, Any]:
+    document = {"format": FORMAT, **totals_json(prediction)}
+    if measurement:
+        times = prediction.predicted_ms, measurement.measured_ms
+        document |= _fields(
+            measurement, "device", "measured_ms", "wall_ms", "drift", "p95_ms", "spread", "runs", "method"
+        )
+        document |= {"error": error(*times), "corrected_error": error(*times, measurement.drift)}
+    if baseline:
+        document["baseline_ms"] = baseline.predicted_ms
+    return document | {
+        "kernels": [_kernel_json(row) for row in rows],
+        "nodes": [
+            _fields(node, "name", "op", "module", "kernels", "predicted_ms", "flops", "bytes")
+            for node in prediction.nodes
+        ],
+        "unsupported": [_fields(node, "name", "op", "reason") for node in prediction.unsupported],
+        "gains": [_fields(gain, "name", "predicted_ms", "how") for gain in gains],
+    }
+
+
+def _kernel_json(row: KernelRow) -> dict[str, Any]:
+    counts = row.kernel.counts
+    entry = _fields(row.kernel, *_KERNEL_KEYS)
+    entry |= _fields(counts, "instructions", "workgroups", "invocations", "shared_bytes")
+    entry["estimated_registers"] = counts.registers
+    if row.measured:
+        entry |= _fields(row.measured, "measured_ms", "p95_ms", "spread")
+        entry["roof_percent"] = row.roof_percent
+        entry |= {"driver_registers": row.measured.registers, "driver_spills": row.measured.spills}
+    return entry
+
+
+def decisions_json(prediction: Prediction, measured: Mapping[int, DecisionMeasurement]) -> dict[str, Any]:
+    decisions = []
+    for decision in prediction.decisions:
+        entry = _fields(decision, *_DECISION_KEYS)
+        if sides := measured.get(decision.id):
+            entry |= {"measured_apart_ms": sides.apart_ms, "measured_fused_ms": sides.fused_ms}
+            entry["distinct"] = sides.distinct
+        decisions.append(entry)
+    layouts = [
+        _fields(layout, "tensor", "nodes", "chosen", "options_ms", "conversion")
+        for layout in prediction.layouts
+    ]
+    return {"decisions": decisions, "layouts": layouts}

@@ -1,0 +1,62 @@
+"""The labelled figures that head a report, worded once for the terminal and the page."""
+
+from __future__ import annotations
+
+from ridgefuse.report.model import Report
+from ridgefuse.report.rows import error, error_spread
+from ridgefuse.report.text import change, duration, figure, interval, percent, plural, scaled, share
+
+Fact = tuple[str, str, str]  # a label, the figure, and what qualifies it
+
+
+def facts(report: Report) -> list[Fact]:
+    prediction, measurement = report.prediction, report.measurement
+    partial = "PARTIAL; " if prediction.unsupported else ""
+    found = [
+        (
+            "Predicted",
+            duration(prediction.predicted_ms),
+            f"{partial}likely {interval(prediction.interval_ms)}",
+        )
+    ]
+    if baseline := report.baseline:
+        more_ms = prediction.predicted_ms - baseline.predicted_ms
+        found.append(
+            (
+                "What-if",
+                "+" * (more_ms >= 0) + duration(more_ms),
+                f"{change(share(more_ms, baseline.predicted_ms))} on {duration(baseline.predicted_ms)} without "
+                f"the overrides; kernels {len(baseline.kernels)} → {len(prediction.kernels)}",
+            )
+        )
+    if measurement:
+        times, drift = (prediction.predicted_ms, measurement.measured_ms), measurement.drift
+        noise = f"p95 {duration(measurement.p95_ms)}, spread {percent(measurement.spread)}"
+        corrected = f"raw; {change(error(*times, drift))} corrected for a drift of {drift:.2f}×"
+        found += [
+            ("Measured", duration(measurement.measured_ms), f"median of {measurement.runs} runs; {noise}"),
+            ("Error", change(error(*times)), corrected),
+        ]
+        if spread := error_spread(report.rows, drift):
+            note = f"median error by time, corrected; 90% within {percent(spread[1])}"
+            found.append(("Per kernel", percent(spread[0]), note))
+        whole = duration(prediction.predicted_ms + prediction.transfer_ms)
+        found.append(("Whole run", duration(measurement.wall_ms), f"by the host's clock; predicted {whole}"))
+    memory = prediction.memory
+    flops, moved = sum(k.flops for k in prediction.kernels), sum(k.bytes for k in prediction.kernels)
+    return [
+        *found,
+        ("Transfers", duration(prediction.transfer_ms), "predicted on top, for copies and submission"),
+        (
+            "Peak memory",
+            scaled(memory.peak, "B"),
+            f"weights {scaled(memory.weights, 'B')}, activations {scaled(memory.arena, 'B')}, "
+            f"I/O {scaled(memory.ports, 'B')}",
+        ),
+        (
+            "Work",
+            scaled(flops, "FLOP"),
+            f"{scaled(moved, 'B')}, {figure(share(flops, moved))} FLOP/B; "
+            f"{plural(len(prediction.nodes), 'node')} in {plural(len(prediction.kernels), 'kernel')}",
+        ),
+    ]

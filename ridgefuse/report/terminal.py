@@ -1,0 +1,292 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from ridgefuse.engine.prediction import Prediction
+from ridgefuse.report.advice import next_step, verdict
+from ridgefuse.report.breakdown import NO_MODULE, Layer, by_module, by_operator, hottest, leading
+from ridgefuse.report.cells import fitting, heading, line, shortened, table, text
+from ridgefuse.report.compare import COLUMNS, comparison_cells, comparison_notes
+from ridgefuse.report.decisions import Pattern, layout_patterns, matching_nodes, patterns
+from ridgefuse.report.facts import facts
+from ridgefuse.report.model import Report
+from ridgefuse.report.rows import error
+from ridgefuse.report.text import (
+    change,
+    duration,
+    listed,
+    options_label,
+    percent,
+    plural,
+    scaled,
+    share,
+    target_label,
+)
+from ridgefuse.target.device import Identity
+from ridgefuse.target.schema import Target
+
+# What fits on one screen.
+_SMALL_MODEL_KERNELS = 10
+_SHARES = 5
+_LAYERS = 4
+_PATTERNS = {"fused": 5, "kept apart": 3, "illegal": 3}
+_LAYOUTS = 3
+_UNSUPPORTED = 5
+
+
+def print_prediction(report: Report, console: Console, *, all_kernels: bool = False) -> None:
+    everything = all_kernels or len(report.rows) <= _SMALL_MODEL_KERNELS
+    _print_head(report, console)
+    if report.rows:
+        _print_shares(report, console)
+        _print_kernels(report, console, everything)
+    if report.gains:
+        total_ms = report.prediction.predicted_ms
+        gains = (
+            (g.name, duration(g.predicted_ms), change(error(g.predicted_ms, total_ms)), text(g.how, "dim"))
+            for g in report.gains
+        )
+        heading(console, "What would help", "predicted")
+        console.print(table((), gains, "lrrl"))
+    _print_warnings(report, console, all_kernels)
+
+
+def print_profile(report: Report, console: Console, *, all_kernels: bool = False) -> None:
+    """A profile is a prediction whose report has a measurement."""
+    print_prediction(report, console, all_kernels=all_kernels)
+
+
+def _print_head(report: Report, console: Console, labels: Sequence[str] | None = None) -> None:
+    prediction, measurement = report.prediction, report.measurement
+    label = target_label(prediction.target)
+    device = measurement.device if measurement and measurement.device != prediction.target.name else None
+    line(console, f"{prediction.model} on {device or label}", "bold")
+    line(console, (f"target {label}, " if device else "") + options_label(prediction), "dim")
+    rows = (
+        (name, text(value, "bold"), note)
+        for name, value, note in facts(report)
+        if not labels or name in labels
+    )
+    console.print(table((), rows, "lrl"))
+
+
+def _print_shares(report: Report, console: Console) -> None:
+    sides = {"Operator": by_operator(report), "Module": by_module(report, _SHARES)}
+    if [name for name, _ in sides["Module"]] == [NO_MODULE]:
+        del sides["Module"]
+    widths = {"Operator": 18, "Module": max(console.width - 52, 12)}
+    columns = [
+        [
+            (shortened(name, widths[title]), duration(ms), percent(share(ms, report.total_ms)))
+            for name, ms in leading(shares, _SHARES)
+        ]
+        for title, shares in sides.items()
+    ]
+    rows = (
+        [cell for column in columns for cell in (column[n] if n < len(column) else ("", "", ""))]
+        for n in range(max(map(len, columns)))
+    )
+    headers = [header for title in sides for header in (title, "time", "")]
+    console.print()
+    console.print(table(headers, rows, "lrr" * len(sides)))
+
+
+def _print_kernels(report: Report, console: Console, everything: bool) -> None:
+    shown = [Layer((row,)) for row in report.rows] if everything else hottest(report, _LAYERS)
+    measurement, total_ms = report.measurement, report.total_ms
+    headers = ["predicted", *(["measured", "error"] if measurement else []), "share"]
+    room = max(min(console.width, 100) - 11 * len(headers), 12)
+
+    def row(name: str, figures: Sequence[str]) -> str:
+        return f"{shortened(name, room):<{room}}" + "".join(f"{cell:>11}" for cell in figures)
+
+    console.print()
+    line(console, row("Kernels" if everything else "Slowest kernels", headers), "bold")
+    for layer in shown:
+        kernel, figures = layer.first.kernel, [duration(layer.predicted_ms)]
+        if measurement:
+            figures += [duration(layer.ms), change(error(layer.predicted_ms, layer.ms))]
+        name = kernel.name + (f" ×{len(layer.rows)}" if len(layer.rows) > 1 else "")
+        line(console, row(name, [*figures, percent(share(layer.ms, total_ms))]), "cyan")
+        if layer.nodes:
+            nodes = listed(layer.nodes) if everything else fitting(layer.nodes, console.width - 2)
+            line(console, nodes, "dim", indent=2)
+        line(
+            console,
+            f"{verdict(kernel, layer.roof_percent)}: {next_step(kernel, layer.roof_percent)}",
+            indent=2,
+        )
+    if others := len(report.rows) - sum(len(layer.rows) for layer in shown):
+        rest = percent(max(1 - share(sum(layer.ms for layer in shown), total_ms), 0))
+        line(console, f"The other {rest} is in {plural(others, 'kernel')}; --all lists them.", "dim")
+
+
+def _print_warnings(report: Report, console: Console, everything: bool) -> None:
+    unsupported = report.prediction.unsupported
+    if unsupported:
+        shown = unsupported if everything else unsupported[:_UNSUPPORTED]
+        heading(console, "Unsupported nodes", _shown_of(len(shown), len(unsupported), "node"))
+        for node in shown:
+            line(console, f"{node.name} ({node.op}): {node.reason}", indent=2)
+    if report.warnings:
+        console.print()
+    for warning in report.warnings:
+        line(console, f"warning: {warning}", "yellow")
+
+
+def _shown_of(shown: int, total: int, noun: str) -> str:
+    return f"{shown} of {plural(total, noun)}; --all lists the rest" if shown < total else ""
+
+
+def print_explanation(
+    report: Report, console: Console, *, node: str | None = None, everything: bool = False
+) -> None:
+    nodes = None if node is None else matching_nodes(report.prediction, node)
+    found = patterns(report, nodes)
+    complete = everything or nodes is not None or len(found) <= sum(_PATTERNS.values())
+    _print_head(report, console, ("Predicted", "What-if", "Measured", "Work"))
+    counts = Counter(pattern.outcome for pattern in found for _ in pattern.decisions)
+    fragile = sum(decision.fragile for pattern in found for decision in pattern.decisions)
+    about = "" if node is None else f" about {node}"
+    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _PATTERNS if counts[outcome])
+    line(console, f"{plural(counts.total(), 'fusion decision')}{about}" + (f": {tally}" if tally else ""))
+    if fragile:
+        line(console, f"{fragile} fragile: the other side would win if a roof moved by 30%", "yellow")
+    for outcome, most in _PATTERNS.items():
+        same = [pattern for pattern in found if pattern.outcome == outcome]
+        # What the user forced is what they came to see, however little it saves.
+        asked = bool(report.prediction.options.get("fuse") or report.prediction.options.get("split"))
+        shown = [p for n, p in enumerate(same) if complete or n < most or (asked and p.first.forced)]
+        if shown:
+            heading(console, outcome.capitalize(), _shown_of(len(shown), len(same), "pattern"))
+        for pattern in shown:
+            _print_pattern(pattern, console, everything or nodes is not None)
+    _print_layouts(report, console, nodes, everything or nodes is not None)
+    _print_warnings(report, console, everything)
+
+
+def _print_pattern(pattern: Pattern, console: Console, everything: bool) -> None:
+    first, repeats = pattern.first, len(pattern.decisions)
+    title = text(f"{pattern.title} ({first.kind})" + (f" ×{repeats}" if repeats > 1 else ""), "cyan")
+    if first.fused_ms is not None:
+        title.append(
+            f"  {'saves' if pattern.saved_ms >= 0 else 'costs'} {duration(abs(pattern.saved_ms))}", "bold"
+        )
+    for flag in pattern.flags:
+        title.append(f"  {flag}", "yellow")
+    line(console, title)
+    if everything:
+        for decision in pattern.decisions:
+            line(console, f"#{decision.id} {listed(decision.nodes)}", "dim", indent=2)
+    else:
+        line(console, fitting(first.nodes, console.width - 2), "dim", indent=2)
+    if first.fused_ms is not None:
+        sides = f"{duration(first.apart_ms)} apart, {duration(first.fused_ms)} fused"
+        line(console, f"{'each ' * (repeats > 1)}{sides}; {pattern.traffic}", indent=2)
+    if everything or first.forced or first.fused_ms is None:
+        line(console, first.reason, indent=2)
+    if pattern.finding:
+        line(console, f"measured {pattern.finding}", indent=2)
+
+
+def _print_layouts(report: Report, console: Console, nodes: set[str] | None, everything: bool) -> None:
+    found = layout_patterns(report, nodes)
+    if not found:
+        return
+    shown = found if everything else found[:_LAYOUTS]
+    heading(console, "Layouts", _shown_of(len(shown), len(found), "pattern"))
+    layouts = [layout for pattern in found for layout in pattern.layouts]
+    tally = "; ".join(f"{n} in {name}" for name, n in Counter(each.chosen for each in layouts).most_common())
+    line(console, f"{tally}; {plural(sum(each.conversion for each in layouts), 'conversion kernel')}")
+    for pattern in shown:
+        tensors = [layout.tensor for layout in pattern.layouts]
+        start = f"{'converted to' if pattern.first.conversion else 'in'} {pattern.first.chosen}: "
+        names = listed(tensors) if everything else fitting(tensors, console.width - len(start))
+        line(console, Text.assemble(text(start, "cyan"), text(names, "dim")))
+        if pattern.options:
+            line(console, pattern.options, indent=2)
+
+
+def print_comparison(rows: Sequence[tuple[str, Prediction]], console: Console) -> None:
+    cells = comparison_cells(rows)
+    console.print(table(("", *COLUMNS), cells, "l" + "r" * len(COLUMNS)))
+    for note in comparison_notes(rows):
+        line(console, note, "dim")
+
+
+def _state(target: Target) -> str:
+    if target.calibration is None:
+        return "uncalibrated"
+    if stale := target.staleness():
+        return f"stale: {stale}"
+    return f"calibrated {target.calibration.created[:10]}" + " (quick)" * target.calibration.quick
+
+
+def print_calibration(target: Target, console: Console) -> None:
+    roofs, identity = target.roofs, target.device.identity
+    line(console, f"{target.name}, {_state(target)}", "bold")
+    line(console, f"{identity.name} {identity.driver} {identity.driver_version}".strip(), "dim")
+    rows = [(f"Peak {name}", scaled(rate, "FLOP/s"), "") for name, rate in roofs.flops_per_second.items()]
+    for level in roofs.memory:
+        holds = f"up to {scaled(level.capacity_bytes, 'B')}; " if level.capacity_bytes else ""
+        ridge = roofs.flops_per_second["fp32"] / level.bytes_per_second
+        rows.append(
+            (
+                f"Bandwidth, {level.name}",
+                scaled(level.bytes_per_second, "B/s"),
+                f"{holds}ridge at {ridge:.3g} FLOP/B",
+            )
+        )
+    source = (
+        f"held out, of {plural(len(target.calibration.samples), 'sample')}"
+        if target.calibration
+        else "assumed"
+    )
+    rows += [
+        ("Shared memory", scaled(roofs.shared_bytes_per_second, "B/s"), ""),
+        ("Upload", scaled(roofs.upload_bytes_per_second, "B/s"), ""),
+        ("Download", scaled(roofs.download_bytes_per_second, "B/s"), ""),
+        ("Dispatch", duration(roofs.dispatch_us / 1e3), "with its barrier"),
+        ("Submission", duration(roofs.submit_us / 1e3), "once a run"),
+        ("Units", str(target.machine.units), f"of {plural(target.machine.lanes, 'lane')}"),
+        (
+            "Median kernel error",
+            percent(target.error.median),
+            f"90% within {percent(target.error.p90)}; {source}",
+        ),
+    ]
+    console.print(table((), ((name, text(value, "bold"), note) for name, value, note in rows), "lrl"))
+
+
+def print_devices(
+    devices: Sequence[Identity],
+    default: int | None,
+    targets: Sequence[Target],
+    builtin: Sequence[str],
+    problems: Sequence[str],
+    console: Console,
+) -> None:
+    line(console, "Devices", "bold")
+    for number, device in enumerate(devices):
+        line(console, f"{number}  {device.name}" + "  (default)" * (number == default), "cyan", indent=2)
+        line(console, f"{device.kind}; {device.driver} {device.driver_version}".rstrip("; "), "dim", indent=5)
+    if not devices:
+        line(console, "none; predict, explain and compare work without one, given --target", indent=2)
+    heading(console, "Stored targets")
+    for target in targets:
+        line(console, Text.assemble(text(target.name, "cyan"), text(f"  {_state(target)}")), indent=2)
+    if not targets:
+        line(console, "none; `ridgefuse calibrate` makes one", indent=2)
+    heading(console, "Built-in targets", "uncalibrated, from data sheets")
+    line(console, listed(builtin), indent=2)
+    if problems:
+        heading(console, "Problems")
+    for problem in problems:
+        for part in problem.splitlines():
+            line(console, part, "yellow", indent=2)

@@ -1,0 +1,77 @@
+"""Numbers and names as people read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ridgefuse.engine.prediction import Prediction, TargetSummary
+
+
+def visible(text: str) -> str:
+    """`text` with escapes, newlines and other unprintable characters spelled out, so that none can act."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if not math.isfinite(value):
+        return "-"
+    if not value:
+        return "0"
+    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    return f"{value:,.{max(decimals, 0)}f}" if decimals <= 6 else f"{value:.1e}"
+
+
+def duration(ms: float) -> str:
+    return f"{figure(1e3 * ms)} µs" if 0 < abs(ms) < 0.1 else f"{figure(ms)} ms"
+
+
+def interval(bounds_ms: tuple[float, float]) -> str:
+    return f"{duration(bounds_ms[0])} to {duration(bounds_ms[1])}"
+
+
+def scaled(value: float, unit: str) -> str:
+    """With a decimal prefix: 1.50 GB."""
+    for prefix, size in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= 0.9995 * size:
+            return f"{figure(value / size)} {prefix}{unit}"
+    return f"{value:.3g} {unit}"
+
+
+def percent(fraction: float) -> str:
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def change(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:+.1%}" if abs(fraction) < 0.1 else f"{fraction:+.0%}"
+
+
+def share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def listed(names: Sequence[str], most: int | None = None) -> str:
+    shown = ", ".join(names[:most])
+    return shown if most is None or len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def target_label(target: TargetSummary) -> str:
+    """A target's name, which never appears without the doubt that goes with it."""
+    if not target.calibrated:
+        return f"{target.name} (uncalibrated)"
+    return f"{target.name} (stale)" if target.stale else target.name
+
+
+def options_label(prediction: Prediction) -> str:
+    return ", ".join(
+        f"{name} {value if isinstance(value, str) else ' '.join(value)}"
+        for name, value in prediction.options.items()
+        if value
+    )
