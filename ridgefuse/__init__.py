@@ -1,1 +1,60 @@
 """Ridgefuse compiles ONNX models into fused Vulkan kernels and predicts their time."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ridgefuse.errors import DeviceError, InputError, ModelError, RidgefuseError, UnsupportedError
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "Graph",
+    "InferenceSession",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Plan",
+    "Profile",
+    "RidgefuseError",
+    "Target",
+    "UnsupportedError",
+    "backend",
+    "compile",
+    "load",
+    "open",
+    "plan",
+]
+
+# Loaded on first use: onnx and numpy take far longer to import than `ridgefuse --help` may.
+_HOMES = {
+    "Graph": "api.graph",
+    "load": "api.graph",
+    "Plan": "api.planning",
+    "plan": "api.planning",
+    "Model": "api.model",
+    "compile": "api.model",
+    "open": "api.model",
+    "Profile": "api.profile",
+    "InferenceSession": "api.session",
+    "Target": "target.schema",
+}
+
+if _TYPE_CHECKING:
+    from ridgefuse import backend
+    from ridgefuse.api.graph import Graph, load
+    from ridgefuse.api.model import Model, compile, open
+    from ridgefuse.api.planning import Plan, plan
+    from ridgefuse.api.profile import Profile
+    from ridgefuse.api.session import InferenceSession
+    from ridgefuse.target.schema import Target
+else:
+
+    def __getattr__(name):
+        if name == "backend":
+            return _import_module("ridgefuse.backend")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ridgefuse' has no attribute {name!r}")
+        return getattr(_import_module(f"ridgefuse.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

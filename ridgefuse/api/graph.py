@@ -1,0 +1,42 @@
+"""`load`, and the operator graph that it returns."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import Any
+
+from onnx import ModelProto
+
+from ridgefuse.engine.source import Dims, Shapes, Source
+
+ModelLike = str | PathLike[str] | ModelProto
+
+
+class Graph:
+    """A model's operators at known shapes. Made by `load`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._imported = source.partial
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """Each input's shape."""
+        return {tensor.name: tensor.shape for tensor in self._imported.graph.inputs}
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """Each output's shape."""
+        return {name: tensor.shape for name, tensor in self._imported.graph.outputs.items()}
+
+    def to_networkx(self) -> Any:
+        """A DiGraph of node names, with `op`, `shapes`, `flops` and `bytes` on each."""
+        return self._imported.to_networkx()
+
+    def __repr__(self) -> str:
+        return f"<Graph {self._source.file.name!r}: {len(self._imported.operators)} nodes>"
+
+
+def load(model: ModelLike, *, shapes: Shapes | None = None, dims: Dims | None = None) -> Graph:
+    """Read an ONNX model. `dims` sets open dimensions by name, and `shapes` whole inputs' shapes."""
+    return Graph(Source.read(model).bound(dims, shapes))

@@ -1,0 +1,150 @@
+"""`compile` and `open`, and the Model that they return."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ridgefuse.api.graph import Graph, ModelLike
+from ridgefuse.api.planning import Overrides, Plan, chosen_target, options_for, source_of
+from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
+from ridgefuse.engine.arrays import Inputs, named_arrays
+from ridgefuse.engine.bundle import read_bundle, write_bundle
+from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.source import Dims, Shapes
+from ridgefuse.engine.specialise import Variant, Variants
+from ridgefuse.errors import InputError
+from ridgefuse.ir.types import Array
+from ridgefuse.measure.results import Progress, silent
+from ridgefuse.passes.options import Options
+from ridgefuse.runtime import Device, open_device
+from ridgefuse.target.schema import Target
+
+if TYPE_CHECKING:
+    from ridgefuse.api.profile import Profile
+
+
+class Model:
+    """A model that runs on a device. Made by `compile` or `open`. Threads may share one."""
+
+    def __init__(self, variants: Variants, device: DeviceLike, *, chosen_target: bool) -> None:
+        self._variants, self._wanted_device, self._chosen_target = variants, device, chosen_target
+
+    @cached_property
+    def _device(self) -> Device:
+        device = open_device(self._wanted_device)
+        notify_stale(self.target, device.info)
+        return device
+
+    @property
+    def device(self) -> str:
+        """The name of the device that it runs on."""
+        return self._device.identity.name
+
+    @property
+    def target(self) -> Target:
+        """What it is planned for."""
+        return self._variants.target
+
+    def run(self, inputs: Inputs = None) -> dict[str, Array]:
+        """Each output by name, in the model's order.
+
+        `inputs` holds arrays by name or in the model's order; a model's only input may be given bare.
+        """
+        arrays = named_arrays(self._variants.specs, inputs)
+        return self._variants.fitting(arrays).on(self._device).run(arrays)
+
+    def profile(
+        self, inputs: Inputs = None, *, runs: int | None = None, progress: Progress = silent
+    ) -> Profile:
+        """Measure every kernel, and set that beside its prediction.
+
+        Inputs that are left out are made up, at the shapes of the last run. Where no target was named and
+        the device has no calibration, a quick one is made and stored, and the model is planned again.
+        """
+        from ridgefuse.api.profile import profile  # reports and statistics are slow to import
+
+        return profile(
+            self._variants, self._device, inputs, runs, progress, own_target=not self._chosen_target
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a bundle, which `open` runs with neither the ONNX file nor a shader compiler.
+
+        A model with open dimensions is saved at the shapes of its last run.
+        """
+        write_bundle(self._variants.latest().compiled(), _path(path))
+
+    def close(self) -> None:
+        """Free its device memory now, and not when it is collected."""
+        self._variants.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model of {[spec.name for spec in self._variants.specs]} for {self.target.name!r}>"
+
+
+def compile(
+    model: ModelLike | Graph | Plan,
+    target: TargetLike | None = None,
+    *,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    fusion: str | None = None,
+    layout: str | None = None,
+    precision: str | None = None,
+    fuse: Overrides | None = None,
+    split: Overrides | None = None,
+    device: DeviceLike = None,
+    dump: str | PathLike[str] | None = None,
+) -> Model:
+    """Compile a model, with the options of `plan`. `device` is an index or a part of a name.
+
+    Dimensions that are left open are taken from each run's inputs. With a `target` and no `device`,
+    none is opened until the first run, so that a bundle can be saved for any target anywhere.
+    """
+    options = options_for(model, fusion, layout, precision, fuse, split)
+    source = source_of(model).bound(dims, shapes)
+    chosen = chosen_target(model, target)
+    planned = model._planned if isinstance(model, Plan) else None
+    if chosen:
+        used = chosen
+    else:
+        used = planned.plan.target if planned and device is None else device_target(open_device(device).info)
+    if dump is not None:
+        planned = plan_model(source, used, options, dump=_path(dump))
+    reusable = planned and (planned.source, planned.plan.target, planned.plan.options) == (
+        source,
+        used,
+        options,
+    )
+    variants = Variants(
+        source, used, options, Variant(planned.compile(), source) if planned and reusable else None
+    )
+    result, first = Model(variants, device, chosen_target=chosen is not None), variants.ready()
+    if chosen is None or device is not None:
+        opened = result._device
+        if first:
+            first.on(opened)
+    return result
+
+
+def open(path: str | PathLike[str], *, device: DeviceLike = None) -> Model:
+    """Load a bundle that `Model.save` or `ridgefuse compile` wrote. Nothing is planned or compiled."""
+    variant = Variant(read_bundle(_path(path)))
+    model = Model(Variants(None, variant.target, Options(), variant), device, chosen_target=False)
+    variant.on(model._device)
+    return model
+
+
+def _path(path: str | PathLike[str]) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"a path was expected, not {type(path).__name__}")
+    return Path(path)

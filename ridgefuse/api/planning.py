@@ -1,0 +1,125 @@
+"""`plan`, and the Plan that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ridgefuse.api.graph import Graph, ModelLike
+from ridgefuse.api.targets import TargetLike, default_target, named_target
+from ridgefuse.engine.compiled import Planned, plan_model
+from ridgefuse.engine.prediction import (
+    Decision,
+    KernelPrediction,
+    LayoutDecision,
+    Memory,
+    NodePrediction,
+    UnsupportedNode,
+)
+from ridgefuse.engine.source import Dims, Shapes, Source
+from ridgefuse.errors import InputError
+from ridgefuse.passes.options import Options
+from ridgefuse.target.schema import Target
+
+# A node's name, or several entries, each a name or a group of names.
+Overrides = str | Iterable[str | Iterable[str]]
+
+
+class Plan:
+    """A model's kernels and their predicted times on a Target. Made by `plan`. Times are in milliseconds."""
+
+    def __init__(self, planned: Planned, *, chosen_target: bool) -> None:
+        self._planned, self._chosen_target = planned, chosen_target
+        prediction = planned.prediction
+        self.target: Target = planned.plan.target
+        self.predicted_ms: float = prediction.predicted_ms
+        self.interval_ms: tuple[float, float] = prediction.interval_ms
+        self.transfer_ms: float = prediction.transfer_ms
+        self.memory: Memory = prediction.memory
+        self.kernels: tuple[KernelPrediction, ...] = prediction.kernels
+        self.nodes: tuple[NodePrediction, ...] = prediction.nodes
+        self.decisions: tuple[Decision, ...] = prediction.decisions
+        self.layouts: tuple[LayoutDecision, ...] = prediction.layouts
+        # Where there are any, `predicted_ms` is only a part of the model's time.
+        self.unsupported: tuple[UnsupportedNode, ...] = prediction.unsupported
+
+    def to_json(self) -> dict[str, Any]:
+        """What `ridgefuse explain --json` prints."""
+        from ridgefuse.report.model import Report
+
+        return Report(self._planned.prediction).to_json(decisions=True)
+
+    def __repr__(self) -> str:
+        partial = f", without {len(self.unsupported)} unsupported nodes" if self.unsupported else ""
+        return (
+            f"<Plan {self._planned.prediction.model!r} for {self.target.name!r}: "
+            f"{len(self.kernels)} kernels, {self.predicted_ms:.4g} ms{partial}>"
+        )
+
+
+def plan(
+    model: ModelLike | Graph | Plan,
+    target: TargetLike | None = None,
+    *,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    fusion: str | None = None,
+    layout: str | None = None,
+    precision: str | None = None,
+    fuse: Overrides | None = None,
+    split: Overrides | None = None,
+    dump: str | PathLike[str] | None = None,
+) -> Plan:
+    """Choose a model's kernels and predict their times. With a `target`, no device is touched.
+
+    `fusion` is "auto" (the default), "rules" or "none"; `layout` "auto" or "plain"; `precision` "fp32"
+    or "fp16". `fuse` and `split` force decisions by node name. Given a Plan, what is left out stays as
+    it has it. `dump` is a folder for the text of every pass and kernel.
+    """
+    options = options_for(model, fusion, layout, precision, fuse, split)
+    source = source_of(model).bound(dims, shapes)
+    _ = source.partial  # a fault in the model is reported before any device is opened
+    chosen = chosen_target(model, target)
+    used = chosen or (model.target if isinstance(model, Plan) else default_target())
+    planned = plan_model(source, used, options, partial=True, dump=None if dump is None else Path(dump))
+    return Plan(planned, chosen_target=chosen is not None)
+
+
+def source_of(model: ModelLike | Graph | Plan) -> Source:
+    if isinstance(model, Plan):
+        return model._planned.source
+    return model._source if isinstance(model, Graph) else Source.read(model)
+
+
+def chosen_target(model: object, target: TargetLike | None) -> Target | None:
+    """The Target that the user named, now or when the plan was made."""
+    if target is not None:
+        return named_target(target)
+    return model.target if isinstance(model, Plan) and model._chosen_target else None
+
+
+def options_for(
+    model: object,
+    fusion: str | None,
+    layout: str | None,
+    precision: str | None,
+    fuse: Overrides | None,
+    split: Overrides | None,
+) -> Options:
+    given: dict[str, Any] = {"fusion": fusion, "layout": layout, "precision": precision}
+    given |= {"fuse": _entries("fuse", fuse), "split": _entries("split", split)}
+    base = model._planned.plan.options if isinstance(model, Plan) else Options()
+    return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+def _entries(what: str, overrides: Overrides | None) -> tuple[str, ...] | None:
+    if overrides is None:
+        return None
+    try:
+        entries = [overrides] if isinstance(overrides, str) else list(overrides)
+        return tuple(entry if isinstance(entry, str) else ",".join(entry) for entry in entries)
+    except TypeError:
+        raise InputError(f"{what} takes a node's name or a list of names, but is {overrides!r}") from None

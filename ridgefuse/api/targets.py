@@ -1,0 +1,72 @@
+"""Which Target to plan for, and what the user should know about it."""
+
+from __future__ import annotations
+
+import logging
+from functools import cache
+from os import PathLike
+
+from ridgefuse.errors import DeviceError
+from ridgefuse.measure.results import Progress
+from ridgefuse.runtime import Device, open_device
+from ridgefuse.target.device import DeviceInfo
+from ridgefuse.target.schema import Target
+from ridgefuse.target.store import generic_target, resolve_target, store_target, stored_target
+
+TargetLike = str | PathLike[str] | Target
+DeviceLike = int | str | None
+
+
+@cache
+def notify(message: str) -> None:
+    """Said once, and not for each of a program's models. Unconfigured logging writes to standard error."""
+    logging.getLogger("ridgefuse").warning("%s", message)
+
+
+def named_target(spec: TargetLike) -> Target:
+    target = resolve_target(spec)
+    if not target.calibrated:
+        notify(f"the target {target.name!r} is not calibrated, so its times are rough")
+    notify_stale(target, None)
+    return target
+
+
+def device_target(info: DeviceInfo | None) -> Target:
+    """The device's stored calibration, or else a generic target for its class."""
+    if info and (stored := stored_target(info)):
+        notify_stale(stored, info)
+        return stored
+    target = generic_target(info)
+    why = f"{info.identity.name} is not calibrated" if info else "there is no Vulkan device"
+    advice = "Measure it: ridgefuse calibrate" if info else "Name a target: --target NAME"
+    notify(f"{why}, so the generic target {target.name!r} is used and times are rough. {advice}")
+    return target
+
+
+def default_target(device: DeviceLike = None) -> Target:
+    """For offline work: a missing device is an error only where one was asked for."""
+    try:
+        info = open_device(device).info
+    except DeviceError:
+        if device is not None:
+            raise
+        info = None
+    return device_target(info)
+
+
+def calibrated_target(device: Device, progress: Progress) -> Target:
+    """The device's stored calibration, made now if there is none."""
+    if stored := stored_target(device.info):
+        notify_stale(stored, device.info)
+        return stored
+    from ridgefuse.measure.calibrate import calibrate  # it needs scipy, which is slow to import
+
+    notify(f"{device.identity.name} is not calibrated yet, so a quick calibration comes first")
+    target = calibrate(device, quick=True, progress=progress)
+    store_target(target)
+    return target
+
+
+def notify_stale(target: Target, info: DeviceInfo | None) -> None:
+    if why := target.staleness(info):
+        notify(f"the target {target.name!r} is stale: {why}. Measure it again: ridgefuse calibrate")

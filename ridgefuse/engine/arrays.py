@@ -1,0 +1,89 @@
+"""A run's inputs: matched to the model's names and converted to its types, with nothing lost silently."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ridgefuse.errors import InputError
+from ridgefuse.importer import InputSpec
+from ridgefuse.importer.refusals import listed
+from ridgefuse.ir.manifest import Port
+from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+
+# Arrays by name, arrays in the model's order, or the one array of a model with one input.
+Inputs = Any
+_KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
+
+
+def named_arrays(specs: Sequence[InputSpec], inputs: Inputs, *, complete: bool = True) -> dict[str, Array]:
+    """The inputs in the model's order and types. Unless `complete`, some may be left out."""
+    given, names = _by_name(specs, inputs), [spec.name for spec in specs]
+    if unknown := [name for name in given if name not in names]:
+        has = f"It has {_quoted(names)}." if names else "It has none."
+        raise InputError(f"the model has no input named {_quoted(unknown)}. {has}")
+    if complete and (missing := [name for name in names if name not in given]):
+        raise InputError(f"no array was given for the input{'s' * (len(missing) > 1)} {_quoted(missing)}")
+    return {spec.name: _converted(spec, given[spec.name]) for spec in specs if spec.name in given}
+
+
+def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
+    """Refuse what a device would take wrongly: it would broadcast a shape, and wrap a wide integer."""
+    for port in ports:
+        array = arrays[port.name]
+        if array.shape != port.shape:
+            raise InputError(
+                f"input {port.name!r} must have the shape {list(port.shape)}, "
+                f"but was given {list(array.shape)}"
+            )
+        if port.dtype == "int64" and (value := _outside(array, INT_MIN, INT_MAX)) is not None:
+            raise InputError(
+                f"input {port.name!r} holds {value}, which does not fit in the 32 bits that kernels compute with"
+            )
+
+
+def _by_name(specs: Sequence[InputSpec], inputs: Inputs) -> Mapping[Any, Any]:
+    if inputs is None or isinstance(inputs, Mapping):
+        return inputs or {}
+    in_order = isinstance(inputs, list | tuple) and len(inputs) == len(specs)
+    if len(specs) == 1:
+        # [x] is a list of inputs where x has the input's rank, and otherwise the input's first axis.
+        in_order = in_order and (getattr(inputs[0], "ndim", -1) == len(specs[0].shape) or not specs[0].ranked)
+        return {specs[0].name: inputs[0] if in_order else inputs}
+    if in_order:
+        return {spec.name: value for spec, value in zip(specs, inputs, strict=True)}
+    wanted = ", ".join(f"{spec.name!r}: ..." for spec in specs)
+    raise InputError(f"the model has {len(specs)} inputs. Give them by name: {{{wanted}}}")
+
+
+def _converted(spec: InputSpec, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from None
+    wanted = np.dtype(spec.dtype)
+    if array.dtype == wanted:
+        return array
+    kind, wanted_kind = _KINDS.get(array.dtype.kind), _KINDS.get(wanted.kind)
+    # Python's own numbers carry no intended type: [1, 2] is a fine float input.
+    untyped = not hasattr(value, "dtype") and (kind != "float" or not array.size)
+    if not kind or not wanted_kind or not (kind == wanted_kind or untyped):
+        hint = f" If that is meant, convert it: .astype({spec.dtype!r})" if kind else ""
+        raise InputError(f"input {spec.name!r} must be {spec.dtype}, but was given {array.dtype}.{hint}")
+    with np.errstate(all="ignore"):
+        result = array.astype(wanted)
+    lost = np.isinf(result) & np.isfinite(array) if kind == "float" else result != array
+    if lost.any():
+        raise InputError(f"input {spec.name!r} must be {spec.dtype}, which cannot hold {array[lost].flat[0]}")
+    return result
+
+
+def _outside(array: Array, low: int, high: int) -> int | None:
+    ends = (int(array.min()), int(array.max())) if array.size else ()
+    return next((end for end in ends if not low <= end <= high), None)
+
+
+def _quoted(names: Sequence[object]) -> str:
+    return listed([repr(name) for name in names])

@@ -1,0 +1,80 @@
+"""Compiled models kept on disk as bundles, so that compiling one again plans nothing."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from ridgefuse import __version__
+from ridgefuse.engine.bundle import SUFFIX, read_bundle, write_bundle
+from ridgefuse.engine.compiled import Compiled, plan_model
+from ridgefuse.engine.source import Source
+from ridgefuse.errors import InputError, ModelError
+from ridgefuse.files import cache_folder
+from ridgefuse.ir.constants import digest
+from ridgefuse.passes.options import Options
+from ridgefuse.target.schema import Target
+
+LIMIT_BYTES = 2 << 30
+_ABANDONED_S = 3600  # no writer that is still alive takes this long
+
+
+def compile_cached(source: Source, target: Target, options: Options) -> Compiled:
+    if not source.on_disk:
+        return plan_model(source, target, options).compile()
+    key = digest(source.key, repr(options), msgspec.json.encode(target, order="sorted"), _compiler_digest())
+    path = cache_folder() / "plans" / f"{key}{SUFFIX}"
+    if found := _stored(path):
+        return found
+    compiled = plan_model(source, target, options).compile()
+    weight_bytes = compiled.prediction.memory.weights
+    if weight_bytes > LIMIT_BYTES:
+        return compiled
+    # A cache that cannot be written only costs time.
+    with suppress(OSError, InputError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_bundle(compiled, path)
+        _trim(path)
+    # Reading the weights back is quicker than packing them a second time.
+    return _stored(path) or compiled
+
+
+def _stored(path: Path) -> Compiled | None:
+    try:
+        compiled = read_bundle(path)
+    except (ModelError, OSError):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return compiled
+
+
+def _trim(newest: Path) -> None:
+    """Drop the least recently used. Another process that has one open can still read it."""
+    entries = []
+    for path in newest.parent.iterdir():
+        with suppress(OSError):
+            status = path.stat()
+            if path.suffix == SUFFIX:
+                entries.append((status.st_mtime_ns, status.st_size, path))
+            elif path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED_S:
+                path.unlink()
+    total_bytes = 0
+    for _, size_bytes, path in sorted(entries, reverse=True):
+        total_bytes += size_bytes
+        if total_bytes > LIMIT_BYTES and path != newest:
+            with suppress(OSError):
+                path.unlink()
+
+
+@cache
+def _compiler_digest() -> str:
+    """An edited checkout plans differently under the same version number."""
+    package = Path(__file__).parent.parent
+    files = sorted(path for pattern in ("*.py", "*.glsl") for path in package.rglob(pattern))
+    return digest(__version__, *(path.read_bytes() for path in files))

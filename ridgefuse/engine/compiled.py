@@ -1,0 +1,71 @@
+"""The two things that a model becomes: a plan with its prediction, and code that a device can load."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ridgefuse.engine.assemble import Assembly, assemble
+from ridgefuse.engine.dump import Dump
+from ridgefuse.engine.predict import predict
+from ridgefuse.engine.prediction import Prediction
+from ridgefuse.engine.source import Source
+from ridgefuse.ir.manifest import Image
+from ridgefuse.passes.options import Options
+from ridgefuse.passes.planner import Plan, make_plan
+from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime.pipelines import Progress
+from ridgefuse.target.schema import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """All that a bundle holds."""
+
+    image: Image
+    prediction: Prediction
+    target: Target
+
+    def load(self, device: Device, progress: Progress | None = None) -> Executable:
+        return device.load(
+            self.image, staging=not self.target.device.features.unified_memory, progress=progress
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """Making one needs no device, no shader compiler and no weights."""
+
+    source: Source
+    plan: Plan
+    prediction: Prediction
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        return assemble(self.plan, [kernel.name for kernel in self.prediction.kernels])
+
+    def glsl(self) -> tuple[str, ...]:
+        """Each shader's source, by `KernelPrediction.shader`."""
+        return self.assembly.assembler.glsl()
+
+    def compile(self) -> Compiled:
+        _ = self.source.whole  # refuses a model with unsupported nodes
+        return Compiled(self.assembly.image(), self.prediction, self.plan.target)
+
+
+def plan_model(
+    source: Source, target: Target, options: Options, *, partial: bool = False, dump: Path | None = None
+) -> Planned:
+    """With `partial`, unsupported nodes are left out of the plan instead of being refused."""
+    imported = source.partial if partial else source.whole
+    if dump is None:
+        plan = make_plan(imported.graph, target, options)
+        return Planned(source, plan, predict(plan, imported, source.file.name))
+    folder = Dump(dump)
+    plan = make_plan(imported.graph, target, options, folder.observe)
+    planned = Planned(source, plan, predict(plan, imported, source.file.name))
+    glsl = planned.glsl()
+    for kernel in planned.prediction.kernels:
+        folder.write(kernel.name, ".glsl", glsl[kernel.shader])
+    return planned

@@ -1,0 +1,81 @@
+"""A model with what the user has fixed of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+
+from onnx import ModelProto
+
+from ridgefuse.errors import InputError
+from ridgefuse.importer import Imported, ModelFile, import_model, read_model
+from ridgefuse.importer.dimensions import bind
+from ridgefuse.ir.constants import digest, literal
+from ridgefuse.ir.types import Array, Shape
+
+Dims = Mapping[str, int]
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    file: ModelFile
+    on_disk: bool  # only then is its plan worth keeping for another process
+    dims: Dims = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
+    values: Mapping[str, Array] = field(default_factory=dict)  # inputs that decide shapes
+
+    @staticmethod
+    def read(model: str | PathLike[str] | ModelProto) -> Source:
+        return Source(read_model(model), on_disk=not isinstance(model, ModelProto))
+
+    def bound(self, dims: Dims | None, shapes: Shapes | None) -> Source:
+        """With more dimensions fixed, or fixed anew."""
+        for what, given, example in (
+            ("dims", dims, '{"batch": 1}'),
+            ("shapes", shapes, '{"x": (1, 3, 8, 8)}'),
+        ):
+            if given is not None and not isinstance(given, Mapping):
+                raise InputError(f"{what} must be a dictionary, such as {example}, but is {given!r}")
+        if not dims and not shapes:
+            return self
+        return replace(self, dims={**self.dims, **(dims or {})}, shapes={**self.shapes, **(shapes or {})})
+
+    def fitted(self, arrays: Mapping[str, Array]) -> Source:
+        """With these arrays' shapes, which must agree with those that are fixed already."""
+        for name, array in arrays.items():
+            if tuple(self.shapes.get(name, array.shape)) != array.shape:
+                raise InputError(
+                    f"input {name!r} must have the shape {list(self.shapes[name])}, "
+                    f"but was given {list(array.shape)}"
+                )
+        return self.bound(None, {name: array.shape for name, array in arrays.items()})
+
+    @cached_property
+    def input_shapes(self) -> dict[str, Shape]:
+        """Raises OpenDimensions until all are known."""
+        return bind(self.file.inputs, self.dims, self.shapes)[0]
+
+    @property
+    def key(self) -> str:
+        values = sorted((name, literal(array).key) for name, array in self.values.items())
+        return digest(self.file.key, repr((self.file.name, sorted(self.input_shapes.items()), values)))
+
+    @cached_property
+    def partial(self) -> Imported:
+        """The model with its unsupported nodes left in, without stages. It can be priced, but not run."""
+        return self._import(partial=True)
+
+    @cached_property
+    def whole(self) -> Imported:
+        done: Imported | None = self.__dict__.get("partial")
+        if done and not any(operator.unsupported for operator in done.operators):
+            return done
+        return self._import(partial=False)
+
+    def _import(self, *, partial: bool) -> Imported:
+        return import_model(
+            self.file, dims=self.dims, shapes=self.shapes, values=self.values, partial=partial
+        )

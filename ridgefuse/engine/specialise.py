@@ -1,0 +1,146 @@
+"""One model at every set of shapes that it has been run with."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from ridgefuse.engine.arrays import check_ports
+from ridgefuse.engine.cache import compile_cached
+from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.source import Source
+from ridgefuse.errors import InputError
+from ridgefuse.importer import InputSpec, NeedsValues, OpenDimensions
+from ridgefuse.ir.types import Array
+from ridgefuse.passes.options import Options
+from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime.pipelines import Progress
+from ridgefuse.target.schema import Target
+
+_CLOSED = "this model has been closed. Compile or open it again."
+
+
+class Variant:
+    """A model at fixed shapes. It goes onto a device when it is first needed there."""
+
+    def __init__(
+        self, compiled: Compiled, source: Source | None = None, again: Callable[[], Compiled] | None = None
+    ) -> None:
+        """Given a quick way to get it `again`, it lets go of `compiled`, and its open file, once loaded."""
+        self.source = source  # None for a bundle
+        self.prediction, self.target = compiled.prediction, compiled.target
+        self.manifest, self.glsl = compiled.image.manifest, compiled.image.glsl
+        self._compiled: Callable[[], Compiled] = lambda: compiled
+        self._again = again
+        self._executable: Executable | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def compiled(self) -> Compiled:
+        return self._compiled()
+
+    def on(self, device: Device, progress: Progress | None = None) -> Executable:
+        with self._lock:
+            if self._closed:
+                raise InputError(_CLOSED)
+            if self._executable is None:
+                self._executable = self._compiled().load(device, progress)
+                self._compiled = self._again or self._compiled
+            return self._executable
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._executable:
+                self._executable.close()
+
+
+class Variants:
+    """Threads may share one. Variants that are loaded on one device share the weights that they pack alike."""
+
+    def __init__(self, source: Source | None, target: Target, options: Options, first: Variant | None = None):
+        self.source, self.target, self.options = source, target, options
+        self.specs = source.file.inputs if source else _specs(first)
+        self._latest = first
+        self._deciding: tuple[str, ...] = ()  # the inputs whose values decide shapes
+        self._known: dict[Hashable, Variant] = {}
+        self._closed = False
+        self._lock = threading.RLock()
+        if first:
+            self._known[_key({port.name: port.shape for port in first.manifest.inputs}, {})] = first
+
+    def ready(self) -> Variant | None:
+        """The latest variant, or None where there can be none before a run."""
+        with suppress(OpenDimensions, NeedsValues):
+            return self.latest()
+        return None
+
+    def latest(self) -> Variant:
+        """The one that ran last. Before any run, the model's shapes must be known."""
+        with self._lock:
+            self._check_open()
+            if self._latest is None:
+                assert self.source
+                self._latest = self._variant(self.source)
+            return self._latest
+
+    def fitting(self, arrays: Mapping[str, Array]) -> Variant:
+        """The variant for these inputs, compiled now if they are new."""
+        with self._lock:
+            self._check_open()
+            variant = self._find(arrays) if self.source else self.latest()
+            check_ports(variant.manifest.inputs, arrays)
+            self._latest = variant
+            return variant
+
+    def retarget(self, target: Target) -> None:
+        """Plan for another Target from now on. A variant that a thread is still running lives until it ends."""
+        with self._lock:
+            source = self._latest.source if self._latest else None
+            self.target, self._known, self._latest = target, {}, None
+            if source:
+                self._latest = self._variant(source)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for variant in self._known.values():
+                variant.close()
+            self._known, self._latest = {}, None
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError(_CLOSED)
+
+    def _find(self, arrays: Mapping[str, Array]) -> Variant:
+        assert self.source
+        shapes = {name: array.shape for name, array in arrays.items()}
+        while True:
+            # Copies, since the caller may change its arrays while the weights folded from them are still lazy.
+            values = {name: arrays[name].copy() for name in self._deciding}
+            if variant := self._known.get(_key(shapes, values)):
+                return variant
+            try:
+                return self._variant(replace(self.source.fitted(arrays), values=values))
+            except NeedsValues as error:
+                if set(error.names) <= set(self._deciding):
+                    raise
+                self._deciding = tuple(sorted({*self._deciding, *error.names}))
+
+    def _variant(self, source: Source) -> Variant:
+        build = partial(compile_cached, source, self.target, self.options)
+        variant = Variant(build(), source, build if source.on_disk else None)
+        self._known[_key(source.input_shapes, source.values)] = variant
+        return variant
+
+
+def _key(shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Array]) -> Hashable:
+    return frozenset(shapes.items()), frozenset((name, array.tobytes()) for name, array in values.items())
+
+
+def _specs(variant: Variant | None) -> tuple[InputSpec, ...]:
+    ports = variant.manifest.inputs if variant else ()
+    return tuple(InputSpec(port.name, port.dtype, port.shape) for port in ports)
