@@ -78,7 +78,7 @@ class Builder:
     def lower(self, expr: Expr, loops: Sequence[Var], over: Sequence[Var]) -> Expr:
         """`expr` with loads for its reads, for a statement inside `loops` that is unrolled `over`."""
         nodes = list(walk([expr]))
-        folded = [var for node in nodes if type(node) is Fold for var in node.over]
+        folded = list(dict.fromkeys(var for node in nodes if type(node) is Fold for var in node.over))
         varying = frozenset(self.across_invocations)
         differs: set[Node] = set()
         for node in nodes:

@@ -37,7 +37,8 @@ _PARAMETERS = "params"
 
 
 def is_static(index: Index) -> bool:
-    return all(type(var) is Unrolled for var in index.variables)
+    """Whether it is a literal in each printed copy of a statement."""
+    return all(type(var) is Unrolled for var in index.variables) and not is_gathered(index)
 
 
 def word_type(dtype: DType, packed: bool) -> DType:
@@ -95,12 +96,12 @@ class Memory:
         vector = first(position) // values
         rest = tuple(var for var in over if var not in lanes)
         segments = self._segments(access, vector, self.regions[memory.name].words, written=True)
-        return [
-            Store(rest, part, local, lanes, value, op("and", condition, in_range(local, extent)))
-            if len(segments) > 1
-            else Store(rest, part, local, lanes, value, condition)
-            for part, local, extent in segments
-        ]
+        stores = []
+        for part, local, extent in segments:
+            # The bounds imply this, but testing it makes every store safe whatever the schedule.
+            inside = in_range(local, extent)
+            stores.append(Store(rest, part, local, lanes, value, op("and", condition, inside)))
+        return stores
 
     def flag(self, word: int, over: Sequence[Var], condition: Expr) -> Store:
         self.regions[STATUS] = Region(len(FAULT_WORDS))
@@ -132,7 +133,7 @@ class Memory:
         # 128 bytes of push constants are guaranteed: 16 addresses.
         if storage > self.limits.storage_bindings or addresses > 16:
             raise Refused(
-                f"it needs {storage} storage bindings; the target has {self.limits.storage_bindings}"
+                f"it needs {storage} storage bindings and the target has {self.limits.storage_bindings}"
             )
         if len(views) - storage - addresses > self.limits.texel_bindings:
             raise Refused("it needs more texel bindings than the target has")
@@ -141,6 +142,7 @@ class Memory:
     def _constant(self, read: Read, order: Sequence[Var], split: Mapping[Var, int]) -> tuple[str, Index, int]:
         """The region that holds a constant, the read's position in it, and where the constant ends."""
         tensor = read.tensor
+        assert is_gathered(read) or read.variables.issubset(order), "a variable has no place in the packing"
         digits: list[tuple[Var, Index, int, int]] = []  # a variable, its digit, the digit's extent and step
         for var in order:
             if var in read.variables:
@@ -210,6 +212,9 @@ class Memory:
             start = min(max(index.low * width, 0), extent - 1)
             start -= start % _SEGMENT_ALIGNMENT_WORDS
             stop = max(min((index.high + 1) * width, extent), start + 1)
+            # Neighbouring reads of a large tensor share a binding where one already covers them.
+            bound = [other.first_word for other in self.accesses if other[:2] == access[:2]]
+            start = next((first for first in bound if first <= start and stop <= first + reach), start)
         segments = []
         for first in range(start, stop, reach):
             part = access._replace(first_word=first)

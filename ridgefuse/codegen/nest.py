@@ -34,10 +34,17 @@ from ridgefuse.ir.stage import axes
 
 # A reduction inside another is written out in full; this admits windows up to 7×7.
 FOLD_TERMS = 49
+# Such reductions inside each other multiply, and a driver takes seconds to compile thousands of terms.
+_NESTED_FOLD_TERMS = 256
 
 
 class Refused(Exception):
     """A skeleton cannot build this kernel; the message says why."""
+
+    @property
+    def limit(self) -> str | None:
+        """Which of the target's limits the reason names. Searches remember only the text of a refusal."""
+        return next((word for word in ("bindings", "loops", "launch") if word in str(self).split()), None)
 
 
 @dataclass(frozen=True)
@@ -196,6 +203,7 @@ def _sweeps(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tuple[
     groups: dict[tuple[int, tuple[int, ...]], tuple[tuple[Var, ...], list[Reduction]]] = {}
     depths: dict[Node, int] = {}
     done: dict[Node, Any] = {}
+    terms: dict[tuple[Var, ...], int] = {}  # of each Fold, with those inside it
     numbers = count()
 
     def extract(node: Node) -> Any:
@@ -211,8 +219,13 @@ def _sweeps(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tuple[
     def nested(node: Reduce) -> Expr:
         if node.length > FOLD_TERMS:
             raise Refused(f"a reduction of {node.length} terms would be repeated inside another")
+        body = extract(node.body)
+        length = node.length * max((terms[inner.over] for inner in _folds(body)), default=1)
+        if length > _NESTED_FOLD_TERMS:
+            raise Refused(f"reductions inside each other would be written out as {length} terms")
         over = tuple(Unrolled(f"f{next(numbers)}", var.extent) for var in node.over)
-        return Fold(node.reducer, over, _renamed(extract(node.body), node.over, over))
+        terms[over] = length
+        return Fold(node.reducer, over, _renamed(body, node.over, over))
 
     def closed(node: Reduce) -> Expr:
         body = extract(node.body)
@@ -232,6 +245,10 @@ def _sweeps(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tuple[
     flags = tuple((kind, extract(fault)) for kind, fault in checks)
     ordered = sorted(groups.items(), key=lambda group: group[0][0])
     return tuple(Sweep(over, tuple(members)) for _, (over, members) in ordered), values, flags
+
+
+def _folds(expr: Expr) -> Iterator[Fold]:
+    return (node for node in walk([expr]) if isinstance(node, Fold))
 
 
 def _renamed(body: Expr, old: Sequence[Var], new: Sequence[Var]) -> Expr:

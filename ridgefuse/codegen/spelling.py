@@ -22,6 +22,7 @@ _WRAPS = {
     "uint8": "({0}) & 255",
     "uint16": "({0}) & 65535",
 }
+_ZEROS = ("0.0", "(-0.0)")
 _CALL = re.compile(r"\brf_\w+")
 
 
@@ -45,6 +46,8 @@ def operation(name: str, args: Sequence[str], dtype: DType) -> str:
     template = {"float": row.real, "int": row.integer, "bool": row.boolean}[kind]
     if template is None:
         raise UnsupportedError(f"{name} is not defined for {dtype}")
+    if name == "mul" and kind == "float" and any(arg in _ZEROS for arg in args):
+        template = "rf_times_zero({0}, {1})"
     text = template.format(*args)
     return _WRAPS[dtype].format(text) if row.overflows and dtype in _WRAPS else text
 

@@ -207,7 +207,9 @@ class _Printer:
             text = spelling.conversion(texts[0], node.args[0].dtype, node.dtype)
         else:
             text = spelling.operation(node.name, texts, node.args[-1].dtype)
-        return self._named(arithmetic(node.dtype), "t", text, max(depths))
+        # Without `precise` a driver may reassociate, which turns (x + c) - c into x and x - x into 0.
+        exact = is_float(node.dtype) and node.name in ("add", "sub", "mul", "div")
+        return self._named("precise float" if exact else arithmetic(node.dtype), "t", text, max(depths))
 
     def _fold(self, node: Fold) -> Value:
         total: Value | None = None

@@ -32,6 +32,12 @@ float rf_min(float a, float b) { return mix(b, a, rf_either(a < b, rf_isnan(a)))
 
 float rf_sign(float x) { return mix(sign(x), x, rf_isnan(x)); }
 
+// A product in which one factor is a literal zero. Some drivers fold that to 0 even for NaN and infinity.
+float rf_times_zero(float a, float b) {
+    int x = floatBitsToInt(a), y = floatBitsToInt(b);
+    return intBitsToFloat(((x | y) & 0x7fffffff) >= 0x7f800000 ? 0x7fc00000 : (x ^ y) & int(0x80000000));
+}
+
 // Rounds to the nearest float16, ties to even. packHalf2x16 may round either way.
 float rf_half(float x) {
     int bits = floatBitsToInt(x) & 0x7fffffff;

@@ -1,0 +1,63 @@
+"""Plans and runs models under Targets that make the planner take each of its paths."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgefuse.engine.assemble import assemble
+from ridgefuse.passes.options import Options
+from ridgefuse.passes.planner import make_plan
+from ridgefuse.target.device import DeviceInfo, Identity, Limits
+from ridgefuse.target.generic import software_target
+from ridgefuse.target.store import resolve_target
+from tests.importer.harness import lower
+
+MINIMUM = DeviceInfo(Identity("minimum"))
+# So small that tensors of a few thousand elements meet the limits that real ones meet at hundreds of MB.
+TINY_LIMITS = Limits(
+    workgroups_per_axis=32, binding_bytes=8192, texel_elements=256, allocation_bytes=1 << 20, loop_trips=60
+)
+TARGETS = ("software", "minimum", "tiny", "gpu", "random")
+
+
+def target_named(name, info=MINIMUM, seed=0):
+    """One of TARGETS, whose plans run on a device with this `info`."""
+    if name in ("minimum", "tiny"):
+        return software_target(replace(MINIMUM, limits=TINY_LIMITS) if name == "tiny" else MINIMUM)
+    target = software_target(info)
+    if name == "software":
+        return target
+    if name == "gpu":
+        gpu = resolve_target("h100")
+        costs = {kind: gpu.costs_ns.get(kind, ns) for kind, ns in target.costs_ns.items()}
+        # With one unit and slow loads, even a small product gains from shared memory.
+        costs |= {kind: 8 * ns for kind, ns in costs.items() if "load" in kind and "shared" not in kind}
+        machine = replace(gpu.machine, units=1, lanes=target.machine.lanes, saturating_subgroups=2)
+        return replace(target, costs_ns=costs, machine=machine, roofs=gpu.roofs)
+    random = np.random.default_rng(seed)
+    costs = {kind: ns * 10 ** random.uniform(-1.5, 1.5) for kind, ns in target.costs_ns.items()}
+    roofs = replace(target.roofs, dispatch_us=10 ** random.uniform(-2, 3))
+    machine = replace(target.machine, units=int(random.choice([1, 4, 64])))
+    return replace(target, costs_ns=costs, roofs=roofs, machine=machine)
+
+
+def plan_of(model, feeds, target, observe=lambda name, text: None, **options):
+    return make_plan(lower(model, feeds), target, Options(**options), observe)
+
+
+def image_of(plan):
+    return assemble(plan, [f"kernel{place}" for place in range(len(plan.kernels))]).image()
+
+
+def run_plan(device, plan, feeds):
+    with device.load(image_of(plan)) as executable:
+        return list(executable.run(feeds).values())
+
+
+def assert_close(got, want, tolerance=1e-4):
+    """Floats may differ by `tolerance` of the largest finite value of their tensor."""
+    for ours, theirs in zip(got, want, strict=True):
+        if theirs.dtype.kind == "f":
+            scale = np.abs(theirs[np.isfinite(theirs)].astype("float64")).max(initial=1e-2)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
