@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -18,7 +18,15 @@ def text(content: str, style: str = "") -> Text:
 
 def line(console: Console, content: str | Text, style: str = "", indent: int = 0) -> None:
     shown = content if isinstance(content, Text) else text(content, style)
-    console.print(Padding(shown, (0, 0, 0, indent), expand=False) if indent else shown, overflow="fold")
+    show(console, Padding(shown, (0, 0, 0, indent)))
+
+
+def show(console: Console, block: RenderableType) -> None:
+    """Prints without the spaces that pad each line, which would wrap if the window were narrowed."""
+    for segments in console.render_lines(block, pad=False):
+        row = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        row.rstrip()
+        console.print(row, soft_wrap=True)
 
 
 def heading(console: Console, title: str, note: str = "") -> None:

@@ -28,7 +28,7 @@ def marked(label: str, prediction: Prediction) -> str:
 
 def comparison_cells(rows: Rows) -> list[tuple[str, ...]]:
     """Each row's label, and then its COLUMNS."""
-    cells = []
+    cells: list[tuple[str, ...]] = []
     for label, prediction in rows:
         totals, first_ms = totals_json(prediction), rows[0][1].predicted_ms
         cells.append(
@@ -42,7 +42,7 @@ def comparison_cells(rows: Rows) -> list[tuple[str, ...]]:
                 scaled(prediction.memory.peak, "B"),
             )
         )
-    return list(cells)
+    return cells
 
 
 def comparison_notes(rows: Rows) -> list[str]:

@@ -27,6 +27,10 @@ class Pattern:
         return self.decisions[0]
 
     @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(node for decision in self.decisions for node in decision.nodes))
+
+    @property
     def outcome(self) -> str:
         return "fused" if self.first.fused else "illegal" if self.first.fused_ms is None else "kept apart"
 
@@ -89,7 +93,7 @@ class LayoutPattern:
     @property
     def options(self) -> str:
         ranked = sorted(self.first.options_ms.items(), key=lambda pair: (pair[1] is None, pair[1]))
-        return "; ".join(f"{name}: {'illegal' if ms is None else duration(ms)}" for name, ms in ranked)
+        return "; ".join(f"{'illegal' if ms is None else duration(ms)} as {name}" for name, ms in ranked)
 
 
 def matching_nodes(prediction: Prediction, wanted: str) -> set[str]:

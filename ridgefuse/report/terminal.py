@@ -11,7 +11,7 @@ from rich.text import Text
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.report.advice import next_step, verdict
 from ridgefuse.report.breakdown import NO_MODULE, Layer, by_module, by_operator, hottest, leading
-from ridgefuse.report.cells import fitting, heading, line, shortened, table, text
+from ridgefuse.report.cells import fitting, heading, line, shortened, show, table, text
 from ridgefuse.report.compare import COLUMNS, comparison_cells, comparison_notes
 from ridgefuse.report.decisions import Pattern, layout_patterns, matching_nodes, patterns
 from ridgefuse.report.facts import facts
@@ -53,7 +53,7 @@ def print_prediction(report: Report, console: Console, *, all_kernels: bool = Fa
             for g in report.gains
         )
         heading(console, "What would help", "predicted")
-        console.print(table((), gains, "lrrl"))
+        show(console, table((), gains, "lrrl"))
     _print_warnings(report, console, all_kernels)
 
 
@@ -73,7 +73,7 @@ def _print_head(report: Report, console: Console, labels: Sequence[str] | None =
         for name, value, note in facts(report)
         if not labels or name in labels
     )
-    console.print(table((), rows, "lrl"))
+    show(console, table((), rows, "lrl"))
 
 
 def _print_shares(report: Report, console: Console) -> None:
@@ -94,7 +94,7 @@ def _print_shares(report: Report, console: Console) -> None:
     )
     headers = [header for title in sides for header in (title, "time", "")]
     console.print()
-    console.print(table(headers, rows, "lrr" * len(sides)))
+    show(console, table(headers, rows, "lrr" * len(sides)))
 
 
 def _print_kernels(report: Report, console: Console, everything: bool) -> None:
@@ -202,11 +202,13 @@ def _print_layouts(report: Report, console: Console, nodes: set[str] | None, eve
     shown = found if everything else found[:_LAYOUTS]
     heading(console, "Layouts", _shown_of(len(shown), len(found), "pattern"))
     layouts = [layout for pattern in found for layout in pattern.layouts]
-    tally = "; ".join(f"{n} in {name}" for name, n in Counter(each.chosen for each in layouts).most_common())
-    line(console, f"{tally}; {plural(sum(each.conversion for each in layouts), 'conversion kernel')}")
+    conversions = plural(sum(layout.conversion for layout in layouts), "conversion kernel")
+    line(
+        console, f"{plural(len(layouts), 'tensor')}, {conversions}. Times are of the kernels that touch each."
+    )
     for pattern in shown:
         tensors = [layout.tensor for layout in pattern.layouts]
-        start = f"{'converted to' if pattern.first.conversion else 'in'} {pattern.first.chosen}: "
+        start = f"{'converted to' if pattern.first.conversion else 'stored as'} {pattern.first.chosen}: "
         names = listed(tensors) if everything else fitting(tensors, console.width - len(start))
         line(console, Text.assemble(text(start, "cyan"), text(names, "dim")))
         if pattern.options:
@@ -215,7 +217,7 @@ def _print_layouts(report: Report, console: Console, nodes: set[str] | None, eve
 
 def print_comparison(rows: Sequence[tuple[str, Prediction]], console: Console) -> None:
     cells = comparison_cells(rows)
-    console.print(table(("", *COLUMNS), cells, "l" + "r" * len(COLUMNS)))
+    show(console, table(("", *COLUMNS), cells, "l" + "r" * len(COLUMNS)))
     for note in comparison_notes(rows):
         line(console, note, "dim")
 
@@ -261,7 +263,7 @@ def print_calibration(target: Target, console: Console) -> None:
             f"90% within {percent(target.error.p90)}; {source}",
         ),
     ]
-    console.print(table((), ((name, text(value, "bold"), note) for name, value, note in rows), "lrl"))
+    show(console, table((), ((name, text(value, "bold"), note) for name, value, note in rows), "lrl"))
 
 
 def print_devices(
