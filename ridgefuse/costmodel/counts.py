@@ -56,13 +56,15 @@ def count(program: Program, machine: Machine) -> Counts:
     counter = _Counter(program, machine)
     counter.statements(program.body)
     counter.close_level()
+    # A GPU's units start together and keep pace. A CPU's cores each work through a run of their own.
+    abreast = machine.units if machine.resident_subgroups > 1 else 1
     return Counts(
         instructions={name: float(times) for name, times in counter.totals.items() if times},
         workgroups=program.launch.workgroup.extent,
         invocations=program.launch.invocation.extent,
         registers=BASE_REGISTERS + counter.most_live,
         shared_bytes=program.shared_bytes,
-        traffic=traffic(program, counter.accesses),
+        traffic=traffic(program, counter.accesses, abreast),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgefuse.costmodel.traffic import first_touches
 from ridgefuse.target.classes import COLD_LINE, LINE_BYTES, LINE_DISTANCES
 from ridgefuse.target.schema import Counts, Machine, Roofs, Target
 
@@ -65,10 +66,12 @@ def issue_work(counts: Counts, machine: Machine) -> dict[str, float]:
     return work
 
 
-def memory_terms_ms(counts: Counts, roofs: Roofs) -> dict[str, float]:
+def memory_terms_ms(counts: Counts, roofs: Roofs, *, warm: bool = True) -> dict[str, float]:
+    """`warm` is whether an activation may still be in a cache when a kernel starts."""
     terms: dict[str, float] = {}
-    for size, distance in counts.traffic:
-        level = roofs.memory[-1] if distance < 0 else roofs.level(distance)
+    cold = 0 if warm else first_touches(counts)
+    for place, (size, distance) in enumerate(counts.traffic):
+        level = roofs.memory[-1] if distance < 0 or place < cold else roofs.level(distance)
         terms[level.name] = terms.get(level.name, 0) + 1e3 * size / level.bytes_per_second
     return terms
 
@@ -85,7 +88,8 @@ def estimate(counts: Counts, target: Target) -> Estimate:
         }
     except KeyError as missing:
         raise Unpriced(f"the target has no cost for {missing}") from None
-    memory = memory_terms_ms(counts, target.roofs)
+    # What a cache keeps across a barrier is up to the driver, so only a measurement earns the credit.
+    memory = memory_terms_ms(counts, target.roofs, warm=target.calibrated)
     issue_ms, memory_ms, dispatch_ms = (
         sum(issue.values()),
         sum(memory.values()),

@@ -14,6 +14,7 @@ from ridgefuse.ir.index import Atom, Div, Index, Var, weighted
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import Access, Launch, Program
 from ridgefuse.target.classes import LINE_BYTES
+from ridgefuse.target.schema import Counts
 
 COLD = -1.0
 _BANKS = 32
@@ -48,14 +49,21 @@ def _replays(
     values = dict.fromkeys(index.variables, number * 0) | ({lane: number} if lane else {})
     for var in across:
         values[var], number = number % var.extent, number // var.extent
-    words = {word * width for word in evaluate_index(index, values).tolist()}
+    words = [word * width for word in evaluate_index(index, values).tolist()]
     if shared:
-        return max(int(np.bincount([word % _BANKS for word in words]).max()) - fewest, 0)
+        # Lanes are served in turns of as many as fill the banks. Those that want one word share it.
+        turns = [set(words[at : at + _BANKS // width]) for at in range(0, active, _BANKS // width)]
+        return sum(int(np.bincount([word % _BANKS for word in turn]).max()) - 1 for turn in turns)
     return max(len({word * 4 // LINE_BYTES for word in words}) - fewest, 0)
 
 
-def traffic(program: Program, accesses: Sequence[tuple[Access, Index]]) -> tuple[tuple[float, float], ...]:
-    """Bytes that the accesses move into a unit, each with the bytes touched since their last use."""
+def traffic(
+    program: Program, accesses: Sequence[tuple[Access, Index]], abreast: int = 1
+) -> tuple[tuple[float, float], ...]:
+    """Bytes that the accesses move into a unit, each with the bytes touched since their last use.
+
+    `abreast` workgroups advance together, so what one of them fetches the others find in the last cache.
+    """
     launch = program.launch
     spans = dict.fromkeys((*launch.across_workgroups, *launch.across_invocations), 1)
     left = launch.invocation.extent
@@ -75,15 +83,28 @@ def traffic(program: Program, accesses: Sequence[tuple[Access, Index]]) -> tuple
         first[access.region] = min(first.get(access.region, 0) + size, 4 * region.words)
     fresh = sum(size for name, size in first.items() if not program.regions[name].parts)
     # Weights were last used a whole run ago. An activation was written a moment ago, or is about to be.
-    moved = {COLD: sum(first.values()) - fresh, fresh: fresh}
+    arriving = (sum(first.values()) - fresh, COLD), (fresh, fresh)
+    moved: dict[float, float] = {}
     for (access, index), own, size in zip(accesses, each, whole, strict=True):
         again = own * launch.workgroup.extent - size
         if again > 0:
             repeat = next((place for place, var in enumerate(moving) if var not in index.variables), 0)
             between = touched(access, index, spans | {var: var.extent for var in moving[:repeat]})
             distance = sum(each) - own + between
-            moved[distance] = moved.get(distance, 0) + again
-    return tuple((float(size), float(distance)) for distance, size in moved.items() if size)
+            period = math.prod(-(-var.extent // spans[var]) for var in moving[:repeat])
+            together = again * max(1 - period / abreast, 0)
+            # Each of the others has moved on by about a line for every invocation.
+            step = min(abreast * launch.invocation.extent * LINE_BYTES, distance)
+            moved[step] = moved.get(step, 0) + together
+            moved[distance] = moved.get(distance, 0) + again - together
+    pairs = (*arriving, *zip(moved.values(), moved, strict=True))
+    return tuple((float(size), float(distance)) for size, distance in pairs if size)
+
+
+def first_touches(counts: Counts) -> int:
+    """How many leading entries of a kernel's traffic are first touches, of weights or activations."""
+    weights = sum(distance == COLD for _, distance in counts.traffic[:1])
+    return weights + sum(size == distance for size, distance in counts.traffic[weights : weights + 1])
 
 
 def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> float:

@@ -15,11 +15,13 @@ from ridgefuse.target.schema import FORMAT, Level, Machine, Roofs, Spread, Targe
 DRAM_EFFICIENCY = 0.85
 # Packet headers and flow control on a host link.
 LINK_EFFICIENCY = 0.8
-# Per lane and clock: shared memory gives a byte, the first cache half of one, the last cache a quarter.
-# A unit of 128 lanes so gets the 128, 64 and 32 bytes a clock that are usual on desktop GPUs.
-SHARED_BYTES, FIRST_CACHE_BYTES, LAST_CACHE_BYTES = 1.0, 0.5, 0.25
+# Under a power limit a GPU settles this far from its base clock towards its boost clock: power grows
+# with about the cube of the clock, so the upper part of that range is the dearest.
+SUSTAINED_SHARE = 0.25
+# The last cache delivers this share of what the units' own caches do.
+LAST_CACHE_SHARE = 0.5
 # Shared memory works beside the arithmetic and broadcasts, so only this share of its time is waited for.
-SHARED_EXPOSED = 0.5
+SHARED_EXPOSED = 0.25
 # Subgroups that each scheduler needs in order to have one ready while the others wait.
 SUBGROUPS_PER_SCHEDULER = 2
 # Nothing here was measured on the device, and a driver's compiler can halve or double a kernel's speed.
@@ -40,14 +42,17 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     lanes_per_unit: Count  # fp32 multiply-adds a clock
     clock_mhz: Annotated[float, Meta(ge=10, le=20_000)] | None = None  # the boost clock
     fp32_gflops: Figure | None = None
+    # Given only where a power or heat limit keeps the device from holding its boost clock.
     base_clock_mhz: Annotated[float, Meta(ge=10, le=20_000)] | None = None
     memory_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)]
     cache_mb: Figure = 2  # the last level
     fp16_ratio: Figure = 1  # to the fp32 rate
     subgroup_size: Count = 32
     registers: Count = 128  # per invocation
-    register_file_kb: Count = 256  # per unit, as are the next two
+    register_file_kb: Count = 256  # per unit, as are the next four
     shared_kb: Count = 64
+    shared_bytes_per_clock: Count = 128
+    cache_bytes_per_clock: Count = 64
     resident_invocations: Count = 1024
     # Shared memory is ordinary cached memory, with no banks of its own.
     shared_in_cache: bool = False
@@ -78,8 +83,8 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     @property
     def sustained_mhz(self) -> float:
-        """Under a power limit a GPU settles between the clock that it promises and the one it may reach."""
-        return (self.boost_mhz + (self.base_clock_mhz or self.boost_mhz)) / 2
+        base_mhz = self.base_clock_mhz or self.boost_mhz
+        return base_mhz + SUSTAINED_SHARE * (self.boost_mhz - base_mhz)
 
     def floor_ms(self, flops: float, moved_bytes: float) -> float:
         """The textbook roofline on the figures as published, with nothing taken off."""
@@ -103,19 +108,22 @@ def derive(sheet: Datasheet) -> Target:
 
 
 def _roofs(sheet: Datasheet) -> Roofs:
-    lane_clocks = 1e6 * sheet.sustained_mhz * sheet.units * sheet.lanes_per_unit
-    flops = {"fp32": 2 * lane_clocks}
+    unit_clocks = 1e6 * sheet.sustained_mhz * sheet.units
+    cached = unit_clocks * sheet.cache_bytes_per_clock
+    flops = {"fp32": 2 * unit_clocks * sheet.lanes_per_unit}
     if sheet.features.float16:
         flops["fp16"] = flops["fp32"] * sheet.fp16_ratio
     if sheet.features.int8_dot:
         flops["int8"] = flops["fp32"] * 4
     dram = 1e9 * sheet.memory_gb_per_s * DRAM_EFFICIENCY
-    cache = Level("cache", max(lane_clocks * LAST_CACHE_BYTES, dram), round(sheet.cache_mb * 2**20))
+    cache = Level("cache", max(cached * LAST_CACHE_SHARE, dram), round(sheet.cache_mb * 2**20))
     host = 1e9 * sheet.host_gb_per_s * LINK_EFFICIENCY
     return Roofs(
         flops_per_second=flops,
         memory=(cache, Level("memory", dram)),
-        shared_bytes_per_second=lane_clocks * (FIRST_CACHE_BYTES if sheet.shared_in_cache else SHARED_BYTES),
+        shared_bytes_per_second=cached
+        if sheet.shared_in_cache
+        else unit_clocks * sheet.shared_bytes_per_clock,
         upload_bytes_per_second=host,
         download_bytes_per_second=host,
         dispatch_us=sheet.dispatch_us,
@@ -140,10 +148,9 @@ def _machine(sheet: Datasheet) -> Machine:
 def _cycles(sheet: Datasheet) -> dict[str, float]:
     """Clocks that a unit spends on each class."""
     slot = sheet.subgroup_size / sheet.lanes_per_unit  # one full-rate instruction of a subgroup
-    cached_word = 4 * slot / FIRST_CACHE_BYTES
-    shared_word = cached_word if sheet.shared_in_cache else 4 * slot / SHARED_BYTES
-    shared_word *= SHARED_EXPOSED
-    cached_line = LINE_BYTES / (sheet.lanes_per_unit * FIRST_CACHE_BYTES)
+    banked_word = 4 * sheet.subgroup_size / sheet.shared_bytes_per_clock  # a word for every lane
+    cached_word = 4 * sheet.subgroup_size / sheet.cache_bytes_per_clock
+    shared_word = cached_word / 2 if sheet.shared_in_cache else SHARED_EXPOSED * banked_word
     cycles = {
         "fma": slot,
         "alu": slot,
@@ -152,22 +159,22 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
         "divide": 5 * slot,  # a reciprocal and a multiply
         "int_divide": 30 * slot,  # no GPU has an instruction for it
         "index_divide": 5 * slot,  # a wide multiply, shifts and a correction
-        "shuffle": 4 * slot,
+        "shuffle": slot + banked_word,  # it crosses the same crossbar
         "barrier": 8 * slot,
         "loop": 3 * slot,  # add, compare, branch
         "carried": 0.0,  # accumulators stay in their registers
         "spill": 2 * cached_word,  # a store and a load
-        "fetch": 0.05 * slot,
+        "fetch": 0.01 * slot,
         "diverge": 2 * slot,
-        "scatter": cached_line,
-        "bank_conflict": 0.0 if sheet.shared_in_cache else 4 * slot / SHARED_BYTES,
+        "scatter": LINE_BYTES / sheet.cache_bytes_per_clock,
+        "bank_conflict": 0.0 if sheet.shared_in_cache else 128 / sheet.shared_bytes_per_clock,
         "subgroup": 16 * slot,
         "workgroup": 32.0,
     }
     # Other subgroups run while one waits for a line. What lines cost is bandwidth, which the roofs price.
     cycles |= dict.fromkeys((*LINE_DISTANCES, COLD_LINE), 0.0)
     for width in (1, 4, 8):
-        cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = width * shared_word
+        cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = max(width * shared_word, slot)
         cycles[f"store.storage{width}"] = slot + width * cached_word
         # A texel fetch also converts a format, and 64-bit words must be taken apart.
         for form, extra in (("storage", 0), ("address", slot), ("texel", 2 * slot)):
