@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgefuse.api.graph import Graph, ModelLike
-from ridgefuse.api.targets import TargetLike, default_target, named_target
+from ridgefuse.api.targets import TargetLike, named_target, offline_target
 from ridgefuse.engine.compiled import Planned, plan_model
 from ridgefuse.engine.prediction import (
     Decision,
@@ -83,7 +83,7 @@ def plan(
     source = source_of(model).bound(dims, shapes)
     _ = source.partial  # a fault in the model is reported before any device is opened
     chosen = chosen_target(model, target)
-    used = chosen or (model.target if isinstance(model, Plan) else default_target())
+    used = chosen or (model.target if isinstance(model, Plan) else offline_target())
     planned = plan_model(source, used, options, partial=True, dump=None if dump is None else Path(dump))
     return Plan(planned, chosen_target=chosen is not None)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 from functools import cache
 from os import PathLike
+from pathlib import Path
 
-from ridgefuse.errors import DeviceError
+from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.measure.results import Progress
 from ridgefuse.runtime import Device, open_device
 from ridgefuse.target.device import DeviceInfo
@@ -43,8 +44,10 @@ def device_target(info: DeviceInfo | None) -> Target:
     return target
 
 
-def default_target(device: DeviceLike = None) -> Target:
-    """For offline work: a missing device is an error only where one was asked for."""
+def offline_target(spec: TargetLike | None = None, device: DeviceLike = None) -> Target:
+    """The one named, or the device's. Having no device is an error only where one was asked for."""
+    if spec is not None:
+        return named_target(spec)
     try:
         info = open_device(device).info
     except DeviceError:
@@ -63,8 +66,17 @@ def calibrated_target(device: Device, progress: Progress) -> Target:
 
     notify(f"{device.identity.name} is not calibrated yet, so a quick calibration comes first")
     target = calibrate(device, quick=True, progress=progress)
-    store_target(target)
+    keep(target)
     return target
+
+
+def keep(target: Target) -> Path | None:
+    """Store a device's Target. A cache that cannot be written does not throw a calibration away."""
+    try:
+        return store_target(target)
+    except InputError as error:
+        notify(f"the calibration is not stored: {error}")
+        return None
 
 
 def notify_stale(target: Target, info: DeviceInfo | None) -> None:

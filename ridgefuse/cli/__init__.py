@@ -1,1 +1,63 @@
-"""Argument parsing for the ridgefuse command."""
+"""The `ridgefuse` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from ridgefuse import __version__
+from ridgefuse.cli import machine, offline, running
+from ridgefuse.cli.streams import notices, say
+from ridgefuse.errors import InputError, RidgefuseError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 done, 1 a check failed, 2 bad input or usage, 3 no device or the device failed.",
+)
+app.command("devices")(machine.devices)
+app.command("calibrate")(machine.calibrate)
+app.command("predict")(offline.predict)
+app.command("explain")(offline.explain)
+app.command("compare")(offline.compare)
+app.command("profile")(running.profile)
+app.command("compile")(running.compile_model)
+app.command("run")(running.run)
+app.command("verify")(running.verify)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ridgefuse {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compile ONNX models into fused Vulkan kernels, and predict and measure their time."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Ends by raising SystemExit."""
+    # A name that the terminal's encoding lacks is escaped, and does not end the command.
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        with notices():
+            app(args=arguments, prog_name="ridgefuse")
+    except RidgefuseError as error:
+        say("error", str(error))
+        sys.exit(error.exit_code)
+    except (OSError, MemoryError) as error:
+        say("error", str(error) or "there is not enough memory")
+        sys.exit(InputError.exit_code)

@@ -32,7 +32,8 @@ def named_arrays(specs: Sequence[InputSpec], inputs: Inputs, *, complete: bool =
 def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
     """Refuse what a device would take wrongly: it would broadcast a shape, and wrap a wide integer."""
     for port in ports:
-        array = arrays[port.name]
+        if (array := arrays.get(port.name)) is None:
+            continue
         if array.shape != port.shape:
             raise InputError(
                 f"input {port.name!r} must have the shape {list(port.shape)}, "

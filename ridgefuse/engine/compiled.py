@@ -50,7 +50,7 @@ class Planned:
         return self.assembly.assembler.glsl()
 
     def compile(self) -> Compiled:
-        _ = self.source.whole  # refuses a model with unsupported nodes
+        self.source.checked()
         return Compiled(self.assembly.image(), self.prediction, self.plan.target)
 
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
+from typing import TypeVar
 
 from onnx import ModelProto
 
 from ridgefuse.errors import InputError
-from ridgefuse.importer import Imported, ModelFile, import_model, read_model
+from ridgefuse.importer import Imported, ModelFile, NeedsValues, import_model, read_model
 from ridgefuse.importer.dimensions import bind
 from ridgefuse.ir.constants import digest, literal
 from ridgefuse.ir.types import Array, Shape
 
 Dims = Mapping[str, int]
 Shapes = Mapping[str, Sequence[int]]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,19 @@ class Source:
                 )
         return self.bound(None, {name: array.shape for name, array in arrays.items()})
 
+    def specialised(self, arrays: Mapping[str, Array], build: Callable[[Source], T]) -> T:
+        """What `build` makes of the model at these arrays' shapes, and at those values that decide shapes."""
+        source = self.fitted(arrays)
+        while True:
+            try:
+                return build(source)
+            except NeedsValues as error:
+                needed = {*source.values, *error.names}
+                if needed == source.values.keys() or not needed <= arrays.keys():
+                    raise
+                # Copies, since the caller may change its arrays while what is folded from them is still lazy.
+                source = replace(source, values={name: arrays[name].copy() for name in sorted(needed)})
+
     @cached_property
     def input_shapes(self) -> dict[str, Shape]:
         """Raises OpenDimensions until all are known."""
@@ -74,6 +89,11 @@ class Source:
         if done and not any(operator.unsupported for operator in done.operators):
             return done
         return self._import(partial=False)
+
+    def checked(self) -> Source:
+        """Itself, once it is known that all of it can be compiled."""
+        _ = self.whole
+        return self
 
     def _import(self, *, partial: bool) -> Imported:
         return import_model(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from ridgefuse.engine.arrays import check_ports
@@ -65,12 +64,13 @@ class Variants:
         self.source, self.target, self.options = source, target, options
         self.specs = source.file.inputs if source else _specs(first)
         self._latest = first
-        self._deciding: tuple[str, ...] = ()  # the inputs whose values decide shapes
+        self._deciding: tuple[str, ...] = ()  # the inputs whose values decided the last variant's shapes
         self._known: dict[Hashable, Variant] = {}
         self._closed = False
         self._lock = threading.RLock()
         if first:
-            self._known[_key({port.name: port.shape for port in first.manifest.inputs}, {})] = first
+            key = _key(first.source.input_shapes, first.source.values) if first.source else None
+            self._known[key] = first
 
     def ready(self) -> Variant | None:
         """The latest variant, or None where there can be none before a run."""
@@ -88,10 +88,10 @@ class Variants:
             return self._latest
 
     def fitting(self, arrays: Mapping[str, Array]) -> Variant:
-        """The variant for these inputs, compiled now if they are new."""
+        """The variant for these inputs, or some of them. It is compiled now if they are new."""
         with self._lock:
             self._check_open()
-            variant = self._find(arrays) if self.source else self.latest()
+            variant = self._find(arrays) if self.source and arrays else self.latest()
             check_ports(variant.manifest.inputs, arrays)
             self._latest = variant
             return variant
@@ -118,23 +118,20 @@ class Variants:
     def _find(self, arrays: Mapping[str, Array]) -> Variant:
         assert self.source
         shapes = {name: array.shape for name, array in arrays.items()}
-        while True:
-            # Copies, since the caller may change its arrays while the weights folded from them are still lazy.
-            values = {name: arrays[name].copy() for name in self._deciding}
-            if variant := self._known.get(_key(shapes, values)):
-                return variant
-            try:
-                return self._variant(replace(self.source.fitted(arrays), values=values))
-            except NeedsValues as error:
-                if set(error.names) <= set(self._deciding):
-                    raise
-                self._deciding = tuple(sorted({*self._deciding, *error.names}))
+        values = {name: arrays[name] for name in self._deciding if name in arrays}
+        if variant := self._known.get(_key(shapes, values)):
+            return variant
+        variant = self.source.specialised(arrays, self._variant)
+        assert variant.source
+        self._deciding = tuple(variant.source.values)
+        return variant
 
     def _variant(self, source: Source) -> Variant:
-        build = partial(compile_cached, source, self.target, self.options)
-        variant = Variant(build(), source, build if source.on_disk else None)
-        self._known[_key(source.input_shapes, source.values)] = variant
-        return variant
+        key = _key(source.input_shapes, source.values)
+        if key not in self._known:
+            build = partial(compile_cached, source, self.target, self.options)
+            self._known[key] = Variant(build(), source, build if source.on_disk else None)
+        return self._known[key]
 
 
 def _key(shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Array]) -> Hashable:

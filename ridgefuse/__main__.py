@@ -1,0 +1,3 @@
+from ridgefuse.cli import main
+
+main()

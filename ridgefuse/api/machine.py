@@ -1,0 +1,64 @@
+"""What this machine has: devices, targets, and what is missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import to_builtins
+
+from ridgefuse.codegen.glslc import find_compiler
+from ridgefuse.errors import DeviceError
+from ridgefuse.report.document import FORMAT
+from ridgefuse.runtime import list_devices, open_device
+from ridgefuse.target.device import Identity
+from ridgefuse.target.schema import Target
+from ridgefuse.target.store import builtin_names, stored_problems, stored_targets
+
+
+@dataclass(frozen=True)
+class Survey:
+    devices: list[Identity]
+    default: int | None
+    targets: list[Target]
+    builtin: list[str]
+    problems: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "devices": [
+                {"index": index, **to_builtins(identity), "default": index == self.default}
+                for index, identity in enumerate(self.devices)
+            ],
+            "targets": [target_json(target) for target in self.targets],
+            "builtin": self.builtin,
+            "problems": self.problems,
+        }
+
+
+def survey() -> Survey:
+    devices, default, problems = [], None, []
+    try:
+        devices = list_devices()
+        default = devices.index(open_device().identity)
+    except DeviceError as error:
+        problems.append(str(error))
+    try:
+        find_compiler()
+    except DeviceError as error:
+        problems.append(str(error))
+    return Survey(devices, default, stored_targets(), list(builtin_names()), problems + stored_problems())
+
+
+def target_json(target: Target) -> dict[str, Any]:
+    """A Target without its costs and samples."""
+    return {
+        "format": FORMAT,
+        "name": target.name,
+        "calibrated": target.calibrated,
+        "stale": target.staleness(),
+        "device": target.device.identity.name,
+        "roofs": to_builtins(target.roofs),
+        "error": to_builtins(target.error),
+    }

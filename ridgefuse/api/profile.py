@@ -1,0 +1,136 @@
+"""Measuring a Model, and the Profile that results."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ridgefuse.api.targets import calibrated_target, notify
+from ridgefuse.api.variations import gains, unforced
+from ridgefuse.costmodel.timing import Unpriced
+from ridgefuse.engine.arrays import Inputs, named_arrays
+from ridgefuse.engine.reprice import repriced
+from ridgefuse.engine.specialise import Variants
+from ridgefuse.errors import InputError
+from ridgefuse.ir.types import arithmetic
+from ridgefuse.measure.inputs import valid_inputs
+from ridgefuse.measure.results import Progress
+from ridgefuse.report.model import Report
+from ridgefuse.runtime import Device
+from ridgefuse.target.schema import Target
+from ridgefuse.target.store import save_target, store_target, stored_target
+
+
+class Profile:
+    """Predicted beside measured times. Its attributes are the keys that `ridgefuse profile --json` prints."""
+
+    predicted_ms: float
+    measured_ms: float
+    transfer_ms: float
+    wall_ms: float
+    drift: float
+    target: SimpleNamespace
+    kernels: list[SimpleNamespace]
+    nodes: list[SimpleNamespace]
+    unsupported: list[SimpleNamespace]
+    warnings: list[str]
+
+    def __init__(self, report: Report, target: Target) -> None:
+        self._report, self._target = report, target
+        for key, value in report.to_json().items():
+            if key in ("kernels", "nodes", "unsupported"):
+                value = [SimpleNamespace(**entry) for entry in value]
+            setattr(self, key, SimpleNamespace(**value) if key == "target" else value)
+
+    def to_json(self) -> dict[str, Any]:
+        return self._report.to_json()
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        from ridgefuse.report.terminal import print_profile
+
+        console = Console(color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            print_profile(self._report, console)
+        return captured.get()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Profile of {len(self.kernels)} kernels: "
+            f"predicted {self.predicted_ms:.4g} ms, measured {self.measured_ms:.4g} ms>"
+        )
+
+
+def profile(
+    variants: Variants,
+    device: Device,
+    inputs: Inputs,
+    runs: int | None,
+    progress: Progress,
+    *,
+    own_target: bool,
+) -> Profile:
+    """With `own_target`, the prediction is made with a calibration of the device itself."""
+    from ridgefuse.measure.profile import measure  # it needs scipy, which is slow to import
+
+    if runs is not None and (not isinstance(runs, int) or runs < 1):
+        raise InputError(f"runs must be a whole number from 1 up, but is {runs!r}")
+    given = named_arrays(variants.specs, inputs, complete=False)
+    variant = variants.fitting(given)
+    prediction, target = variant.prediction, variant.target
+    if own_target and not (target.calibrated and target.device.identity == device.identity):
+        own = calibrated_target(device, progress)
+        if variant.source is None:
+            try:
+                prediction, target = repriced(prediction, variant.manifest, own), own
+            except Unpriced as error:
+                notify(f"the bundle's own prediction is shown, since {error}")
+        elif own != target:
+            variants.retarget(own)
+            variant = variants.fitting(given)
+            prediction, target = variant.prediction, own
+    executable = variant.on(device, lambda done, total: progress("compiling", done, total))
+    ports = variant.manifest.inputs
+    has_integers = any(arithmetic(port.dtype) == "int" and port.name not in given for port in ports)
+    graph = variant.source.whole.graph if variant.source and has_integers else None
+    arrays = valid_inputs(ports, graph, given, executable.run)
+    measurement = measure(device, executable, arrays, target, runs=runs, progress=progress)
+    return Profile(Report(prediction, measurement, glsl=variant.glsl), target)
+
+
+def full_report(result: Profile, variants: Variants, *, with_gains: bool) -> Report:
+    """With what only planning again can tell, unless the model is a bundle."""
+    report, source = result._report, variants.latest().source
+    if source is None:
+        return report
+    how = source, result._target, variants.options
+    return replace(
+        report, baseline=unforced(*how), gains=gains(report.prediction, *how) if with_gains else ()
+    )
+
+
+def check_learnable(target: Target, device: Device) -> None:
+    if not target.calibrated or target.device.identity.name != device.identity.name:
+        raise InputError(
+            f"--learn refines a calibration of {device.identity.name}, and the target {target.name!r} is not one"
+        )
+
+
+def learn_from(result: Profile, device: Device, spec: str | None) -> str:
+    """Refit the profile's Target, and put it back where `spec` found it. Says what was done."""
+    from ridgefuse.measure.calibrate import learn
+
+    report = result._report
+    assert report.measurement
+    # A bundle's own copy may be older than the stored calibration, which it must not replace.
+    known = result._target if spec is not None else stored_target(device.info) or result._target
+    check_learnable(known, device)
+    target = learn(known, report.prediction, report.measurement)
+    if spec is not None and Path(spec).is_file():
+        save_target(target, path := Path(spec))
+    else:
+        path = store_target(target)
+    return f"the times of {len(result.kernels)} kernels were added to {path}"

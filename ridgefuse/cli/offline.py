@@ -1,0 +1,151 @@
+"""The commands that need no device: predict, explain and compare."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ridgefuse.cli import options as o
+from ridgefuse.cli.outputs import ReportFiles, check_outputs, write_all
+from ridgefuse.cli.streams import console, fail_on, progress_bar, say, show_json
+
+
+def predict(
+    model: o.Model,
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    all_kernels: o.AllKernels = False,
+    gains: o.Gains = False,
+    json: o.Json = False,
+    html: o.Html = None,
+    csv: o.Csv = None,
+    trace: o.Trace = None,
+    graph: o.Graph = None,
+    roofline: o.Roofline = None,
+    dump: o.Dump = None,
+    max_ms: o.MaxMs = None,
+    baseline: o.Baseline = None,
+    tolerance: o.Tolerance = None,
+) -> None:
+    """Predict the time of each kernel and each node, without running anything."""
+    from ridgefuse.api.limits import Limits
+    from ridgefuse.api.reports import offline_plan, offline_report
+    from ridgefuse.report.terminal import print_prediction
+
+    files = ReportFiles(html, csv, trace, graph, roofline)
+    files.check(model, target, baseline)
+    limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
+    options = o.planning_options(fusion, layout, precision, fuse, split)
+    planned = offline_plan(o.read_source(model, shape, dim), target, device, options, dump)
+    report = offline_report(planned, with_gains=gains or bool(html), with_glsl=bool(html))
+    files.write(report)
+    document = report.to_json()
+    if json:
+        show_json(document)
+    else:
+        print_prediction(report, console(), all_kernels=all_kernels)
+    fail_on(limits.failures(document))
+
+
+def explain(
+    model: o.Model,
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    node: Annotated[
+        str | None, Option("--node", metavar="NAME", help="Only decisions on such nodes.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="List every decision.")] = False,
+    measure: Annotated[bool, Option("--measure", help="Time both sides of each on the device.")] = False,
+    json: o.Json = False,
+    html: o.Html = None,
+    csv: o.Csv = None,
+    trace: o.Trace = None,
+    graph: o.Graph = None,
+    roofline: o.Roofline = None,
+    dump: o.Dump = None,
+) -> None:
+    """Show why nodes were fused or kept apart, and what --fuse or --split would change."""
+    from ridgefuse.api.reports import about_node, offline_plan, offline_report, with_measured_decisions
+    from ridgefuse.report.terminal import print_explanation
+    from ridgefuse.runtime import open_device
+
+    files = ReportFiles(html, csv, trace, graph, roofline)
+    files.check(model, target)
+    options = o.planning_options(fusion, layout, precision, fuse, split)
+    planned = offline_plan(o.read_source(model, shape, dim), target, device, options, dump)
+    report = about_node(offline_report(planned, with_gains=bool(html), with_glsl=bool(html)), node)
+    measured_on = {}
+    if measure:
+        opened = open_device(device)
+        measured_on["device"] = opened.identity.name
+        say("device", opened.identity.name)
+        with progress_bar() as progress:
+            report = with_measured_decisions(report, planned, opened, progress)
+    files.write(report)
+    if json:
+        show_json(report.to_json(decisions=True) | measured_on)
+    else:
+        print_explanation(report, console(), node=node, everything=everything)
+
+
+def compare(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.", readable=False)],
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    target: Annotated[o.Texts, Option("--target", metavar="NAME|FILE", help="Repeatable.")] = None,
+    fusion: Annotated[o.Texts, Option("--fusion", metavar="auto|rules|none", help="Repeatable.")] = None,
+    layout: Annotated[o.Texts, Option("--layout", metavar="auto|plain", help="Repeatable.")] = None,
+    precision: Annotated[o.Texts, Option("--precision", metavar="fp32|fp16", help="Repeatable.")] = None,
+    device: o.Device = None,
+    json: o.Json = False,
+    html: o.Html = None,
+) -> None:
+    """Set models, targets and options side by side: every combination, or else the three kinds of fusion."""
+    from ridgefuse.api.targets import offline_target
+    from ridgefuse.api.variations import comparison
+    from ridgefuse.report.compare import comparison_json
+    from ridgefuse.report.terminal import print_comparison
+
+    specs, fusions, layouts, precisions = map(_choices, (target, fusion, layout, precision))
+    check_outputs([html], [*models, *specs])
+    if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
+        fusions = ["none", "rules", "auto"]
+    options = [o.planning_options(*values) for values in product(fusions, layouts, precisions)]
+    sources = [o.read_source(model, shape, dim) for model in models]
+    targets = [offline_target(spec, device) for spec in specs]
+    with progress_bar() as progress:
+        rows = list(comparison(sources, targets, options, progress))
+    if html:
+        from ridgefuse.report.files import write_comparison_html
+
+        write_all({html: partial(write_comparison_html, rows)})
+    if json:
+        show_json(comparison_json(rows))
+    else:
+        print_comparison(rows, console())
+
+
+def _choices(texts: o.Texts) -> list[str | None]:
+    """An option may be repeated, or list its values with commas. None stands for its default."""
+    values = (
+        value for text in texts or () for value in ([text] if Path(text).is_file() else text.split(","))
+    )
+    return [*dict.fromkeys(values)] or [None]

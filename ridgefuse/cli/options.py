@@ -1,0 +1,128 @@
+"""The arguments that commands share, and their text turned into the library's values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from typer import Argument, Option
+
+from ridgefuse.errors import InputError
+
+if TYPE_CHECKING:
+    from ridgefuse.engine.source import Source
+    from ridgefuse.passes.options import Options
+
+Texts = list[str] | None
+File = Path | None
+T = TypeVar("T")
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
+Runnable = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a bundle.", readable=False)]
+Shapes = Annotated[Texts, Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.")]
+Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="An open dimension's size. Repeatable.")]
+Target = Annotated[
+    str | None,
+    Option("--target", metavar="NAME|FILE", help="What to plan for. By default the device's calibration."),
+]
+Fusion = Annotated[str | None, Option("--fusion", metavar="auto|rules|none", help="What decides fusion.")]
+Layout = Annotated[str | None, Option("--layout", metavar="auto|plain", help="plain keeps ONNX's order.")]
+Precision = Annotated[str | None, Option("--precision", metavar="fp32|fp16", help="By default fp32.")]
+Fuse = Annotated[
+    Texts, Option("--fuse", metavar="NODE[,NODE]", help="Force nodes, or a node and its producer, together.")
+]
+Split = Annotated[
+    Texts, Option("--split", metavar="NODE[,NODE]", help="Force nodes, or a node and its producers, apart.")
+]
+Device = Annotated[str | None, Option("--device", metavar="INDEX|NAME", help="An index or a part of a name.")]
+Dump = Annotated[File, Option("--dump", metavar="DIR", help="Write each pass's text and each kernel's GLSL.")]
+Inputs = Annotated[
+    Texts, Option("--input", "-i", metavar="NAME=FILE.npy", help="An input, or an .npz of them. Repeatable.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+Html = Annotated[File, Option("--html", metavar="FILE", help="Write a self-contained report.")]
+Csv = Annotated[File, Option("--csv", metavar="FILE", help="Write a row for each kernel.")]
+Trace = Annotated[File, Option("--trace", metavar="FILE", help="Write a trace for Perfetto.")]
+Graph = Annotated[File, Option("--graph", metavar="FILE.onnx", help="Write the fused graph, for Netron.")]
+Roofline = Annotated[File, Option("--roofline", metavar="FILE", help="Draw the roofline, as .svg or .png.")]
+AllKernels = Annotated[bool, Option("--all", help="List every kernel.")]
+Gains = Annotated[bool, Option("--gains", help="Price fp16, a larger batch and more, as --html does.")]
+MaxMs = Annotated[float | None, Option("--max-ms", metavar="MS", help="Exit 1 if the total is over this.")]
+Baseline = Annotated[
+    File, Option("--baseline", metavar="FILE.json", help="Exit 1 if slower than this earlier --json output.")
+]
+Tolerance = Annotated[
+    float | None,
+    Option(
+        "--tolerance", metavar="PERCENT", help="For --baseline. By default 5 if predicted, 10 if measured."
+    ),
+]
+
+
+def read_source(model: Path, shapes: Texts, dims: Texts) -> Source:
+    from ridgefuse.engine.source import Source
+
+    if is_bundle(model):
+        raise InputError(
+            f"{str(model)!r} is a bundle, which only `run` and `profile` take. Give the ONNX file."
+        )
+    bound = _unique("--dim", [_dimension(text) for text in dims or ()])
+    given = [_shape(text) for text in shapes or ()]
+    source = Source.read(model)
+    names = [spec.name for spec in source.file.inputs]
+    named = [(name or only_input(names, "--shape NAME=1x3x224x224"), shape) for name, shape in given]
+    return source.bound(bound, _unique("--shape", named))
+
+
+def planning_options(
+    fusion: str | None, layout: str | None, precision: str | None, fuse: Texts = None, split: Texts = None
+) -> Options:
+    from ridgefuse.api.planning import options_for
+
+    return options_for(None, fusion, layout, precision, fuse, split)
+
+
+def is_bundle(model: Path) -> bool:
+    """By its name, or else by the entry that every bundle begins with."""
+    if model.suffix.lower() == ".rfz":
+        return True
+    try:
+        if not model.is_file():
+            return False
+        with model.open("rb") as file:
+            start = file.read(64)
+    except OSError:
+        return False
+    return start.startswith(b"PK") and b"manifest.json" in start
+
+
+def only_input(names: Sequence[str], example: str) -> str:
+    if len(names) != 1:
+        raise InputError(f"the model has the inputs {list(names)}, so say which is meant: {example}")
+    return names[0]
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not re.fullmatch(r"\s*[0-9]{1,18}\s*", size):
+        raise InputError(f"--dim takes a name and a whole number, such as batch=1, but was given {text!r}")
+    return name, int(size)
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    sizes = sizes.strip("[]() ").removesuffix(",")
+    parts = [part.strip() for part in re.split("[xX×,]", sizes)] if sizes else []
+    if not all(re.fullmatch("[0-9]{1,18}", part) for part in parts):
+        raise InputError(f"--shape takes a name and sizes, such as x=1x3x224x224, but was given {text!r}")
+    return name, tuple(map(int, parts))
+
+
+def _unique(option: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
+    values: dict[str, T] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name!r} both {values[name]} and {value}")
+    return values

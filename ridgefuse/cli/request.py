@@ -1,0 +1,104 @@
+"""The arguments of a command that compiles, turned into a model and its inputs.
+
+The model and the inputs are checked before a device is opened, and long before it is calibrated.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ridgefuse.api import model as api
+from ridgefuse.api.targets import calibrated_target, device_target, named_target
+from ridgefuse.cli import options as o
+from ridgefuse.cli.arrays import input_files, read_inputs
+from ridgefuse.engine.arrays import named_arrays
+from ridgefuse.engine.cache import compile_cached
+from ridgefuse.engine.compiled import Compiled, Planned, plan_model
+from ridgefuse.engine.source import Source
+from ridgefuse.engine.specialise import Variant, Variants
+from ridgefuse.errors import InputError
+from ridgefuse.ir.types import Array
+from ridgefuse.measure.results import Progress
+from ridgefuse.passes.options import Options
+from ridgefuse.runtime import open_device
+from ridgefuse.target.schema import Target
+
+_PLANNING = ("shape", "dim", "target", "fusion", "layout", "precision", "fuse", "split", "dump")
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    shape: o.Texts
+    dim: o.Texts
+    inputs: o.Texts
+    target: str | None
+    fusion: str | None
+    layout: str | None
+    precision: str | None
+    fuse: o.Texts
+    split: o.Texts
+    device: str | None
+    dump: Path | None
+
+    @property
+    def files(self) -> list[Path | str | None]:
+        """Those that the command may read."""
+        return [self.model, self.target, *(path for _, path in input_files(self.inputs))]
+
+    @property
+    def options(self) -> Options:
+        return o.planning_options(self.fusion, self.layout, self.precision, self.fuse, self.split)
+
+    def planned(self) -> tuple[Planned, dict[str, Array]]:
+        options, (source, arrays) = self.options, self._source(complete=False)
+        return plan_model(source, self._target(), options, dump=self.dump), arrays
+
+    def compiled(self) -> Compiled:
+        options, (source, _) = self.options, self._source(complete=False)
+        return self._compile(source, self._target(), options)
+
+    def open(self, progress: Progress, *, calibrating: bool) -> tuple[api.Model, dict[str, Array]]:
+        """For a profile, which is `calibrating`, inputs may be left out."""
+        if o.is_bundle(self.model):
+            return self._open_bundle(complete=not calibrating)
+        options, (source, arrays) = self.options, self._source(complete=not calibrating)
+        if calibrating and self.target is None:
+            target = calibrated_target(open_device(self.device), progress)
+        else:
+            target = self._target()
+        device = open_device(self.device)
+        progress("planning", 0, 1)
+        variant = Variant(self._compile(source, target, options), source)
+        variant.on(device, lambda done, total: progress("compiling", done, total))
+        return api.Model(Variants(source, target, options, variant), self.device, chosen_target=True), arrays
+
+    def _open_bundle(self, *, complete: bool) -> tuple[api.Model, dict[str, Array]]:
+        if given := [f"--{name}" for name in _PLANNING if getattr(self, name)]:
+            raise InputError(
+                f"a bundle is already planned, so {given[0]} does not apply. Give the ONNX file."
+            )
+        model = api.open(self.model, device=self.device)
+        specs = model._variants.specs
+        arrays = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
+        return model, named_arrays(specs, arrays, complete=complete)
+
+    def _source(self, *, complete: bool) -> tuple[Source, dict[str, Array]]:
+        source = o.read_source(self.model, self.shape, self.dim)
+        specs = source.file.inputs
+        given = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
+        if complete and (missing := [spec.name for spec in specs if spec.name not in given]) and not given:
+            raise InputError(f"give the model's inputs: {' '.join(f'--input {n}=FILE.npy' for n in missing)}")
+        arrays = named_arrays(specs, given, complete=complete)
+        return source.specialised(arrays, Source.checked), arrays
+
+    def _target(self) -> Target:
+        return (
+            device_target(open_device(self.device).info) if self.target is None else named_target(self.target)
+        )
+
+    def _compile(self, source: Source, target: Target, options: Options) -> Compiled:
+        if self.dump:
+            return plan_model(source, target, options, dump=self.dump).compile()
+        return compile_cached(source, target, options)

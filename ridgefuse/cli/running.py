@@ -1,0 +1,188 @@
+"""The commands that compile a model: profile, compile, run and verify."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ridgefuse.cli import options as o
+from ridgefuse.cli.outputs import ReportFiles, check_outputs
+from ridgefuse.cli.streams import console, fail_on, progress_bar, say, show, show_json
+from ridgefuse.errors import InputError
+
+
+def profile(
+    model: o.Runnable,
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    inputs: o.Inputs = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    runs: Annotated[int | None, Option("--runs", metavar="N", min=1, help="How many runs to time.")] = None,
+    learn: Annotated[
+        bool, Option("--learn", help="Add these times to the device's Target, and refit.")
+    ] = False,
+    all_kernels: o.AllKernels = False,
+    gains: o.Gains = False,
+    json: o.Json = False,
+    html: o.Html = None,
+    csv: o.Csv = None,
+    trace: o.Trace = None,
+    graph: o.Graph = None,
+    roofline: o.Roofline = None,
+    dump: o.Dump = None,
+    max_ms: o.MaxMs = None,
+    baseline: o.Baseline = None,
+    tolerance: o.Tolerance = None,
+) -> None:
+    """Run a model, and show each kernel's predicted time beside its measured time."""
+    from ridgefuse.api.limits import Limits
+    from ridgefuse.api.profile import check_learnable, full_report, learn_from
+    from ridgefuse.cli.request import Request
+    from ridgefuse.report.terminal import print_profile
+
+    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
+    files = ReportFiles(html, csv, trace, graph, roofline)
+    files.check(*request.files, baseline)
+    limits = Limits.read("measured_ms", max_ms, baseline, tolerance)
+    with progress_bar() as progress:
+        opened, arrays = request.open(progress, calibrating=True)
+        with opened:
+            if learn and target is not None:
+                check_learnable(opened.target, opened._device)
+            result = opened.profile(arrays, runs=runs, progress=progress)
+            report = full_report(result, opened._variants, with_gains=gains or bool(html))
+    files.write(report)
+    if learn:
+        say("learned", learn_from(result, opened._device, target))
+    document = report.to_json()
+    if json:
+        show_json(document)
+    else:
+        print_profile(report, console(), all_kernels=all_kernels)
+    fail_on(limits.failures(document))
+
+
+def compile_model(
+    model: o.Model,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.rfz", help="The bundle to write.")],
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    dump: o.Dump = None,
+    json: o.Json = False,
+) -> None:
+    """Write a bundle: the plan, GLSL, SPIR-V and packed weights. With --target it needs no device."""
+    from ridgefuse.cli.request import Request
+    from ridgefuse.engine.bundle import write_bundle
+    from ridgefuse.report.model import Report
+
+    request = Request(model, shape, dim, None, target, fusion, layout, precision, fuse, split, device, dump)
+    check_outputs([output], request.files)
+    compiled = request.compiled()
+    write_bundle(compiled, output)
+    prediction, size_bytes = compiled.prediction, output.stat().st_size
+    if json:
+        show_json({**Report(prediction).to_json(), "bundle": str(output), "bundle_bytes": size_bytes})
+        return
+    rough = "" if compiled.target.calibrated else ", uncalibrated"
+    show(
+        f"Wrote {output}: {len(prediction.kernels)} kernels, {size_bytes:,} bytes",
+        f"Target: {compiled.target.name}{rough} ({compiled.target.device.identity.name})",
+        f"Predicted: {prediction.predicted_ms:.4g} ms",
+    )
+
+
+def run(
+    model: o.Runnable,
+    inputs: o.Inputs = None,
+    output: Annotated[o.File, Option("--output", "-o", metavar="OUT.npz", help="Write the outputs.")] = None,
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    dump: o.Dump = None,
+    json: o.Json = False,
+) -> None:
+    """Run a model or a bundle once. Open dimensions are taken from the inputs."""
+    from ridgefuse.cli.arrays import write_outputs
+    from ridgefuse.cli.request import Request
+    from ridgefuse.report.document import FORMAT
+
+    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
+    check_outputs([output], request.files)
+    with progress_bar() as progress:
+        opened, arrays = request.open(progress, calibrating=False)
+    with opened:
+        if output and output.suffix == ".npy" and len(opened._variants.fitting(arrays).manifest.outputs) != 1:
+            raise InputError("the model has several outputs, and an .npy file holds one. Use -o OUT.npz")
+        results = opened.run(arrays)
+    if output:
+        write_outputs(results, output)
+    described = [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in results.items()]
+    if json:
+        used = {"name": opened.target.name, "calibrated": opened.target.calibrated}
+        document = {"format": FORMAT, "device": opened.device, "target": used, "outputs": described}
+        show_json({**document, "file": output and str(output)})
+        return
+    show(f"Ran on {opened.device}", *("  {name}: {dtype} {shape}".format(**each) for each in described))
+    show(f"Wrote {output}" if output else "To keep the outputs, add -o OUT.npz")
+
+
+def verify(
+    model: o.Model,
+    shape: o.Shapes = None,
+    dim: o.Dims = None,
+    inputs: o.Inputs = None,
+    target: o.Target = None,
+    fusion: o.Fusion = None,
+    layout: o.Layout = None,
+    precision: o.Precision = None,
+    fuse: o.Fuse = None,
+    split: o.Split = None,
+    device: o.Device = None,
+    tolerance: Annotated[
+        float | None,
+        Option("--tolerance", metavar="ERROR", min=0, help="Relative L2. By default 1e-4, or 2e-2 in fp16."),
+    ] = None,
+    seed: Annotated[int, Option("--seed", metavar="N", min=0, help="For the inputs that are made up.")] = 0,
+    dump: o.Dump = None,
+    json: o.Json = False,
+) -> None:
+    """Compare with ONNX Runtime, and name the first kernel that differs."""
+    from ridgefuse.cli import verdict
+    from ridgefuse.cli.request import Request
+    from ridgefuse.measure.reference import require_runtime
+    from ridgefuse.measure.verify import verify as compare_with_reference
+    from ridgefuse.runtime import open_device
+
+    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
+    require_runtime()
+    planned, arrays = request.planned()
+    with progress_bar() as progress:
+        result = compare_with_reference(
+            open_device(device), planned, arrays, tolerance=tolerance, seed=seed, progress=progress
+        )
+    if json:
+        show_json(verdict.to_json(result))
+    else:
+        show(*verdict.lines(result))
+    fail_on(verdict.failures(result))

@@ -1,0 +1,265 @@
+"""A plan checked against ONNX Runtime, kernel by kernel, with its fusion unchanged.
+
+Each kernel is judged on the values that the device itself gave it. So an error is not inherited from
+an earlier kernel, and neither is a quantiser's value that was rounded the other way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from ridgefuse.engine.arrays import check_ports
+from ridgefuse.engine.compiled import Planned
+from ridgefuse.ir.evaluate import evaluate
+from ridgefuse.ir.expr import Op, Tensor
+from ridgefuse.ir.stage import Box, Stage
+from ridgefuse.ir.types import Array, arithmetic, is_float
+from ridgefuse.measure.inputs import valid_inputs
+from ridgefuse.measure.reference import reference_values, require_runtime
+from ridgefuse.measure.results import Progress, silent
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.runtime import Device, Executable
+
+# Relative L2 errors: some hundreds of float32's rounding errors, and some tens of float16's.
+TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+# Where a kernel rounds to whole steps, values that lie at a tie may go either way. This share of its
+# elements is excused, as long as integers are off by one, and floats by this much in all.
+_FLIPPED_SHARE = 0.01
+_FLIPPED_ERROR = 2e-2
+_HUGE = 1e30  # masks fill with values near the type's limit, which would drown every other in a norm
+_TINY = 1e-6  # errors in a tensor whose elements are smaller are taken relative to this
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+class OutputCheck(Struct, frozen=True):
+    name: str
+    error: float  # against the reference's run of the whole model
+    tolerance: (
+        float | None
+    )  # None where one flipped rounding may rightly change it, so only kernels are judged
+    ok: bool
+
+
+class Difference(Struct, frozen=True):
+    kernel: str | None  # None for an output that no kernel writes
+    nodes: tuple[str, ...]
+    tensor: str
+    error: float
+    tolerance: float
+    overflow: bool  # its values are beyond the range of float16
+
+
+class Verification(Struct, frozen=True):
+    ok: bool
+    device: str
+    kernels: int
+    tensors: int  # how many were compared
+    worst_error: float  # of any of them, given its own inputs
+    outputs: tuple[OutputCheck, ...]
+    first_difference: Difference | None
+
+
+def verify(
+    device: Device,
+    planned: Planned,
+    given: Mapping[str, Array],
+    *,
+    tolerance: float | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Verification:
+    """Inputs that are not `given` are made up. `tolerance` takes the place of the one for the model's type."""
+    require_runtime()
+    source = planned.source
+    loading = planned.compile().load(device, lambda done, total: progress("compiling", done, total))
+    with loading as executable:
+        check_ports(executable.manifest.inputs, given)
+        inputs = valid_inputs(executable.manifest.inputs, source.whole.graph, given, executable.run, seed)
+        outputs = executable.run(inputs)
+        stored = _stored_tensors(planned, executable, inputs, progress)
+    judge = _Judge(planned, inputs, stored, tolerance)
+    cuts = judge.named_values()
+    progress("running ONNX Runtime", 0, 2)
+    local = reference_values(source.file, inputs, cuts)
+    progress("running ONNX Runtime", 1, 2)
+    whole = reference_values(source.file, inputs, {})
+    tensors = [(tensor, stored[tensor], local[tensor.name]) for tensor in stored if tensor.name in cuts]
+    # Outputs come from an ordinary run, which shows a missing barrier that stepping would hide.
+    tensors += [(planned.plan.graph.outputs[name], array, local[name]) for name, array in outputs.items()]
+    first = next(filter(None, (judge.difference(*entry, cuts) for entry in tensors)), None)
+    checks = tuple(judge.output(name, array, whole[name]) for name, array in outputs.items())
+    return Verification(
+        ok=first is None and all(check.ok for check in checks),
+        device=device.identity.name,
+        kernels=len(planned.plan.kernels),
+        tensors=len({tensor for tensor, _, _ in tensors}),
+        worst_error=max((relative_error(actual, expected) for _, actual, expected in tensors), default=0.0),
+        outputs=checks,
+        first_difference=first,
+    )
+
+
+def _stored_tensors(
+    planned: Planned, executable: Executable, inputs: Mapping[str, Array], progress: Progress
+) -> dict[Tensor, Array]:
+    """Every tensor that kernels write, read after its last writer and before its memory is used again."""
+    kernels, places = planned.plan.kernels, planned.assembly.assembler.places
+    last = {tensor: number for number, kernel in enumerate(kernels) for tensor in kernel.group.outputs}
+    stored = {}
+    for number in executable.step(inputs):
+        group = kernels[number].group
+        for tensor, layout in zip(group.activations, kernels[number].layouts, strict=True):
+            if last.get(tensor) == number:
+                stored[tensor] = layout.decode(executable.read(*places[tensor], layout.bytes(tensor)), tensor)
+        progress("checking kernels", number + 1, len(kernels))
+    return stored
+
+
+class _Judge:
+    def __init__(
+        self,
+        planned: Planned,
+        inputs: Mapping[str, Array],
+        stored: Mapping[Tensor, Array],
+        tolerance: float | None,
+    ) -> None:
+        self.planned, self.kernels = planned, planned.plan.kernels
+        self.stored = stored
+        self.values = {**{tensor: inputs[tensor.name] for tensor in planned.plan.graph.inputs}, **stored}
+        self.writers: defaultdict[Tensor, list[int]] = defaultdict(list)
+        for number, kernel in enumerate(self.kernels):
+            for tensor in kernel.group.outputs:
+                self.writers[tensor].append(number)
+        types = {stage.output.dtype for stage in planned.source.whole.graph.stages}
+        self.is_half = planned.plan.options.precision == "fp16" or "float16" in types
+        self.tolerance = (
+            TOLERANCES["float16" if self.is_half else "float32"] if tolerance is None else tolerance
+        )
+        self.rounding = {number for number, kernel in enumerate(self.kernels) if _rounds(kernel)}
+
+    def named_values(self) -> dict[str, Array]:
+        """The stored tensors that are values of the ONNX model too, in the types that they have there."""
+        source = self.planned.source
+        names = {name for node in source.file.nodes.values() for name in node.output}
+        known = {
+            (t.name, t.shape): t.dtype for o in source.whole.operators for t in o.outputs if t.name in names
+        }
+        with np.errstate(over="ignore"):
+            return {
+                tensor.name: array.astype(known[tensor.name, tensor.shape])
+                for tensor, array in self.stored.items()
+                if (tensor.name, tensor.shape) in known
+            }
+
+    def output(self, name: str, actual: Array, expected: Array) -> OutputCheck:
+        error = relative_error(actual, expected)
+        if self.rounding or actual.dtype.kind != "f":
+            return OutputCheck(name, error, None, ok=actual.shape == expected.shape)
+        return OutputCheck(name, error, self.tolerance, ok=error <= self.tolerance)
+
+    def difference(
+        self, tensor: Tensor, actual: Array, expected: Array, compared: Mapping[str, Array]
+    ) -> Difference | None:
+        suspects = self._suspects(tensor, compared)
+        if self._agree(actual, expected, suspects):
+            return None
+        error, tolerance = (
+            relative_error(actual, expected),
+            self.tolerance if actual.dtype.kind == "f" else 0.0,
+        )
+        if not suspects:
+            return Difference(None, (), tensor.name, error, tolerance, overflow=False)
+        overflowing = (n for n in suspects if self.is_half and self._overflows(n, tensor, expected))
+        overflow = next(overflowing, None)
+        culprit = (
+            next(filter(self._misbehaves, suspects[:-1]), suspects[-1]) if overflow is None else overflow
+        )
+        kernel = self.planned.prediction.kernels[culprit]
+        return Difference(kernel.name, kernel.nodes, tensor.name, error, tolerance, overflow is not None)
+
+    def _suspects(self, tensor: Tensor, compared: Mapping[str, Array]) -> list[int]:
+        """A tensor's writers, and those of what they read that the reference has no value for."""
+        found: set[int] = set()
+        stack = [tensor]
+        while stack:
+            for number in set(self.writers.get(stack.pop(), ())) - found:
+                found.add(number)
+                stack += [read for read in self.kernels[number].group.inputs if read.name not in compared]
+        return sorted(found)
+
+    def _agree(self, actual: Array, expected: Array, kernels: Iterable[int]) -> bool:
+        return agree(actual, expected, self.tolerance, rounds=not self.rounding.isdisjoint(kernels))
+
+    def _overflows(self, number: int, tensor: Tensor, expected: Array) -> bool:
+        written = [self.stored[output] for output in self.kernels[number].group.outputs]
+        if np.isfinite(expected).all() and not all(np.isfinite(array).all() for array in written):
+            return True
+        beyond = np.isfinite(expected) & (np.abs(expected.astype(np.float64)) > _FLOAT16_MAX)
+        return number in self.writers[tensor] and is_float(tensor.dtype) and bool(beyond.any())
+
+    def _misbehaves(self, number: int) -> bool:
+        """Whether a kernel differs from its own description, as numpy evaluates that."""
+        group, constants = self.kernels[number].group, self.planned.plan.graph.constants
+        arrays = {
+            own: constants[tensor].value() if tensor in constants else self.values[tensor]
+            for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True)
+        }
+        for (own, start, value), tensor in zip(group.kernel.writes, group.outputs, strict=True):
+            expected = evaluate(Stage(own, value, group.nodes, Box(start, group.kernel.shape)), arrays)
+            if not self._agree(_part(self.stored[tensor], start, group.kernel.shape), expected, [number]):
+                return True
+        return False
+
+
+def _part(array: Array, start: Sequence[int], shape: Sequence[int]) -> Array:
+    return np.asarray(array[tuple(slice(at, at + extent) for at, extent in zip(start, shape, strict=True))])
+
+
+def _rounds(kernel: Priced) -> bool:
+    for node in kernel.group.kernel.nodes:
+        if isinstance(node, Op) and is_float(node.args[0].dtype):
+            if node.name in ("round", "floor", "ceil") or (
+                node.name == "cast" and arithmetic(node.dtype) == "int"
+            ):
+                return True
+    return False
+
+
+def agree(actual: Array, expected: Array, tolerance: float, *, rounds: bool) -> bool:
+    """Floats within a relative L2 `tolerance` and integers exactly, but for flips where a kernel `rounds`."""
+    error, is_real = relative_error(actual, expected), actual.dtype.kind == "f"
+    if error <= (tolerance if is_real else 0):
+        return True
+    if not rounds or error == math.inf:
+        return False
+    gaps, scale = _gaps(actual, expected)
+    excused = math.ceil(_FLIPPED_SHARE * gaps.size)
+    if not is_real:
+        return bool(gaps.max() <= 1 and np.count_nonzero(gaps) <= excused)
+    rest = np.sort(gaps)[:-excused]
+    return error <= _FLIPPED_ERROR + tolerance and float(np.linalg.norm(rest)) <= tolerance * scale
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The relative L2 error. It is infinite where shapes differ, or the places of NaNs and infinities."""
+    if actual.shape != expected.shape:
+        return math.inf
+    gaps, scale = _gaps(actual, expected)
+    return float(np.linalg.norm(gaps)) / scale if gaps.size else 0.0
+
+
+def _gaps(actual: Array, expected: Array) -> tuple[Array, float]:
+    """Each element's absolute error, and the norm that errors are relative to."""
+    ours, theirs = (np.asarray(array, np.float64).reshape(-1) for array in (actual, expected))
+    ordinary = np.abs(theirs) < _HUGE
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(np.abs(ours - theirs), nan=math.inf, posinf=math.inf)
+        far = np.sign(theirs) * ours >= _FLOAT16_MAX
+    alike = ~ordinary & (far | (np.isnan(ours) & np.isnan(theirs)))
+    scale = max(float(np.linalg.norm(theirs[ordinary])), _TINY * math.sqrt(theirs.size))
+    return np.where(alike, 0.0, gaps), scale
