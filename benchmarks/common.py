@@ -9,7 +9,7 @@ import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from rich.table import Table
 from rich.text import Text
 
 from models.catalog import ZOO, Arrays, Entry
+
+if TYPE_CHECKING:
+    from ridgefuse.target.schema import Target
 
 FP32_TOLERANCE = 1e-4  # relative L2
 TABLE_WIDTH = 200  # so that a table sent to a file or a narrow terminal is not cut
@@ -147,3 +150,17 @@ def write_json(path: Path, result: Mapping[str, Any]) -> None:
     """Writes strict JSON: a number that is not finite becomes null."""
     finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
     path.write_text(json.dumps(finite, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def calibrated_target() -> "Target":
+    """The current device's stored calibration, which is made first if it is missing, stale or quick."""
+    from ridgefuse.measure.calibrate import calibrate
+    from ridgefuse.runtime import open_device
+    from ridgefuse.target.store import store_target, stored_target
+
+    device = open_device()
+    target = stored_target(device.info)
+    if not target or not target.calibration or target.calibration.quick or target.staleness(device.info):
+        progress(f"calibrating {device.info.identity.name}")
+        store_target(target := calibrate(device))
+    return target

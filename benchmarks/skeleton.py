@@ -1,17 +1,17 @@
 """The contraction skeleton beside hand-written kernels, in the same layouts, interleaved.
 
-python -m benchmarks.skeleton [--target FILE]
+python -m benchmarks.skeleton
 """
 
 from __future__ import annotations
 
-import argparse
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common import calibrated_target
 from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.ir.constants import literal
@@ -26,7 +26,6 @@ from ridgefuse.passes.groups import group_of
 from ridgefuse.passes.pricing import Pricer
 from ridgefuse.passes.tiles import THOROUGH, Tiler
 from ridgefuse.runtime import open_device
-from ridgefuse.target.generic import software_target
 from ridgefuse.target.schema import Target
 
 ROUNDS = 31
@@ -112,10 +111,7 @@ def handwritten(problem: Problem, by_address: bool) -> Image:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", help="default: the device's stored calibration, or a generic target")
-    device = open_device()
-    target = software_target(device.info)
+    device, target = open_device(), calibrated_target()
     print(device.info.identity.name, device.info.identity.driver_version)
     for problem in (make(np.random.default_rng(0)) for make in (matmul, convolution)):
         images = {

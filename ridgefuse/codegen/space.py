@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ridgefuse.codegen.nest import Nest, Sweep, stride
+from ridgefuse.codegen.nest import FOLD_TERMS, Nest, Sweep, stride
 from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule, Skeleton
 from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
 from ridgefuse.codegen.tiled import build_tiled
 from ridgefuse.ir.expr import Read
-from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.index import Div, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import Fold, Form, Program
 from ridgefuse.target.device import DeviceInfo, Features
@@ -50,10 +50,11 @@ class Family:
     groups: tuple[int, ...]
     directions: tuple[Direction, ...]
     teams: tuple[tuple[int, int], ...]  # invocations per workgroup, and per reduction
+    fixed: tuple[tuple[int, int], ...] = ()  # axes whose tile size is settled
 
     def tiles(self, extents: Sizes) -> Iterator[Sizes]:
         for parts in product(*(_growths(direction, extents) for direction in self.directions)):
-            sizes = {axis: size for part in parts for axis, size in part.items()}
+            sizes = {axis: size for part in parts for axis, size in part.items()} | dict(self.fixed)
             yield tuple(sizes.get(axis, 1) for axis in range(len(extents)))
 
 
@@ -100,6 +101,9 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
         columns = tuple(axis for axis in everything if axis not in spread)
         directions = Direction(columns[-1:], 8), Direction(spread[-1:], 8)
         return (Family("row", spread, (), directions, alone + teams),)
+    if 0 < longest <= _WINDOW and folded_terms(nest) > 1 and (fixed := _sharing_reads(nest)):
+        free = [axis for axis in everything if axis not in dict(fixed)]
+        return (Family("map", everything, (), (Direction(tuple(free[-1:]), 8),), alone, fixed),)
     sides = sides_of(nest)
     if sides and all(sides.own):
         return tuple(_contractions(nest, sides, alone, teams))
@@ -152,6 +156,35 @@ def _contractions(
         yield Family("contraction", lanes, numbered((*sides.batch, *other)), directions, alone)
     small = tuple(Direction(numbered(own)[-1:], 8) for own in sides.own)
     yield Family("contraction", numbered(nest.axes), (), small, alone[-1:] + teams[:1])
+
+
+def coarse_variables(position: Index) -> dict[Var, int]:
+    """The variables that move `position` only once in so many steps."""
+    found = {}
+    for atom, _ in position.terms:
+        if (
+            type(atom) is Div
+            and type(var := atom.numerator.terms[0][0]) is Var
+            and atom.numerator is var.index
+        ):
+            found[var] = atom.divisor
+    return {
+        var: step for var, step in found.items() if sum(var in a.variables for a, _ in position.terms) == 1
+    }
+
+
+def _sharing_reads(nest: Nest) -> tuple[tuple[int, int], ...]:
+    """Axes along which a few neighbouring outputs are made of the same inputs, as in a small transform."""
+    position = max(activation_positions(nest, nest.sweeps[0]), key=lambda index: index.high, default=None)
+    if position is None:
+        return ()
+    steps = {var: var.extent for var in nest.axes if var not in position.variables} | coarse_variables(
+        position
+    )
+    fixed = tuple(
+        (axis, steps[var]) for axis, var in enumerate(nest.axes) if steps.get(var, math.inf) <= _WINDOW
+    )
+    return fixed if math.prod(size for _, size in fixed) <= FOLD_TERMS else ()
 
 
 def _contiguous_in_inputs(nest: Nest) -> list[Var]:

@@ -70,8 +70,9 @@ def refine_layouts(
         choices += _convert(tensor, flow, pricer)
     for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
         touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
-        if tensor not in flow.outputs and tensor.size > 1 and len(touching) <= _MOST_NEIGHBOURS:
-            times = _best_layout(tensor, _alternatives(tensor, channels.get(tensor)), touching, pricer)
+        free = tensor not in flow.outputs and tensor not in pricer.pinned
+        if free and tensor.size > 1 and len(touching) <= _MOST_NEIGHBOURS:
+            times = _best_layout(tensor, alternatives(tensor, channels.get(tensor)), touching, pricer)
             choices.append(LayoutChoice(tensor, touching[0].nodes, pricer.layout(tensor), times))
     return flow.groups(), choices
 
@@ -101,7 +102,7 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
     copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
     copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
     rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
-    times = _best_layout(converted, _alternatives(tensor, None), [copy, *rewired], pricer)
+    times = _best_layout(converted, alternatives(tensor, None), [copy, *rewired], pricer)
     times[plain(tensor.rank)] = pricer.ms(readers)
     best = min(times, key=times.__getitem__)
     if not best.is_plain:
@@ -149,7 +150,7 @@ def _channels_last(tensor: Tensor, axis: int) -> Layout:
 _SCHEMES: tuple[Scheme, ...] = (_blocks(8), _blocks(4), _channels_last)
 
 
-def _alternatives(tensor: Tensor, channels: int | None) -> list[Layout]:
+def alternatives(tensor: Tensor, channels: int | None) -> list[Layout]:
     long = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
     if len(long) < 2:
         return [plain(tensor.rank)]

@@ -11,14 +11,17 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.passes import simplify, splitting
 from ridgefuse.passes.arena import Arenas, plan_arenas
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
+from ridgefuse.passes.fitting import split_large
 from ridgefuse.passes.fold_affine import fold_affine
 from ridgefuse.passes.fusion import fuse
 from ridgefuse.passes.groups import Group, group_of
 from ridgefuse.passes.layouts import first_layouts, refine_layouts
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.precision import halve_weights, pack_halves
 from ridgefuse.passes.pricing import Priced, Pricer
 from ridgefuse.passes.tiles import THOROUGH, Tiler
+from ridgefuse.passes.winograd import choose_winograd
 from ridgefuse.target.schema import Target
 
 # Called after each pass with its name and what it made. Text is asked for only if it is wanted.
@@ -50,6 +53,7 @@ def make_plan(
     layouts: list[LayoutChoice] = []
     if options.layout == "auto":
         groups, layouts = refine_layouts(groups, graph, pricer)
+    groups = pack_halves(groups, graph, pricer, narrow=options.precision == "fp16")
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
     kernels = tuple(pricer.price(group, THOROUGH) for group in groups)
     observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))
@@ -77,8 +81,11 @@ def rewrite(
         graph = shown("folded", fold_affine(graph, overrides))
     pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
+    graph = shown("winograd", choose_winograd(graph, pricer))
+    if options.precision == "fp16":
+        graph = shown("halved", simplify.prune(halve_weights(graph)))
     graph = splitting.split_reductions(graph, pricer)
-    return shown("split", splitting.split_large(graph, pricer)), pricer
+    return shown("split", split_large(graph, pricer)), pricer
 
 
 def _check_forced(overrides: Overrides, groups: list[Group], fusions: list[Fusion]) -> None:

@@ -33,6 +33,7 @@ class Pricer:
     def __init__(self, tiler: Tiler, layouts: Mapping[Tensor, Layout]) -> None:
         self.tiler, self.target = tiler, tiler.target
         self.layouts = dict(layouts)
+        self.pinned: set[Tensor] = set()  # an algorithm's own tensors, whose order and type are part of it
 
     def layout(self, tensor: Tensor) -> Layout:
         return self.layouts.get(tensor) or plain(tensor.rank)

@@ -6,7 +6,7 @@ It uses the Target's own costs, on counts worked out from the tile sizes instead
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,13 +16,13 @@ import numpy as np
 
 from ridgefuse.codegen.nest import Nest, stride
 from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
-from ridgefuse.codegen.space import Family, Sizes, families, folded_terms, shared_schedules, unrollings
+from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, shared_schedules, unrollings
 from ridgefuse.codegen.staged import sides_of
 from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, is_product, operation_counts
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Index, Var
-from ridgefuse.ir.node import walk
+from ridgefuse.ir.node import NO_VARIABLES, walk
 from ridgefuse.ir.program import Fold, Register, Unrolled
 from ridgefuse.ir.types import Array, per_word
 from ridgefuse.target.classes import LINE_BYTES, load_class, store_class
@@ -30,7 +30,10 @@ from ridgefuse.target.schema import Target
 
 # Larger tiles and longer unrolled bodies take a driver seconds to compile, and gain little.
 MOST_ACCUMULATORS = 256
-MOST_UNROLLED = 1536
+MOST_CODE = 4500
+_LENGTH_PENALTY = 0.04  # so that of two schedules that tie, the shorter wins
+# What a driver makes of a word's load or store, and of an exp, in instructions.
+_ACCESS_CODE, _SPECIAL_CODE = 12, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +156,8 @@ class _Sketch:
         variables = (*nest.axes, *(var for sweep in nest.sweeps for var in sweep.over))
         self.columns = {var: column for column, var in enumerate(variables)}
         self.products: dict[frozenset[Var], Array] = {}
+        self.coarse: dict[Var, tuple[Var, int]] = {}  # stand-ins for a variable divided by a step
+        self.code = np.zeros(len(candidates.rows))  # the printed kernel's length, in instructions
         self.results: dict[Expr, frozenset[Var]] = dict(nest.result_axes.items())
 
     def times_ms(self) -> Array:
@@ -192,19 +197,33 @@ class _Sketch:
         waves, subgroups, resident = residency(machine, each.workgroups, each.invocations, registers, 0)
         ns = subgroups * (total * stall(machine, resident) + costs["subgroup"]) + waves * costs["workgroup"]
         cap = self.target.device.limits.loop_trips or math.inf
-        unfit = (longest * math.sqrt(folded_terms(nest)) > MOST_UNROLLED) | (all_trips + columns > cap)
-        unfit |= (tile > 1) & (longest * len(nest.nodes) > 64 * MOST_UNROLLED)
+        code = self.code + longest + tile * len(nest.outputs) * _ACCESS_CODE / 2
+        unfit = (code > max(MOST_CODE, 2 * code.min())) | (all_trips + columns > cap)
+        ns = ns * (1 + _LENGTH_PENALTY * code / MOST_CODE)
         return np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6
 
     def copies(self, variables: frozenset[Var]) -> Array:
         if variables not in self.products:
-            columns = [self.columns[var] for var in variables if var in self.columns]
-            folded = math.prod(var.extent for var in variables if type(var) is Unrolled)
-            self.products[variables] = self.candidates.sizes[:, columns].prod(1) * folded
+            # A variable's coarse form adds nothing where the variable itself is there.
+            counted = [
+                var for var in variables if var not in self.coarse or self.coarse[var][0] not in variables
+            ]
+            self.products[variables] = math.prod(
+                map(self.size, counted), start=np.ones(len(self.candidates.rows))
+            )
         return self.products[variables]
 
-    def size(self, var: Var) -> Array:
-        return self.copies(frozenset((var,)))
+    def size(self, var: Var) -> Array | int:
+        if var in self.coarse:
+            fine, step = self.coarse[var]
+            return np.asarray(np.ceil(self.size(fine) / step))
+        return var.extent if type(var) is Unrolled else self.candidates.sizes[:, self.columns[var]]
+
+    def read_variables(self, read: Read) -> frozenset[Var]:
+        steps = {} if self.nest.is_constant(read) else coarse_variables(read.indices[0])
+        coarse = {Var(f"{var}/{step}", var.extent): (var, step) for var, step in steps.items()}
+        self.coarse.update(coarse)
+        return read.variables.difference(steps).union(coarse)
 
     def operation_ns(self, name: str, dtype: str) -> float:
         return sum(
@@ -223,30 +242,41 @@ class _Sketch:
 
     def values_ns(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> Array:
         """The cost of expressions in a loop. What does not depend on the loop is paid once."""
-        arithmetic: defaultdict[frozenset[Var], float] = defaultdict(float)
+        arithmetic: defaultdict[frozenset[Var], Counter[str]] = defaultdict(Counter)
         total = np.zeros(len(trips))
         used: dict[object, frozenset[Var]] = {}
-        for node in walk(roots):
-            if not isinstance(node, Expr):
-                continue
-            inner = [used[child] for child in node.children if child in used]
-            variables = self.results[node] if type(node) is Register else node.variables.union(*inner)
-            used[node] = variables.difference(node.over) if type(node) is Fold else variables
-            if type(node) is Read:
-                total = total + self.read_ns(node) * (1 if loop.isdisjoint(variables) else trips)
+        nodes = [node for node in walk(roots) if isinstance(node, Expr)]
+        products = {node.body for node in nodes if type(node) is Fold and is_product(node.reducer, node.body)}
+        for node in nodes:
+            variables = NO_VARIABLES.union(*[used.get(child, child.variables) for child in node.children])
+            if type(node) is Register:
+                variables = self.results[node]
+            elif type(node) is Read:
+                variables = self.read_variables(node)
+                total = total + self.read_ns(node, variables) * (
+                    1 if loop.isdisjoint(node.variables) else trips
+                )
+            elif node in products:
+                arithmetic[variables]["fma"] += 1
             elif type(node) is Op:
-                arithmetic[variables] += self.operation_ns(node.name, node.args[-1].dtype)
-            elif type(node) is Fold:
-                arithmetic[variables] += self.operation_ns(node.reducer, node.dtype) * (node.reducer != "add")
-            elif type(node) is Guard:
-                arithmetic[variables] += self.target.costs_ns["alu"] / 4
-        for variables, ns in arithmetic.items():
-            total = total + ns * self.copies(variables) * (1 if loop.isdisjoint(variables) else trips)
+                arithmetic[variables].update(operation_counts(node.name, node.args[-1].dtype))
+            elif type(node) is Fold and node.body not in products:
+                arithmetic[variables].update(operation_counts(node.reducer, node.dtype))
+            elif type(node) is Guard and type(node.inside) is not Guard:
+                arithmetic[variables]["alu"] += 1
+            used[node] = variables.difference(node.over) if type(node) is Fold else variables
+        for variables, kinds in arithmetic.items():
+            ns, copies = (
+                sum(n * self.target.costs_ns[kind] for kind, n in kinds.items()),
+                self.copies(variables),
+            )
+            total = total + ns * copies * (1 if loop.isdisjoint(variables) else trips)
+            self.code = self.code + copies * (kinds.total() + _SPECIAL_CODE * kinds["special"])
         return total
 
-    def read_ns(self, read: Read) -> Array:
+    def read_ns(self, read: Read, variables: frozenset[Var]) -> Array:
         nest, each = self.nest, self.candidates
-        words = self.copies(read.variables)
+        words = self.copies(variables)
         axes = [column for column, var in enumerate(nest.axes) if var in read.variables]
         uniform = ~each.in_lanes[:, axes].any(1) & (each.team == 1)
         scatter: Array | float = 0.0
@@ -258,6 +288,7 @@ class _Sketch:
             words, vector = self.overlapped(position, words), self.is_vector(position, 4)
             scatter = self.scatter_ns(position, np.where(vector, 4, 1))
         ns = [load_ns(self.target, self.forms, width, shared) for shared in (False, True) for width in (1, 4)]
+        self.code = self.code + words * np.where(uniform, 3, _ACCESS_CODE * np.where(vector, 0.5, 1))
         return np.asarray(words * (np.take(ns, 2 * uniform + vector) + scatter))
 
     def overlapped(self, position: Index, words: Array) -> Array:

@@ -1,0 +1,88 @@
+"""Costs fitted to measured kernels: positive, on relative error, and held near their assumed values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from ridgefuse.costmodel.timing import combined_ms, issue_work, memory_terms_ms
+from ridgefuse.ir.types import Array
+from ridgefuse.target.schema import Sample, Spread, Target
+
+# A cost may move from its assumed value by a factor of e for the price of missing one kernel by this share.
+_PRIOR_WEIGHT = 0.04
+# Misses beyond this share count linearly, so that one disturbed measurement does not bend the fit.
+_ROBUST_SCALE = 0.08
+_REGISTER_BUDGETS = (16, 32, 64, 128, 255)
+_FOLDS = 5
+
+
+def fit(assumed: Target, samples: Sequence[Sample]) -> Target:
+    """`assumed` with the costs, overlap and register budget that explain the samples best, and their error."""
+    budgets = dict.fromkeys((assumed.machine.registers, *_REGISTER_BUDGETS))
+    problems = [
+        _Problem(replace(assumed, machine=replace(assumed.machine, registers=n)), samples) for n in budgets
+    ]
+    everything = np.ones(len(samples), bool)
+    solutions = [problem.solve(everything) for problem in problems]
+    # The cliff is moved from where it was assumed only on clear evidence.
+    best = int(np.argmin([loss * (1.05 if place else 1) for place, (_, loss) in enumerate(solutions)]))
+    problem, misses = problems[best], np.zeros(len(samples))
+    folds = np.random.default_rng(0).permutation(len(samples)) % _FOLDS
+    for fold in range(_FOLDS):
+        held = folds == fold
+        misses[held] = np.abs(problem.predicted_ms(problem.solve(~held)[0]) / problem.measured_ms - 1)[held]
+    error = Spread(median=float(np.median(misses)), p90=float(np.quantile(misses, 0.9)))
+    return replace(problem.target(solutions[best][0]), error=error)
+
+
+class _Problem:
+    """The unknowns are the logarithms of each cost's ratio to its assumed value, then the dispatch's, then the overlap."""
+
+    def __init__(self, assumed: Target, samples: Sequence[Sample]) -> None:
+        self.assumed, self.names = assumed, list(assumed.costs_ns)
+        works = [issue_work(sample.counts, assumed.machine) for sample in samples]
+        # A cost that is assumed to be zero could never grow by a ratio.
+        self.costs_ns = np.maximum(list(assumed.costs_ns.values()), assumed.costs_ns["fma"] / 50)
+        self.issue_ms = (
+            np.array([[work.get(name, 0) for name in self.names] for work in works]) * self.costs_ns / 1e6
+        )
+        self.memory_ms = np.array([sum(memory_terms_ms(s.counts, assumed.roofs).values()) for s in samples])
+        self.measured_ms = np.array([sample.measured_ms for sample in samples])
+
+    def predicted_ms(self, unknowns: Array) -> Array:
+        dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * np.exp(unknowns[-2])
+        return np.asarray(
+            combined_ms(dispatch_ms, self.issue_ms @ np.exp(unknowns[:-2]), self.memory_ms, unknowns[-1])
+        )
+
+    def solve(self, used: Array) -> tuple[Array, float]:
+        from scipy.optimize import least_squares  # slow to import, and only calibration needs it
+
+        start = np.append(np.zeros(len(self.names) + 1), np.clip(self.assumed.machine.overlap, 0.01, 0.99))
+        # The dispatch was measured directly, so it is held harder than the costs.
+        weights = np.append(np.full(len(self.names), _PRIOR_WEIGHT), (10 * _PRIOR_WEIGHT, _PRIOR_WEIGHT))
+
+        def residuals(unknowns: Array) -> Array:
+            misses = np.log(self.predicted_ms(unknowns) / self.measured_ms)[used]
+            return np.concatenate((misses, weights * (unknowns - start)))
+
+        bounds = np.append(np.full(len(start) - 1, -8.0), 0), np.append(np.full(len(start) - 1, 8.0), 1)
+        result = least_squares(
+            residuals, start, bounds=bounds, loss="soft_l1", f_scale=_ROBUST_SCALE, ftol=1e-4
+        )
+        return result.x, float(result.cost)
+
+    def target(self, unknowns: Array) -> Target:
+        assumed, ratios = self.assumed, np.exp(unknowns[:-1])
+        costs = {
+            name: float(f"{ns:.5g}") for name, ns in zip(self.names, self.costs_ns * ratios[:-1], strict=True)
+        }
+        return replace(
+            assumed,
+            costs_ns=costs,
+            roofs=replace(assumed.roofs, dispatch_us=float(assumed.roofs.dispatch_us * ratios[-1])),
+            machine=replace(assumed.machine, overlap=float(unknowns[-1])),
+        )

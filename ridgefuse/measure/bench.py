@@ -1,0 +1,127 @@
+"""Generated kernels on a device, outside any model: checked against numpy, and timed one after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgefuse.engine.assemble import Assembler
+from ridgefuse.errors import DeviceError
+from ridgefuse.ir.constants import Constant, Source
+from ridgefuse.ir.evaluate import evaluate
+from ridgefuse.ir.expr import Tensor, lookup
+from ridgefuse.ir.index import unflatten
+from ridgefuse.ir.manifest import Buffer, Port
+from ridgefuse.ir.stage import Stage, define
+from ridgefuse.ir.types import Array, is_float
+from ridgefuse.passes.arena import ALIGNMENT
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.runtime import Device, Executable
+from ridgefuse.target.schema import Target
+
+_CHECKED_ELEMENTS = 24
+_TOLERANCE = 2e-3  # of the largest checked value
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A kernel, and the stage whose values it must give. Tensors named w... are weights."""
+
+    name: str
+    stage: Stage
+    kernel: Priced
+
+
+def noise(words: int) -> Array:
+    """Floats from 0.5 to 1.5. Read as integers, they are large and positive."""
+    return np.resize(np.random.default_rng(0).random((1 << 18) + 3, np.float32) + np.float32(0.5), words)
+
+
+def weights_of(stage: Stage) -> dict[Tensor, Constant]:
+    def values(tensor: Tensor) -> Callable[[], Array]:
+        if is_float(tensor.dtype):
+            return lambda: (noise(tensor.size).reshape(tensor.shape) - 1).astype(tensor.dtype)
+        high = 100 if tensor.dtype == "int8" else tensor.size
+        return lambda: np.random.default_rng(1).integers(1, high, tensor.shape).astype(tensor.dtype)
+
+    # The output's name keeps apart the weights of different trials, so that none finds them in a cache.
+    return {
+        tensor: Source(f"noise for {stage.output.name} {tensor}", tensor.shape, tensor.dtype, values(tensor))
+        for tensor in stage.inputs
+        if tensor.name.startswith("w")
+    }
+
+
+def load_kernels(
+    device: Device, target: Target, kernels: Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
+) -> tuple[Executable, list[dict[Tensor, tuple[int, int]]]]:
+    """One dispatch for each kernel. All read one buffer and write another, as warm as a model's arena is.
+
+    Also returns where each kernel's activations lie.
+    """
+    assembler, sizes, places = Assembler(target), [ALIGNMENT, ALIGNMENT], []
+    assembler.buffers = [Buffer("input", 0), Buffer("arena", 0)]
+    for number, (kernel, constants) in enumerate(kernels):
+        ends, assembler.places = [0, 0], {}
+        for tensor, layout in zip(kernel.group.activations, kernel.layouts, strict=True):
+            buffer = int(tensor in kernel.group.outputs)
+            assembler.places[tensor] = buffer, ends[buffer]
+            ends[buffer] += -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
+        sizes = list(map(max, sizes, ends))
+        assembler.add(f"k{number}", kernel, constants)
+        places.append(assembler.places)
+    assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
+    assembler.faults.clear()  # the inputs mean nothing
+    executable = device.load(assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)]))
+    return executable, places
+
+
+def load_trials(
+    device: Device, target: Target, trials: Sequence[Trial], advance: Callable[[], None]
+) -> Executable:
+    """Load the trials and run each once. Raises DeviceError at the first whose result is wrong."""
+    weights = [weights_of(trial.stage) for trial in trials]
+    executable, places = load_kernels(
+        device, target, [(t.kernel, w) for t, w in zip(trials, weights, strict=True)]
+    )
+    data = noise(executable.manifest.inputs[0].shape[0])
+    try:
+        for number in executable.step({"x": data}):
+            _check(trials[number], executable, places[number], data, weights[number])
+            advance()
+    except BaseException:
+        executable.close()
+        raise
+    return executable
+
+
+def _check(
+    trial: Trial,
+    executable: Executable,
+    places: Mapping[Tensor, tuple[int, int]],
+    data: Array,
+    weights: Mapping[Tensor, Constant],
+) -> None:
+    stage, values = trial.stage, {tensor: constant.value() for tensor, constant in weights.items()}
+    for tensor, layout in zip(trial.kernel.group.activations, trial.kernel.layouts, strict=True):
+        (buffer, offset), size = places[tensor], layout.bytes(tensor)
+        stored = (
+            executable.read(buffer, offset, size) if buffer else data[offset // 4 :][: size // 4].tobytes()
+        )
+        values[tensor] = layout.decode(stored, tensor)
+    size = math.prod(stage.shape)
+    chosen = np.random.default_rng(2).integers(0, size, _CHECKED_ELEMENTS, np.int32)
+    chosen[:2] = 0, size - 1
+    table = Tensor("chosen", chosen.shape, "int32")
+    sample = define(
+        "sample", chosen.shape, lambda s: stage.at(unflatten(lookup(table[s], size), stage.shape))
+    )
+    expected = evaluate(sample, {**values, table: chosen}).astype(np.float64)
+    found = values[stage.output].reshape(-1)[chosen]
+    if not np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
+        raise DeviceError(
+            f"the device gave a wrong result for the calibration kernel {trial.name} ({trial.kernel.choice.schedule})"
+        )

@@ -1,0 +1,82 @@
+"""Hand-written microbenchmarks on a device: each checks its own result and sizes itself to the device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+import numpy as np
+
+from ridgefuse.codegen.glsl import workgroup_grid
+from ridgefuse.errors import DeviceError
+from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader, View
+from ridgefuse.runtime import Device, Executable
+
+_MOST_WORKGROUPS = 1 << 18
+# Work this long dwarfs a dispatch's own cost on any device.
+_LONG_ENOUGH_MS = 3.0
+
+
+@dataclass(frozen=True)
+class Micro:
+    """A shader that reads a buffer of ones and writes one result for each workgroup."""
+
+    name: str
+    spirv: bytes
+    expected: float
+    work: float  # FLOPs or bytes, of one workgroup
+    workgroups: int = 1
+    data_bytes: int = 1 << 16
+    view: View = "storage"
+    repeats: int = 1  # dispatches, one after another
+    subgroup_size: int = 0
+
+
+def shader_file(name: str) -> bytes:
+    return (files("ridgefuse") / "shaders" / name).read_bytes()
+
+
+def reference(workgroups: int = 1) -> Micro:
+    return Micro("reference", shader_file("reference.spv"), 3084, 1, workgroups, 1 << 18, repeats=4)
+
+
+def load_micro(device: Device, micro: Micro) -> Executable:
+    """Load and run it once, which also warms it up. Raises DeviceError if its result is wrong."""
+    grid = workgroup_grid(micro.workgroups, device.info.limits.workgroups_per_axis)
+    results = grid[0] * grid[1]
+    buffers = Buffer("constant", micro.data_bytes, f"ones{micro.data_bytes}"), Buffer("output", 4 * results)
+    bindings = Binding(0, 0, micro.data_bytes, micro.view), Binding(1, 0, 4 * results, written=True)
+    manifest = Manifest(
+        buffers,
+        (Shader(micro.name, micro.subgroup_size),),
+        (Dispatch(micro.name, 0, bindings, grid),) * micro.repeats,
+        outputs=(Port("results", "float32", (results,), 1),),
+    )
+    ones = Image(manifest, ("",), (micro.spirv,), lambda _: np.ones(micro.data_bytes // 4, np.float32))
+    executable = device.load(ones)
+    found = executable.run({})["results"]
+    if not np.all(found == micro.expected):
+        executable.close()
+        wrong = found[found != micro.expected][0]
+        raise DeviceError(
+            f"the device computed {wrong} for {micro.expected} in the {micro.name} microbenchmark"
+        )
+    return executable
+
+
+def sized(device: Device, micro: Micro, long_ms: float = _LONG_ENOUGH_MS) -> Micro:
+    """With as many workgroups, a power of two, as it takes to run for about `long_ms`."""
+    while True:
+        with load_micro(device, micro) as executable:
+            ms = min(executable.time(None).kernel_ms[-1] for _ in range(3))
+        if ms >= long_ms / 1.5 or micro.workgroups >= _MOST_WORKGROUPS:
+            return micro
+        growth = 1 << min(max(round(np.log2(long_ms / max(ms, 1e-4))), 1), 4)
+        micro = replace(micro, workgroups=min(micro.workgroups * growth, _MOST_WORKGROUPS))
+
+
+def round_robin(executables: Sequence[Executable], rounds: int) -> list[np.ndarray]:
+    """Each one's milliseconds, by round and dispatch. Taking turns spreads a device's slow spells evenly."""
+    times = [[executable.time(None).kernel_ms for executable in executables] for _ in range(rounds)]
+    return [np.array(own) for own in zip(*times, strict=True)]

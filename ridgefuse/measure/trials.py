@@ -1,0 +1,266 @@
+"""The kernels that costs are fitted on: probes that each stress one class of work, and whole layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, islice
+from random import Random
+
+from ridgefuse.codegen.builder import Builder, looped
+from ridgefuse.codegen.nest import Nest, Refused, nest_of
+from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.space import shared_schedules
+from ridgefuse.costmodel.counts import count as counted
+from ridgefuse.costmodel.timing import estimate
+from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce
+from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.layout import Layout, blocked, innermost, plain
+from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
+from ridgefuse.ir.stage import Stage, define
+from ridgefuse.measure.bench import Trial, weights_of
+from ridgefuse.measure.workloads import MIX, Layer
+from ridgefuse.passes.groups import group_of
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.sketch import ranked
+from ridgefuse.passes.tiles import THOROUGH, Choice, Tiler
+
+# A kernel is given enough work to take this many times as long as a bare dispatch, where memory allows.
+_DISPATCHES = 12
+_MOST_ELEMENTS = 1 << 23
+Chooser = Callable[[Nest], Choice]
+
+
+def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
+    """Each class of work alone, or nearly, so that the fit can tell the classes apart."""
+    features = tiler.target.device.features
+    yield from _operations(tiler)
+    forms = {"storage": Forms(), "texel": Forms("texel", "texel")}
+    forms |= {"wide": Forms(wide=True)} if features.int64 else {}
+    forms |= {"address": Forms("storage", "address")} if features.device_address else {}
+    for name, form in forms.items():
+        for width in (8,) if name == "wide" else (1, 4):
+            patterns = ["uniform"] if name == "address" else ["contiguous", "uniform"]
+            patterns += [] if quick or name == "address" else ["strided", "gathered"]
+            for pattern in patterns:
+                yield from _loads(tiler, f"{pattern} {name} loads of {width}", pattern, form, width)
+    for width in (1, 4, 8) if features.int64 else (1, 4):
+        for ragged in (False, True):
+            yield from _stores(tiler, width, ragged)
+    for step in (1, 32) if quick else (1, 2, 8, 32):
+        yield _banks(tiler, step)
+    for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
+        yield from _register_tile(tiler, tile)
+
+
+def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
+    """Random layers without end. A share `explore` of them gets a schedule that the planner would pass over."""
+    random = Random(seed)
+    for number in count():
+        kind = MIX[number % len(MIX)]
+        layer, scheme = kind(random), random.choice((8, 8, 8, 8, 4, 0, 0, -1))
+        chooser = _exploring(tiler, random) if random.random() < explore else _planned(tiler)
+        yield from _trial(
+            f"{kind.__name__} {seed}.{number}", layer, tiler, chooser, scheme, random.choice((0, 1, 1))
+        )
+
+
+def _planned(tiler: Tiler) -> Chooser:
+    return lambda nest: tiler.choose(nest.kernel, tuple(nest.layouts.values()), THOROUGH)
+
+
+def _exploring(tiler: Tiler, random: Random) -> Chooser:
+    forms, place, staged = (
+        random.choice(tiler.forms[: len(tiler.forms) * 2 // 3]),
+        random.random(),
+        random.random() < 0.3,
+    )
+
+    def choose(nest: Nest) -> Choice:
+        options: list[Schedule | SharedSchedule] = [
+            *shared_schedules(nest, tiler.target.device, forms)
+        ] * staged
+        if not options:
+            best = list(islice(ranked(nest, tiler.target, forms), 100))
+            options = [schedule for ms, schedule in best if ms < 1.8 * best[0][0]]
+        return tiler.price(nest, options[int(place * len(options))])
+
+    return choose
+
+
+def _layout(tensor: Tensor, scheme: int) -> Layout:
+    """Images are in blocks of `scheme` channels, channels-last if it is -1, and plain if it is 0."""
+    if (
+        tensor.rank == 4
+        and tensor.name.split()[0] in ("x", "y", "residual")
+        and scheme
+        and tensor.shape[1] % 8 == 0
+    ):
+        return blocked(4, 1, scheme) if scheme > 0 else innermost(4, 1)
+    ragged = tensor.rank > 1 and tensor.shape[-1] % 4 and tensor.shape[-1] > 64 and scheme
+    return blocked(tensor.rank, tensor.rank - 1, 4) if ragged else plain(tensor.rank)
+
+
+def _trial(
+    name: str, layer: Layer, tiler: Tiler, choose: Chooser, scheme: int = 0, length: float = 1
+) -> Iterator[Trial]:
+    """The layer at a batch size that suits the device, unless no kernel can be built for it."""
+
+    def at(batch: int) -> Trial:
+        stage = layer(batch)
+        stage = replace(stage, output=Tensor(f"y {name}", stage.shape, stage.output.dtype))
+        group = group_of(stage, weights_of(stage))
+        layouts = tuple(_layout(tensor, scheme) for tensor in group.activations)
+        return Trial(name, stage, Priced(group, layouts, choose(nest_of(group.kernel, layouts))))
+
+    with suppress(Refused):
+        trial = at(1)
+        largest = max(tensor.size for tensor in (*trial.stage.inputs, trial.stage.output))
+        own = trial.kernel.choice.estimate
+        # Work that does not fill the device gets longer only once it does.
+        work_ms = max(own.issue_ms * own.filled, own.memory_ms)
+        batch = min(round(length * _DISPATCHES * own.dispatch_ms / work_ms), _MOST_ELEMENTS // largest)
+        yield at(batch) if batch > 1 else trial
+
+
+def _fixed(tiler: Tiler, tile: int, unroll: int, forms: Forms) -> Chooser:
+    """A map with the last axis tiled and the last reduced variable unrolled."""
+
+    def choose(nest: Nest) -> Choice:
+        tiles = (*[1] * (len(nest.axes) - 1), tile)
+        unrolls = tuple((*[1] * (len(sweep.over) - 1), unroll) for sweep in nest.sweeps)
+        return tiler.price(nest, Schedule("map", tiles, unrolls, tuple(range(len(tiles))), (), 64, forms))
+
+    return choose
+
+
+def _operations(tiler: Tiler) -> Iterator[Trial]:
+    steps: dict[str, Callable[[Expr, Expr], Expr]] = {
+        "arithmetic": lambda x, first: op("abs", op("floor", x * first) * 0.0 + x - first) + 0.25,
+        "exp": lambda x, _: op("sigmoid", x),
+        "tanh": lambda x, first: op("tanh", x + first),
+        "division": lambda x, first: first / (op("sqrt", x) + 1),
+        "integer division": lambda x, first: x / (first / 0x8000000) + first,
+    }
+    for name, step in steps.items():
+
+        def layer(
+            batch: int, step: Callable[[Expr, Expr], Expr] = step, whole: bool = "integer" in name
+        ) -> Stage:
+            x = Tensor("x", (batch * 4096,), "int32" if whole else "float32")
+
+            def element(i: Index) -> Expr:
+                value = x[i]
+                for _ in range(8):
+                    value = step(value, x[i])
+                return value
+
+            return define("y", x.shape, element)
+
+        yield from _trial(name, layer, tiler, _fixed(tiler, 4, 1, Forms()))
+
+
+def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> Iterator[Trial]:
+    """Sums of 32 vectors from a small table."""
+    rows = 4096
+
+    def layer(batch: int) -> Stage:
+        x, chosen = Tensor("x", (rows + 64 * 32, width), "float32"), Tensor("w_rows", (rows,), "int32")
+
+        def element(i: Index) -> Expr:
+            first = {
+                "contiguous": i % rows,
+                "strided": i * 17 % rows,
+                "gathered": lookup(chosen[i % rows], rows),
+            }
+            start = first.get(pattern, 0)
+            total = reduce(
+                "add", (32, width), lambda k, c: x[k * 64 + start, c] * cast(x[i % rows, 0], "float32")
+            )
+            return total
+
+        return define("y", (batch * 1000,), element)
+
+    def choose(nest: Nest) -> Choice:
+        (sweep,) = nest.sweeps
+        unroll = tuple(4 if var.extent == 32 else var.extent for var in sweep.over)
+        axes = tuple(range(len(nest.axes)))
+        return tiler.price(nest, Schedule("map", (1,) * len(axes), (unroll,), axes, (), 64, forms))
+
+    yield from _trial(name, layer, tiler, choose)
+
+
+def _stores(tiler: Tiler, width: int, ragged: bool) -> Iterator[Trial]:
+    """One value spread along each row. Ragged rows make invocations diverge."""
+
+    def layer(batch: int) -> Stage:
+        x = Tensor("x", (batch * 64,), "float32")
+        return define("y", (x.size, 40 * width if ragged else 64 * width), lambda row, _: x[row])
+
+    def choose(nest: Nest) -> Choice:
+        schedule = Schedule("map", (8, width), (), (1,), (0,), 64, Forms(wide=width == 8))
+        return tiler.price(nest, schedule)
+
+    yield from _trial(f"{'diverging ' * ragged}stores of {width}", layer, tiler, choose)
+
+
+def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
+    def layer(batch: int) -> Stage:
+        x, w = Tensor("x", (batch * 512, 88), "float32"), Tensor("w", (88, 160), "float32")
+        return define("y", (x.shape[0], 160), lambda m, n: reduce("add", [88], lambda k: x[m, k] * w[k, n]))
+
+    def choose(nest: Nest) -> Choice:
+        return tiler.price(nest, Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0]))
+
+    yield from _trial(f"register tile {tile[0]}x{tile[1]}", layer, tiler, choose)
+
+
+def _banks(tiler: Tiler, step: int) -> Trial:
+    """Neighbouring invocations read shared memory `step` words apart. No skeleton would, so it is built here."""
+    target, size, trips = tiler.target, 64, 64
+
+    def at(workgroups: int) -> Trial:
+        x = Tensor("x", (workgroups * size,), "float32")
+
+        def element(i: Index) -> Expr:
+            return reduce("add", [trips], lambda k: x[i // size * size + (i % size + k) % size])
+
+        stage, copy = (
+            define(f"y banks {step}", x.shape, element),
+            define(f"y banks {step}", x.shape, lambda i: x[i]),
+        )
+        group, layouts = group_of(copy, ()), (plain(1), plain(1))
+        nest = nest_of(group.kernel, layouts)
+        builder = Builder(nest, target.device, Forms())
+        workgroup, invocation, trip = (
+            Var("workgroup", workgroups),
+            Var("invocation", size),
+            Var("trip", trips),
+        )
+        builder.across_invocations, builder.launch_order = [invocation], [workgroup]
+        shared = builder.memory.shared("spread", size * step, 1, "float32")
+        own, (output,) = workgroup.index * size + invocation.index, nest.outputs
+        assert isinstance(output.value, Read)
+        total = Register("total", invocation.index * 0, "float32", None)
+        word = Load(shared, (invocation.index + trip.index) % size * step, size * step, None)
+        builder.body += [
+            Store((), shared, invocation.index * step, (), builder.lower(output.value.tensor[own], (), ())),
+            Barrier(),
+            Assign((), total, const(0, "float32")),
+            *looped([trip], [Assign((), total, word, "add")]),
+            *builder.memory.stores(output.memory, own, total, (), ()),
+        ]
+        program = builder.finish(f"shared memory read {step} words apart", workgroup, invocation)
+        counts = counted(program, target.machine)
+        schedule = Schedule("row", (1,), (), (0,), (), size)
+        return Trial(
+            f"banks {step}",
+            stage,
+            Priced(group, layouts, Choice(schedule, program, counts, estimate(counts, target))),
+        )
+
+    first = 64 * target.machine.units
+    own = at(first).kernel.choice.estimate
+    return at(min(math.ceil(first * _DISPATCHES * own.dispatch_ms / own.issue_ms), _MOST_ELEMENTS // size))

@@ -1,0 +1,102 @@
+"""Half-precision storage. Only what is stored changes: arithmetic, sums and statistics stay float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.ir.constants import Constant, Source, digest
+from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, cast, read_replacer
+from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.kernel import Kernel, Write
+from ridgefuse.ir.types import Array
+from ridgefuse.passes.dataflow import Dataflow
+from ridgefuse.passes.groups import Group
+from ridgefuse.passes.pricing import Pricer
+
+# Smaller tensors are statistics and gates: they gain nothing from being small, and have most to lose.
+_FEWEST_ELEMENTS = 4096
+_HALF_MAX = 65504.0
+
+
+def halve_weights(graph: StageGraph) -> StageGraph:
+    """Store the weights of products as float16."""
+    constants = dict(graph.constants)
+
+    def halved(read: Read) -> Expr:
+        tensor = read.tensor
+        if tensor not in graph.constants or tensor.dtype != "float32" or tensor.size < _FEWEST_ELEMENTS:
+            return read
+        half, whole = Tensor(f"{tensor.name}:fp16", tensor.shape, "float16"), graph.constants[tensor]
+        constants[half] = Source(
+            digest(whole.key, "fp16"), half.shape, half.dtype, partial(_halves, tensor, whole)
+        )
+        return cast(Read(half, read.indices), "float32")
+
+    rewrite = read_replacer(halved)
+    stages = [
+        replace(stage, body=rewrite(stage.body))
+        if isinstance(stage.body, Reduce)
+        and isinstance(stage.body.body, Op)
+        and stage.body.body.name == "mul"
+        else stage
+        for stage in graph.stages
+    ]
+    return replace(graph, stages=tuple(stages), constants=constants)
+
+
+def pack_halves(groups: Sequence[Group], graph: StageGraph, pricer: Pricer, *, narrow: bool) -> list[Group]:
+    """Store float16 activations two to a word wherever their writers can fill whole words.
+
+    With `narrow`, float32 activations that come from a product are stored so too. Those that do not,
+    such as attention masks, often hold values that float16 cannot.
+    """
+    flow = Dataflow(groups, graph.outputs.values())
+    summed: set[Tensor] = set()
+    for group in groups:
+        if group.kernel.reductions or not summed.isdisjoint(group.inputs):
+            summed.update(group.outputs)
+    for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
+        wanted = tensor.dtype == "float16" or (narrow and tensor.dtype == "float32" and tensor in summed)
+        if not wanted or tensor in flow.outputs or tensor in pricer.pinned or tensor.size < _FEWEST_ELEMENTS:
+            continue
+        half, layout = Tensor(tensor.name, tensor.shape, "float16"), pricer.layout(tensor)
+        touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
+        before_ms = pricer.ms(touching)
+        retyped = [_retyped(group, tensor, half) for group in touching]
+        pricer.layouts[half] = replace(layout, packed=True)
+        if pricer.ms(retyped) < (math.inf if narrow else before_ms):
+            for old, new in zip(touching, retyped, strict=True):
+                flow.add(new, flow.remove(old))
+        else:
+            pricer.layouts[half] = layout
+    return flow.groups()
+
+
+def _halves(tensor: Tensor, constant: Constant) -> Array:
+    values = constant.value()
+    if np.any(np.abs(values) > _HALF_MAX):
+        raise UnsupportedError(f"the weight {tensor.name!r} does not fit in float16.\nUse --precision fp32")
+    return values.astype(np.float16)
+
+
+def _retyped(group: Group, tensor: Tensor, half: Tensor) -> Group:
+    kernel = group.kernel
+    pairs = zip((*kernel.inputs, *kernel.outputs), (*group.inputs, *group.outputs), strict=True)
+    own = {name: Tensor(name.name, name.shape, half.dtype) for name, real in pairs if real is tensor}
+    rewrite = read_replacer(lambda r: cast(Read(own[r.tensor], r.indices), r.dtype) if r.tensor in own else r)
+    writes = tuple(
+        Write(own.get(target, target), start, cast(rewrite(value), own.get(target, target).dtype))
+        for target, start, value in kernel.writes
+    )
+    return replace(
+        group,
+        kernel=Kernel(kernel.shape, writes, tuple(own.get(t, t) for t in kernel.inputs), kernel.constants),
+        inputs=tuple(half if t is tensor else t for t in group.inputs),
+        outputs=tuple(half if t is tensor else t for t in group.outputs),
+    )

@@ -1,0 +1,129 @@
+// The roof microbenchmarks. The line before this file defines one of the names below, with SIZE and TRIPS.
+// Every operand comes from `data`, so that no driver can fold the work away, and every result depends on
+// each trip, so that none can stop early unnoticed.
+
+#if defined(FP16)
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#elif defined(INT8)
+#extension GL_EXT_spirv_intrinsics : require
+#elif defined(MATRIX)
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+
+layout(local_size_x = SIZE) in;
+#if defined(TEXELS)
+layout(binding = 0) uniform samplerBuffer texels;
+#define DATA(i) texelFetch(texels, int(i))
+#else
+layout(binding = 0) readonly buffer Data { vec4 data[]; };  // all ones
+#define DATA(i) data[i]
+#endif
+layout(binding = 1) writeonly buffer Results { float results[]; };
+
+#define FOUR(x) x x x x
+#define SIXTEEN(x) FOUR(FOUR(x))
+#define WORKGROUP (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+
+// Every invocation must take part in its workgroup's result, or its work could be skipped.
+void report(float value, float expected) {
+    if (value != expected || gl_LocalInvocationID.x == 0u) results[WORKGROUP] = value;
+}
+
+#if defined(FP32) || defined(FP16)
+#if defined(FP16)
+#define VECTOR f16vec4
+#else
+#define VECTOR vec4
+#endif
+// Sixteen independent chains, each 16 multiply-adds a trip.
+void main() {
+    uint i = gl_LocalInvocationID.x;
+    VECTOR a = VECTOR(DATA(i + 4u).x), b = VECTOR(DATA(i + 4u).y);
+    VECTOR p = VECTOR(DATA(i)), q = VECTOR(DATA(i + 1u)), r = VECTOR(DATA(i + 2u)), s = VECTOR(DATA(i + 3u));
+    for (int trip = 0; trip < TRIPS; trip++) {
+        SIXTEEN(p = fma(p, a, b); q = fma(q, a, b); r = fma(r, a, b); s = fma(s, a, b);)
+    }
+    report(dot(vec4(p) + vec4(q) + vec4(r) + vec4(s), vec4(1.0 / 16.0)), 1.0 + 16.0 * TRIPS);
+}
+
+#elif defined(INT8)
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+int packed_dot(int a, int b, spirv_literal int format);
+#define DOT(v) ivec4(packed_dot(v.x, a, 0), packed_dot(v.y, a, 0), packed_dot(v.z, a, 0), packed_dot(v.w, a, 0))
+// Eight chains, each 16 products of four bytes a trip. With a = 1, a product is the lowest byte.
+void main() {
+    uint i = gl_LocalInvocationID.x;
+    int a = int(DATA(i + 2u).x), b = int(DATA(i + 2u).y);
+    ivec4 p = ivec4(DATA(i)), q = ivec4(DATA(i + 1u));
+    for (int trip = 0; trip < TRIPS; trip++) {
+        SIXTEEN(p = DOT(p) + b; q = DOT(q) + b;)
+    }
+    report(dot(vec4((p & 255) + (q & 255)), vec4(1.0 / 8.0)), float((1 + 16 * TRIPS) & 255));
+}
+
+#elif defined(MATRIX)
+#define SUM coopmat<float, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator>
+#define LEFT coopmat<float16_t, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
+#define RIGHT coopmat<float16_t, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB>
+layout(binding = 0) readonly buffer Words { uint words[]; };
+// Four chains of matrix products for each subgroup, each one product a trip. The operands are loaded,
+// and two of them change, since a driver that knew them would multiply once. As float16, the two
+// halves of a float 1 are 0 and 1.875, so a row of the left times a column of the right is known.
+void main() {
+    vec4 one = DATA(0);
+    LEFT a, b;
+    RIGHT c, d;
+    coopMatLoad(a, words, 0, 64, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(b, words, 64, 64, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(c, words, 128, 64, gl_CooperativeMatrixLayoutColumnMajor);
+    coopMatLoad(d, words, 192, 64, gl_CooperativeMatrixLayoutColumnMajor);
+    SUM p = SUM(one.x), q = SUM(one.y), r = SUM(one.z), s = SUM(one.w);
+    for (int trip = 0; trip < TRIPS; trip++) {
+        p = coopMatMulAdd(a, c, p);
+        q = coopMatMulAdd(a, d, q);
+        r = coopMatMulAdd(b, c, r);
+        s = coopMatMulAdd(b, d, s);
+        c = c * float16_t(one.x);
+        d = d * float16_t(one.y);
+    }
+    float total = 0.0;
+    for (int i = 0; i < p.length(); i++) total += p[i] + q[i] + r[i] + s[i];
+    report(total / float(4 * p.length()), 1.0 + 1.875 * 1.875 * float(DEPTH / 2 * TRIPS));
+}
+
+#elif defined(STORAGE) || defined(TEXELS)
+// Consecutive workgroups read consecutive pieces, four vectors a trip each, round and round the buffer.
+// The buffer's length is a power of two, which the dispatch's own binding gives.
+void main() {
+#if defined(TEXELS)
+    uint mask = uint(textureSize(texels)) - 1u;
+#else
+    uint mask = uint(data.length()) - 1u;
+#endif
+    uint at = WORKGROUP * uint(SIZE * TRIPS * 4) + gl_LocalInvocationID.x;
+    vec4 total = vec4(0.0);
+    for (int trip = 0; trip < TRIPS; trip++) {
+        FOUR(total += DATA(at & mask); at += uint(SIZE);)
+    }
+    report(dot(total, vec4(0.25)), 4.0 * TRIPS);
+}
+
+#elif defined(SHARED)
+shared vec4 staged[4 * SIZE];
+// Four vectors a trip.
+void main() {
+    uint at = gl_LocalInvocationID.x;
+    FOUR(staged[at] = DATA(at); at += uint(SIZE);)
+    barrier();
+    vec4 total = vec4(0.0);
+    for (int trip = 0; trip < TRIPS; trip++) {
+        FOUR(total += staged[at & uint(4 * SIZE - 1)]; at += uint(SIZE + 1);)
+    }
+    report(dot(total, vec4(0.25)), 4.0 * TRIPS);
+}
+
+#elif defined(EMPTY)
+void main() { report(DATA(0).x, 1.0); }
+#endif
