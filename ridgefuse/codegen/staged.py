@@ -27,6 +27,9 @@ from ridgefuse.ir.program import (
 )
 from ridgefuse.target.device import DeviceInfo
 
+# Vectors of four words in one pass over shared memory's 32 banks.
+_BANK_VECTORS = 8
+
 
 @dataclass(frozen=True)
 class Sides:
@@ -98,15 +101,12 @@ class _Staged(Builder):
         factors, digits, bounds = [], list[Var](), []
         for side, number in enumerate((row_block, column_block)):
             start = number.index * block[side]
-            # One vector of padding moves each step's row to other banks.
-            pitch = block[side] // 4 + 1
-            access = self.memory.shared(
-                ("rows", "columns")[side], depth * pitch * 4, 4, sides.operands[0].dtype
-            )
-            fills.append(self._fill(side, indices, start, pitch, access))
+            size = self._row(side, step.index).high + block[side] // 4
+            access = self.memory.shared(("rows", "columns")[side], size * 4, 4, sides.operands[0].dtype)
+            fills.append(self._fill(side, indices, start, access))
             vector, lane = Unrolled(f"u{side}_h", tile[side] // 4), Unrolled(f"u{side}_l", 4)
             along = vector.index * threads[side] + places[side]
-            loaded = Load(access, step.index * pitch + along, depth * pitch, self.loop)
+            loaded = Load(access, self._row(side, step.index) + along, size, self.loop)
             factors.append(Component(loaded, lane.index))
             digits += [var for var in (vector, lane) if var.extent > 1]
             bounds.append((start + along * 4 + lane.index, extents[side]))
@@ -122,18 +122,22 @@ class _Staged(Builder):
         self.body += self.write(indices, [], digits, bounds)
         return self.finish(str(self.schedule), workgroup, self.invocation)
 
-    def _fill(self, side: int, batch: dict[Var, Index], start: Index, pitch: int, access: Access) -> Store:
+    def _fill(self, side: int, batch: dict[Var, Index], start: Index, access: Access) -> Store:
         """Copy one operand's block into shared memory, transposing it in registers where needed."""
         operand, own = self.sides.operands[side], self.sides.own[side]
         vectors, depth = self.schedule.block[side] // 4, self.schedule.block[2]
         lane = Unrolled("fill_l", 4)
         # An operand that is contiguous along the reduction is read in 4×4 pieces.
-        down = self._stride(operand, self.reduced[-1]) == 1 and self._stride(operand, own[-1]) != 1
+        down = self._runs_down(side)
         deep = Unrolled("fill_k", 4 if down else 1)
         layers = depth // deep.extent
         round_ = Unrolled("fill_h", -(-vectors * layers // self.invocation.extent))
         piece = round_.index * self.invocation.extent + self.invocation.index
-        along, layer = (piece // layers, piece % layers) if down else (piece % vectors, piece // vectors)
+        # Spare invocations store nothing, and repeat others' loads rather than fetch beyond the block.
+        if down:
+            along, layer = piece // layers % vectors, piece % layers
+        else:
+            along, layer = piece % vectors, piece // vectors % layers
         step = layer * deep.extent + deep.index
         reduced = self.loop.index * depth + step
         indices = {
@@ -144,7 +148,22 @@ class _Staged(Builder):
         value = guard(reduced, self.length, substitute(operand, indices), 0)
         over = tuple(var for var in (round_, deep) if var.extent > 1)
         value = self.lower(value, [self.loop], (*over, lane))
-        return Store(over, access, step * pitch + along, (lane,), value, in_range(piece, vectors * layers))
+        position = self._row(side, step) + along
+        return Store(over, access, position, (lane,), value, in_range(piece, vectors * layers))
+
+    def _row(self, side: int, step: Index) -> Index:
+        """Where one step's vectors start in shared memory.
+
+        Neighbouring invocations that transpose write four steps apart, so padding after every fourth
+        step spreads them evenly over the banks.
+        """
+        layers = self.schedule.block[2] // 4
+        padding = max(_BANK_VECTORS // layers, 1) if self._runs_down(side) else 0
+        return step * (self.schedule.block[side] // 4) + step // 4 * padding
+
+    def _runs_down(self, side: int) -> bool:
+        operand, own = self.sides.operands[side], self.sides.own[side]
+        return self._stride(operand, self.reduced[-1]) == 1 and self._stride(operand, own[-1]) != 1
 
     def _stride(self, operand: Expr, var: Var) -> int:
         reads = [n for n in walk([operand]) if isinstance(n, Read) and not self.nest.is_constant(n)]
