@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -63,6 +64,8 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     features: Features = Features()
 
     def __post_init__(self) -> None:
+        if any(unicodedata.category(letter) == "Cc" for letter in self.name + self.description):
+            raise ValueError("`name` and `description` may hold no control characters")
         if self.clock_mhz is None and self.fp32_gflops is None:
             raise ValueError("give `clock_mhz` or `fp32_gflops`")
         gflops = 2e-3 * self.units * self.lanes_per_unit * self.boost_mhz
