@@ -12,7 +12,7 @@ _NEAR_ROOF_PERCENT = 60
 _TERMS = {
     "dispatch": ("dispatch", "fuse it, or use a larger batch"),
     "too little parallel work": ("too little parallel work", "use a larger batch"),
-    "fma": ("multiply-adds", "tune its tile, or try fp16"),
+    "fma": ("multiply-adds", "tune it, or do fewer FLOPs"),
     "alu": ("other arithmetic", "use cheaper operators"),
     "special": ("exp and log", "use a cheaper activation"),
     "divide": ("divisions", "use fewer divisions and roots"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -102,7 +101,7 @@ def by_module(report: Report, most: int) -> Shares:
 
 
 def _path(module: str, merge: bool) -> tuple[str, ...]:
-    return tuple("*" if merge and part.isdigit() else part for part in re.split(r"[./]", module) if part)
+    return tuple("*" if merge and part.isdigit() else part for part in module.split("/") if part)
 
 
 def _opened(paths: Sequence[tuple[tuple[str, ...], float]], most: int) -> Shares:

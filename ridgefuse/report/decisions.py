@@ -36,7 +36,7 @@ class Pattern:
 
     @property
     def saved_ms(self) -> float:
-        """Over all repeats, what the chosen side saves against the other; negative if the slower was forced."""
+        """Over all repeats, what the chosen side saves; negative where the slower one was forced."""
         gains = (d.apart_ms - d.fused_ms for d in self.decisions if d.fused_ms is not None)
         return sum(gains) * (1 if self.first.fused else -1)
 

@@ -25,8 +25,8 @@ def facts(report: Report) -> list[Fact]:
             (
                 "What-if",
                 "+" * (more_ms >= 0) + duration(more_ms),
-                f"{change(share(more_ms, baseline.predicted_ms))} on {duration(baseline.predicted_ms)} without "
-                f"the overrides; kernels {len(baseline.kernels)} → {len(prediction.kernels)}",
+                f"{change(share(more_ms, baseline.predicted_ms))} on {duration(baseline.predicted_ms)} "
+                f"without the overrides; kernels {len(baseline.kernels)} → {len(prediction.kernels)}",
             )
         )
     if measurement:

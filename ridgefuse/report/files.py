@@ -110,7 +110,7 @@ def write_trace(report: Report, path: Destination) -> None:
         events.append({"ph": "M", **place, "name": "thread_name", "args": {"name": name}})
         start_ns = 0
         for row, ms in zip(report.rows, times_ms, strict=True):
-            # Whole nanoseconds, and one to spare: Perfetto drops a slice that rounding makes overlap the last.
+            # A nanosecond is left between slices, since Perfetto drops those that rounding makes overlap.
             length_ns = round(1e6 * ms)
             times_us = {"ts": start_ns / 1e3, "dur": max(length_ns - 1, 0) / 1e3}
             label = {"name": visible(row.kernel.name), "cat": row.kernel.bound}

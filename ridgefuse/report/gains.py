@@ -14,7 +14,7 @@ from ridgefuse.target.schema import Roofs, Target
 
 BATCH_FACTOR = 4
 _WEIGHTED_OPS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}
-_QUANTISED_MARKS = ("Quantize", "QLinear", "Integer", "NBits")
+_QUANTISED_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 
 
 @dataclass(frozen=True)

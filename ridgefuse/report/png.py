@@ -18,7 +18,7 @@ def png_file(charts: Sequence[Chart]) -> bytes:
     except ImportError:
         raise InputError(
             "writing a PNG needs matplotlib, which is not installed. "
-            "Install it (pip install 'ridgefuse[plot]'), or name a file that ends in .svg"
+            "Install it (pip install matplotlib), or name a file that ends in .svg"
         ) from None
     # A name with dollar signs must not be read as mathematics.
     with rc_context({"text.parse_math": False, "font.size": 9}):
@@ -42,7 +42,7 @@ def _draw(axes: Any, chart: Chart) -> None:
         style = {"linestyle": "--", "linewidth": 0.8} if line.dashed else {"linewidth": 1.6}
         axes.plot(*zip(*line.points, strict=True), color=line.colour, **style)
         if line.label:
-            at, side, shift = (0, "left", (8, 4)) if line.label_at == "start" else (1, "right", (-4, 4))
+            at, side, shift = (0, "left", (4, -8)) if line.label_at == "start" else (1, "right", (-4, 4))
             text = visible(line.label)
             axes.annotate(text, line.points[at], shift, textcoords="offset points", ha=side, fontsize=8)
     for dot in sorted(chart.dots, key=lambda dot: -dot.radius):
@@ -52,7 +52,7 @@ def _draw(axes: Any, chart: Chart) -> None:
         axes.plot(*dot.at, "o", color=dot.colour, alpha=0.6, ms=1.5 * dot.radius)
     for point, label in chart.marks:
         axes.plot(*point, "D", color="black", ms=4)
-        axes.annotate(visible(label), point, (0, 7), textcoords="offset points", ha="center")
+        axes.annotate(visible(label), point, (4, -12), textcoords="offset points", fontsize=8)
     if chart.legend:
         keys = [axes.plot([], [], "o", color=c or GREY, mfc=c or "none")[0] for _, c in chart.legend]
         axes.legend(keys, [visible(name) for name, _ in chart.legend], loc="lower right")

@@ -66,7 +66,7 @@ def _drawn(chart: Chart, links: bool) -> tuple[Element, int]:
     for point, label in chart.marks:
         x, y = _place(chart, point)
         _add(root, "path", d=f"M{x:.1f} {y - 5:.1f}l5 5l-5 5l-5 -5z")
-        _add(root, "text", label, x=x, y=y - 10, text_anchor="middle")
+        _add(root, "text", label, x=x + 6, y=y + 16, font_size=11)
     height = _draw_legend(root, chart)
     root.set("viewBox", f"0 0 {_WIDTH} {height}")
     return root, height
@@ -118,7 +118,7 @@ def _draw_legend(root: Element, chart: Chart) -> int:
     """Returns the height of the whole chart."""
     x, y = float(_LEFT), _HEIGHT + 8
     for name, colour in chart.legend:
-        width = 32 + _CHARACTER * len(name)
+        width = 38 + _CHARACTER * len(name)
         if x > _LEFT and x + width > _WIDTH:
             x, y = _LEFT, y + _LEGEND_ROW
         _add(

@@ -29,8 +29,8 @@ for (const row of all(".opens")) {
 }
 
 function reveal(hash) {
-  const body = hash.startsWith("#kernel-") && document.getElementById(hash.slice(1));
-  if (!body?.dataset.shader) return;
+  const body = /^#kernel-\d+$/.test(hash) && document.querySelector(hash);
+  if (!body) return;
   body.hidden = false;
   setOpen(body, true);
   body.scrollIntoView();
