@@ -87,7 +87,7 @@ class Builder:
         done: dict[tuple[Node, bool], Any] = {}
 
         def visit(node: Node, shuffling: bool = self.forms.shuffled) -> Any:
-            if not node.children:
+            if not node.children and type(node) is not Read:
                 return node
             if (node, shuffling) not in done:
                 if shuffling and node not in differs and isinstance(node, Expr):

@@ -204,6 +204,8 @@ class _Printer:
         if node.name == "and" and texts[1] in ("true", "false"):
             return self.value(node.args[texts[1] == "false"])
         if node.name == "cast":
+            if node.dtype == "float16" and isinstance(node.args[0], Op) and node.args[0].name == "unrounded":
+                return texts[0], depths[0]
             text = spelling.conversion(texts[0], node.args[0].dtype, node.dtype)
         else:
             text = spelling.operation(node.name, texts, node.args[-1].dtype)

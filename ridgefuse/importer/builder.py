@@ -11,6 +11,7 @@ import numpy as np
 
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_values, checked_when_read, for_device
 from ridgefuse.importer.refusals import MissingWeights, NeedsValues
 from ridgefuse.importer.structure import Names
@@ -148,7 +149,7 @@ class Builder:
         """The stages and constants that the outputs need."""
         live = dict.fromkeys((*outputs.values(), *also_needed), "")
         stages = []
-        for stage in reversed(self._stages.values()):
+        for stage in reversed(sharpen_log_sums(self._stages, self.fresh_name)):
             if stage.output in live:
                 stages.append(stage)
                 live.update(dict.fromkeys(stage.inputs, f" of node {stage.nodes[0]!r}"))

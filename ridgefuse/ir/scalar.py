@@ -63,6 +63,8 @@ OPS: dict[str, ScalarOp] = {
     "floor": ScalarOp(np.floor, "floor({0})"),
     "ceil": ScalarOp(np.ceil, "ceil({0})"),
     "round": ScalarOp(np.rint, "roundEven({0})"),
+    # A value that a cast to float16 need not round, as a kernel's other float16 results are not.
+    "unrounded": ScalarOp(np.positive, "{0}", alu=0),
     "sqrt": ScalarOp(np.sqrt, "rf_sqrt({0})", alu=2, divisions=1),
     "exp": ScalarOp(np.exp, "rf_exp({0})", alu=6, special=1),
     "expm1": ScalarOp(np.expm1, "rf_expm1({0})", alu=16, special=1),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ridgefuse.ir.expr import Const, Expr, Guard, Reduce, Tensor
+from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.stage import Stage, axes
+from ridgefuse.ir.types import is_float
 from ridgefuse.passes.cuts import cut, in_parts
 from ridgefuse.passes.fitting import split_large
 from ridgefuse.passes.pricing import Pricer
@@ -16,6 +17,10 @@ __all__ = ["split_concats", "split_large", "split_reductions"]
 
 # Shorter reductions are never worth a second kernel.
 _LONG_REDUCTION = 1024
+# A float32 sum of n like terms can drift by n / 2**26 of itself, so longer ones always go in parts.
+# Products seldom have like terms, and a second kernel costs them more.
+_LONGEST_SUM, _LONGEST_SUM_OF_PRODUCTS = 1 << 14, 1 << 16
+_MOST_PARTIAL_RESULTS = 1 << 24
 
 
 def split_concats(graph: StageGraph, pricer: Pricer, *, fusing: bool) -> StageGraph:
@@ -42,7 +47,7 @@ def split_concats(graph: StageGraph, pricer: Pricer, *, fusing: bool) -> StageGr
 
 
 def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
-    """Sum a long reduction in parts and then add the parts (split-K), where that is quicker."""
+    """Sum a long reduction in parts and then add the parts (split-K), where that is quicker or truer."""
     machine = pricer.target.machine
     invocations = machine.units * machine.saturating_subgroups * machine.lanes
 
@@ -50,15 +55,27 @@ def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
         body, outputs = stage.body, math.prod(stage.shape)
         if not isinstance(body, Reduce) or body.length < _LONG_REDUCTION or stage.box:
             return [stage]
+        longest = max(var.extent for var in body.over)
+        if _drifts(body):
+            parts = min(math.isqrt(body.length), longest // 8, _MOST_PARTIAL_RESULTS // outputs)
+            if parts > 1:
+                first, second = in_parts(stage, body, parts)
+                return [*best(first), second]
         whole_ms = pricer.stages_ms([stage], graph.constants)
         if whole_ms < math.inf and outputs > 16 * invocations:
             return [stage]
-        longest = max(var.extent for var in body.over)
-        counts = [n for n in (4, 16, 64, 1024) if 16 * n <= longest and n * outputs <= 1 << 24]
+        counts = [n for n in (4, 16, 64, 1024) if 16 * n <= longest and n * outputs <= _MOST_PARTIAL_RESULTS]
         options = [[stage], *(in_parts(stage, body, parts) for parts in counts)]
         return min(options, key=lambda option: pricer.stages_ms(option, graph.constants))
 
     return replace(graph, stages=tuple(part for stage in graph.stages for part in best(stage)))
+
+
+def _drifts(body: Reduce) -> bool:
+    term = body.body
+    product = isinstance(term, Op) and term.name == "mul" and term.args[0] is not term.args[1]
+    longest = _LONGEST_SUM_OF_PRODUCTS if product else _LONGEST_SUM
+    return body.reducer == "add" and is_float(body.dtype) and body.length > longest
 
 
 def _concat_parts(stage: Stage) -> list[Stage]:

@@ -11,6 +11,7 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.importer.ops.reduce_rows import Indices, Rows, extreme_position, need_floats, rows_along
 from ridgefuse.ir.expr import Expr, Tensor, cast, op
+from ridgefuse.ir.index import Index
 
 
 def _rows(context: Context, x: Tensor, axis: int | None) -> Rows:
@@ -36,7 +37,12 @@ def _shifted(context: Context, x: Tensor, rows: Rows) -> tuple[Callable[[Indices
 def softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     rows = _rows(context, x, axis)
     shifted, total = _shifted(context, x, rows)
-    return context.stage(x.shape, lambda *i: cast(op("exp", shifted(i)) * (1 / total[rows.row(i)]), x.dtype))
+
+    def probability(*at: Index) -> Expr:
+        value = op("exp", shifted(at)) * (1 / total[rows.row(at)])
+        return cast(op("unrounded", value), x.dtype) if x.dtype == "float16" else value
+
+    return context.stage(x.shape, probability)
 
 
 @lowers("LogSoftmax")
