@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ridgefuse.report.gains import Gain
 from ridgefuse.report.model import Report
@@ -12,8 +13,10 @@ from ridgefuse.report.rows import KernelRow
 from ridgefuse.report.text import share
 
 Shares = list[tuple[str, float]]
+_Path = tuple[str, ...]
 
 NO_MODULE = "(top level)"
+_NOTICEABLE = 0.02  # of the total time
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Layer:
 
     @property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(node for row in self.rows for node in row.kernel.nodes))
+        """Each kernel's main node first, since only the first few may be shown."""
+        mains = (node for row in self.rows for node in row.by_flops[:1])
+        return list(dict.fromkeys((*mains, *(node for row in self.rows for node in row.kernel.nodes))))
 
     @property
     def roof_percent(self) -> float | None:
@@ -93,31 +98,47 @@ def by_module(report: Report, most: int) -> Shares:
     """Modules are opened, the slowest first, until there are `most`. Numbered repeats count together."""
     times = node_times_ms(report)
     modules = _summed((node.module, times[node.name]) for node in report.prediction.nodes)
-    merged = _opened([(_path(module, merge=True), ms) for module, ms in modules], most)
+    merged = _opened(_summed_paths(modules, merge=True), most)
     # A plain Sequential has only numbers to tell its parts apart.
-    if len(merged) < min(most, 4):
-        return _opened([(_path(module, merge=False), ms) for module, ms in modules], most)
-    return merged
+    return merged if len(merged) > 1 else _opened(_summed_paths(modules, merge=False), most)
 
 
-def _path(module: str, merge: bool) -> tuple[str, ...]:
-    return tuple("*" if merge and part.isdigit() else part for part in module.split("/") if part)
+def _summed_paths(modules: Shares, merge: bool) -> dict[_Path, float]:
+    paths: defaultdict[_Path, float] = defaultdict(float)
+    for module, ms in modules:
+        paths[tuple("*" if merge and part.isdigit() else part for part in module.split("/") if part)] += ms
+    return paths
 
 
-def _opened(paths: Sequence[tuple[tuple[str, ...], float]], most: int) -> Shares:
-    depths = [1] * len(paths)
-    while True:
-        members: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
-        for number, (path, _) in enumerate(paths):
-            members[path[: depths[number]]].append(number)
-        totals = {prefix: sum(paths[n][1] for n in numbers) for prefix, numbers in members.items()}
-        # A module with little of the time is not worth its parts' rows, nor is one with a single path.
-        least_ms = sum(totals.values()) / (2 if len(members) >= most else most)
-        closed = [p for p in members if totals[p] > least_ms and len({paths[n][0] for n in members[p]}) > 1]
-        if not closed:
-            return _summed((".".join(prefix) or NO_MODULE, ms) for prefix, ms in totals.items())
-        for number in members[max(closed, key=totals.__getitem__)]:
-            depths[number] += 1
+def _opened(paths: dict[_Path, float], most: int) -> Shares:
+    def ms(members: Sequence[_Path]) -> float:
+        return sum(paths[path] for path in members)
+
+    def parts(members: Sequence[_Path], depth: int) -> list[list[_Path]]:
+        found: defaultdict[_Path, list[_Path]] = defaultdict(list)
+        for path in members:
+            found[path[:depth]].append(path)
+        return list(found.values())
+
+    total_ms, waiting = sum(paths.values()), parts(list(paths), 1)
+    settled: list[list[_Path]] = []
+    while waiting:
+        waiting.sort(key=ms)
+        group = waiting.pop()
+        inner = parts(group, len(_shared_start(group)) + 1)
+        rows = sum(ms(each) > _NOTICEABLE * total_ms for each in (*settled, *waiting, *inner))
+        # A module that holds nearly all the time says nothing until it is opened, however many parts it has.
+        if len(inner) > 1 and ms(group) > total_ms / most and (rows <= most or ms(group) > 0.75 * total_ms):
+            waiting += inner
+        else:
+            settled.append(group)
+    return _summed((".".join(_shared_start(group)) or NO_MODULE, ms(group)) for group in settled)
+
+
+def _shared_start(paths: Sequence[_Path]) -> _Path:
+    return tuple(
+        parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+    )
 
 
 def leading(shares: Shares, most: int) -> Shares:

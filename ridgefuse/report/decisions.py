@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ridgefuse.engine.prediction import Decision, LayoutDecision, Prediction
+from ridgefuse.engine.prediction import Decision, LayoutDecision, NodePrediction, Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import DecisionMeasurement
 from ridgefuse.report.model import Report
@@ -109,7 +109,7 @@ def matching_nodes(prediction: Prediction, wanted: str) -> set[str]:
 
 
 def patterns(report: Report, nodes: set[str] | None = None) -> list[Pattern]:
-    ops = {node.name: node.op for node in report.prediction.nodes}
+    named = {node.name: node for node in report.prediction.nodes}
     repeats: defaultdict[object, list[Decision]] = defaultdict(list)
     for decision in report.prediction.decisions:
         if nodes is None or nodes.intersection(decision.nodes):
@@ -117,18 +117,19 @@ def patterns(report: Report, nodes: set[str] | None = None) -> list[Pattern]:
             repeats[decision.pattern, decision.fused, decision.forced, illegal].append(decision)
     measured = report.measured_decisions
     found = [
-        Pattern(tuple(same), _title(same[0], ops), tuple(measured[d.id] for d in same if d.id in measured))
+        Pattern(tuple(same), _title(same[0], named), tuple(measured[d.id] for d in same if d.id in measured))
         for same in repeats.values()
     ]
     return sorted(found, key=lambda pattern: (-abs(pattern.saved_ms), -len(pattern.decisions)))
 
 
-def _title(decision: Decision, ops: dict[str, str]) -> str:
-    place = {name: number for number, name in enumerate(decision.nodes)}
-
-    def side(nodes: Sequence[str]) -> str:
-        kinds = list(dict.fromkeys(ops[n] for n in sorted(place.keys() & nodes, key=place.__getitem__)))
-        return "+".join(kinds if len(kinds) <= 3 else [kinds[0], "…", kinds[-1]]) or "copy"
+def _title(decision: Decision, named: dict[str, NodePrediction]) -> str:
+    def side(names: Sequence[str]) -> str:
+        """Its kinds of operator, or of many only the two with most arithmetic."""
+        nodes = [named[name] for name in decision.nodes if name in names]
+        kinds = list(dict.fromkeys(node.op for node in nodes))
+        main = list(dict.fromkeys(node.op for node in sorted(nodes, key=lambda node: -node.flops)))[:2]
+        return "+".join(kinds if len(kinds) <= 3 else [*(k for k in kinds if k in main), "…"]) or "copy"
 
     return (
         f"{side(decision.first)} {'beside' if decision.kind == 'siblings' else '→'} {side(decision.second)}"

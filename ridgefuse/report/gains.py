@@ -94,7 +94,7 @@ def _int8_weights(prediction: Prediction) -> Gain | None:
     )
     if kernel_ms == tuple(kernel.predicted_ms for kernel in prediction.kernels):
         return None
-    return Gain("int8 weights", sum(kernel_ms), "a quarter of the weight traffic; unpacking free", kernel_ms)
+    return Gain("int8 weights", sum(kernel_ms), "weight traffic quartered; unpacking free", kernel_ms)
 
 
 def _saved_by_int8_ms(kernel: KernelPrediction, roofs: Roofs) -> float:

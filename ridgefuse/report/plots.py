@@ -18,6 +18,10 @@ from ridgefuse.report.text import change, duration, figure, percent, scaled, sha
 from ridgefuse.target.schema import Roofs, Target
 
 _INTENSITY = "arithmetic intensity (FLOP per byte)"
+_CURVE_AXES = {
+    "bandwidth": ("working set (bytes)", "bytes per second"),
+    "workgroups": ("workgroups in a dispatch", "FLOP/s"),
+}
 
 
 def roofline_chart(report: Report) -> Chart:
@@ -123,11 +127,6 @@ def curve_charts(target: Target) -> list[Chart]:
         title = f"{name.replace('_', ' ').capitalize()} on {target.name}{stale}"
         charts.append(Chart(title, x_label, y_label, *limits, (Line(points, COLOURS[0]),), dots))
     return charts
-
-
-_CURVE_AXES = {
-    "bandwidth": ("working set (bytes)", "bytes per second"),
-}
 
 
 def _plottable(report: Report) -> list[Layer]:

@@ -17,6 +17,7 @@ class KernelRow:
     kernel: KernelPrediction
     measured: KernelMeasurement | None
     ops: tuple[str, ...]  # the kinds of its nodes, each once
+    by_flops: tuple[str, ...]  # its nodes, the one with most arithmetic first
 
     @property
     def ms(self) -> float:
@@ -32,8 +33,15 @@ class KernelRow:
 def kernel_rows(prediction: Prediction, measurement: Measurement | None) -> tuple[KernelRow, ...]:
     ops = {node.name: node.op for node in prediction.nodes}
     measured = measurement.kernels if measurement else [None] * len(prediction.kernels)
+    flops = {node.name: node.flops for node in prediction.nodes}
     return tuple(
-        KernelRow(number, kernel, timed, tuple(dict.fromkeys(ops[node] for node in kernel.nodes)))
+        KernelRow(
+            number,
+            kernel,
+            timed,
+            tuple(dict.fromkeys(ops[node] for node in kernel.nodes)),
+            tuple(sorted(kernel.nodes, key=lambda node: -flops[node])),
+        )
         for number, (kernel, timed) in enumerate(zip(prediction.kernels, measured, strict=True))
     )
 

@@ -52,7 +52,7 @@ def print_prediction(report: Report, console: Console, *, all_kernels: bool = Fa
             (g.name, duration(g.predicted_ms), change(error(g.predicted_ms, total_ms)), text(g.how, "dim"))
             for g in report.gains
         )
-        heading(console, "What would help", "predicted")
+        heading(console, "What a change would gain", "predicted")
         show(console, table((), gains, "lrrl"))
     _print_warnings(report, console, all_kernels)
 
@@ -80,7 +80,9 @@ def _print_shares(report: Report, console: Console) -> None:
     sides = {"Operator": by_operator(report), "Module": by_module(report, _SHARES)}
     if [name for name, _ in sides["Module"]] == [NO_MODULE]:
         del sides["Module"]
-    widths = {"Operator": 18, "Module": max(console.width - 52, 12)}
+    # The module's name gets what the operator's and the four columns of figures leave.
+    longest = min(max((len(name) for name, _ in leading(sides["Operator"], _SHARES)), default=0), 18)
+    widths = {"Operator": 18, "Module": max(console.width - 35 - max(longest, len("Operator")), 12)}
     columns = [
         [
             (shortened(name, widths[title]), duration(ms), percent(share(ms, report.total_ms)))

@@ -26,7 +26,7 @@ def figure(value: float) -> str:
 
 
 def duration(ms: float) -> str:
-    return f"{figure(1e3 * ms)} µs" if 0 < abs(ms) < 0.1 else f"{figure(ms)} ms"
+    return f"{figure(1e3 * ms)} µs" if 0 < abs(ms) < 0.9995 else f"{figure(ms)} ms"
 
 
 def interval(bounds_ms: tuple[float, float]) -> str:
@@ -46,7 +46,7 @@ def percent(fraction: float) -> str:
 
 
 def change(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:+.1%}" if abs(fraction) < 0.1 else f"{fraction:+.0%}"
+    return "-" if fraction is None else f"{fraction:+z.1%}" if abs(fraction) < 0.1 else f"{fraction:+.0%}"
 
 
 def share(part: float, whole: float) -> float:

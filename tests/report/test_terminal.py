@@ -22,7 +22,7 @@ def test_the_summary_counts_identical_layers_together_on_one_screen():
     assert re.search(r"k1_conv ×200 +600 ms +750 ms +-20% +75%", output)
     assert re.search(r"Error +-20% +raw; \+0.0% corrected", output)
     assert output.index("k1_conv") < output.index("k0_conv")
-    assert "block.*.wide" in output or "block.0" in output
+    assert "block.*.wide" in output
 
 
 def test_all_kernels_names_every_node():
@@ -48,7 +48,7 @@ def test_doubts_are_said_plainly():
 def test_an_explanation_leads_with_the_greatest_saving():
     report = Report(blocks(), measured_decisions={1: DecisionMeasurement(3.0, 5.0, True)}, baseline=blocks(5))
     output = printed(terminal.print_explanation, report)
-    assert output.index("×6  saves 6.00 ms") < output.index("×6  saves 0.600 ms  fragile")
+    assert output.index("×6  saves 6.00 ms") < output.index("×6  saves 600 µs  fragile")
     assert "it needs too many bindings" in output
     assert "measured 3.00 ms apart, 5.00 ms fused: the choice was wrong" in output
     assert re.search(r"What-if +\+4.00 ms +\+20% on 20.0 ms", output)
@@ -106,7 +106,7 @@ def test_figures():
     assert [duration(ms) for ms in (0, 0.0123, 0.5, 9.996, 1234.5)] == [
         "0 ms",
         "12.3 µs",
-        "0.500 ms",
+        "500 µs",
         "10.0 ms",
         "1,234 ms",
     ]
@@ -119,3 +119,9 @@ def test_targets_and_devices():
     output = printed(terminal.print_devices, [identity], 0, [samples.CALIBRATED], ["h100"], ["no glslc"])
     for expected in ("0  test device  (default)", "calibrated 2026-01-02", "h100", "no glslc"):
         assert expected in output
+
+
+def test_modules_open_until_they_say_something():
+    assert by_module(Report(blocks()), 5) == [("block.*.wide", 18), ("block.*.narrow", 6)]
+    numbered = prediction([kernel(n, [f"net/{n}/conv"], n + 1.0, n) for n in range(2)])
+    assert by_module(Report(numbered), 5) == [("net.1", 2), ("net.0", 1)]
