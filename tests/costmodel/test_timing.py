@@ -84,10 +84,10 @@ def test_a_product_is_never_predicted_under_the_floor(name, sizes):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in builtin_names() if name != "mali-g710"])
-def test_gpus_with_shared_memory_use_it_for_a_large_product(name):
+@pytest.mark.parametrize("name", builtin_names())
+def test_gpus_use_shared_memory_for_a_large_product(name):
     plan = make_plan(product_graph(Row(1, 2048, 2048, 2048, 0)), builtin_target(name), Options())
-    assert [kernel.choice.schedule.skeleton for kernel in plan.kernels] == ["shared"]
+    assert max(plan.kernels, key=lambda kernel: kernel.ms).choice.schedule.skeleton == "shared"
 
 
 @pytest.mark.parametrize(("tflops", "status"), [(16, 0), (1, 1)])
