@@ -39,7 +39,8 @@ class Limits:
             found.append(f"{said} is over the limit of {self.max_ms:g} ms")
         if self.baseline_ms is not None and ms > self.baseline_ms * (1 + self.tolerance_percent / 100):
             found.append(
-                f"{said} is more than {self.tolerance_percent:g}% over the baseline's {self.baseline_ms:.4g} ms"
+                f"{said} is more than {self.tolerance_percent:g}% "
+                f"over the baseline's {self.baseline_ms:.4g} ms"
             )
         if document["unsupported"] and not found and (self.max_ms, self.baseline_ms) != (None, None):
             found.append(f"{said} leaves out unsupported nodes, so it cannot show that the limit is met")

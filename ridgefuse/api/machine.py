@@ -7,13 +7,16 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from ridgefuse.codegen.glslc import find_compiler
+from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.errors import DeviceError
 from ridgefuse.report.document import FORMAT
 from ridgefuse.runtime import list_devices, open_device
 from ridgefuse.target.device import Identity
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import builtin_names, stored_problems, stored_targets
+
+# Compiling it shows that a shader compiler is there, and works.
+_EMPTY_SHADER = "#version 450\nlayout(local_size_x = 1) in;\nvoid main() {}\n"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def survey() -> Survey:
     except DeviceError as error:
         problems.append(str(error))
     try:
-        find_compiler()
+        compile_glsl([_EMPTY_SHADER])
     except DeviceError as error:
         problems.append(str(error))
     return Survey(devices, default, stored_targets(), list(builtin_names()), problems + stored_problems())

@@ -18,6 +18,7 @@ from ridgefuse.ir.types import arithmetic
 from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress
 from ridgefuse.report.model import Report
+from ridgefuse.report.text import plural
 from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import save_target, store_target, stored_target
@@ -115,7 +116,8 @@ def full_report(result: Profile, variants: Variants, *, with_gains: bool) -> Rep
 def check_learnable(target: Target, device: Device) -> None:
     if not target.calibrated or target.device.identity.name != device.identity.name:
         raise InputError(
-            f"--learn refines a calibration of {device.identity.name}, and the target {target.name!r} is not one"
+            f"--learn refines a calibration of {device.identity.name}, "
+            f"and the target {target.name!r} is not one"
         )
 
 
@@ -133,4 +135,4 @@ def learn_from(result: Profile, device: Device, spec: str | None) -> str:
         save_target(target, path := Path(spec))
     else:
         path = store_target(target)
-    return f"the times of {len(result.kernels)} kernels were added to {path}"
+    return f"the times of {plural(len(result.kernels), 'kernel')} were added to {path}"

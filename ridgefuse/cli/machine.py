@@ -36,7 +36,7 @@ def calibrate(
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Measure the device, and store the Target that later commands predict with."""
+    """Measure the device, and store its Target."""
     from ridgefuse.api.machine import target_json
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibrate import calibrate as measure_target

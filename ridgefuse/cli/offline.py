@@ -38,7 +38,7 @@ def predict(
     baseline: o.Baseline = None,
     tolerance: o.Tolerance = None,
 ) -> None:
-    """Predict the time of each kernel and each node, without running anything."""
+    """Predict the time of each kernel and each node."""
     from ridgefuse.api.limits import Limits
     from ridgefuse.api.reports import offline_plan, offline_report
     from ridgefuse.report.terminal import print_prediction
@@ -82,7 +82,7 @@ def explain(
     roofline: o.Roofline = None,
     dump: o.Dump = None,
 ) -> None:
-    """Show why nodes were fused or kept apart, and what --fuse or --split would change."""
+    """Show why nodes were fused or kept apart."""
     from ridgefuse.api.reports import about_node, offline_plan, offline_report, with_measured_decisions
     from ridgefuse.report.terminal import print_explanation
     from ridgefuse.runtime import open_device
@@ -118,7 +118,7 @@ def compare(
     json: o.Json = False,
     html: o.Html = None,
 ) -> None:
-    """Set models, targets and options side by side: every combination, or else the three kinds of fusion."""
+    """Set models, targets and options side by side. With nothing to vary, it varies --fusion."""
     from ridgefuse.api.targets import offline_target
     from ridgefuse.api.variations import comparison
     from ridgefuse.report.compare import comparison_json

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,10 +42,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
 def check_picture(option: str, path: Path | None) -> None:
     if path and path.suffix.lower() not in (".svg", ".png"):
         raise InputError(f"{option} takes a name that ends in .svg or .png, but was given {str(path)!r}")
+    if path and path.suffix.lower() == ".png" and not find_spec("matplotlib"):
+        raise InputError("a PNG needs matplotlib. Install it (pip install matplotlib), or name an .svg file")
 
 
 def write_all(writers: Mapping[Path | None, Callable[[Path], None]]) -> None:
-    """Each file takes its place only once all of them are whole. A writer whose path is None is not called."""
+    """Files take their places only once all are whole. A writer whose path is None is not called."""
     with ExitStack() as stack:
         staged = {}
         for path, write in writers.items():

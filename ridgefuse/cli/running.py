@@ -42,7 +42,7 @@ def profile(
     baseline: o.Baseline = None,
     tolerance: o.Tolerance = None,
 ) -> None:
-    """Run a model, and show each kernel's predicted time beside its measured time."""
+    """Show each kernel's predicted time beside its measured time."""
     from ridgefuse.api.limits import Limits
     from ridgefuse.api.profile import check_learnable, full_report, learn_from
     from ridgefuse.cli.request import Request
@@ -89,6 +89,7 @@ def compile_model(
     from ridgefuse.cli.request import Request
     from ridgefuse.engine.bundle import write_bundle
     from ridgefuse.report.model import Report
+    from ridgefuse.report.text import plural
 
     request = Request(model, shape, dim, None, target, fusion, layout, precision, fuse, split, device, dump)
     check_outputs([output], request.files)
@@ -100,7 +101,7 @@ def compile_model(
         return
     rough = "" if compiled.target.calibrated else ", uncalibrated"
     show(
-        f"Wrote {output}: {len(prediction.kernels)} kernels, {size_bytes:,} bytes",
+        f"Wrote {output}: {plural(len(prediction.kernels), 'kernel')}, {size_bytes:,} bytes",
         f"Target: {compiled.target.name}{rough} ({compiled.target.device.identity.name})",
         f"Predicted: {prediction.predicted_ms:.4g} ms",
     )
@@ -167,7 +168,7 @@ def verify(
     dump: o.Dump = None,
     json: o.Json = False,
 ) -> None:
-    """Compare with ONNX Runtime, and name the first kernel that differs."""
+    """Name the first kernel that differs from ONNX Runtime."""
     from ridgefuse.cli import verdict
     from ridgefuse.cli.request import Request
     from ridgefuse.measure.reference import require_runtime

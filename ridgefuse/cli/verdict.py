@@ -32,7 +32,8 @@ def failures(result: Verification) -> list[str]:
         if first.overflow:
             return [f"{_culprit(first)} overflows the range of fp16 in {first.tensor!r}.\nRun it in fp32."]
         return [
-            f"{_culprit(first)} differs in {first.tensor!r} by {first.error:.1e}; {first.tolerance:g} is allowed.\n"
+            f"{_culprit(first)} differs in {first.tensor!r} by {first.error:.1e}; "
+            f"{first.tolerance:g} is allowed.\n"
             "See its GLSL with --dump DIR, and try --fusion none."
         ]
     return [

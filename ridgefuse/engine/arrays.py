@@ -41,7 +41,8 @@ def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
             )
         if port.dtype == "int64" and (value := _outside(array, INT_MIN, INT_MAX)) is not None:
             raise InputError(
-                f"input {port.name!r} holds {value}, which does not fit in the 32 bits that kernels compute with"
+                f"input {port.name!r} holds {value}, "
+                "which does not fit in the 32 bits that kernels compute with"
             )
 
 

@@ -62,9 +62,9 @@ def write_bundle(compiled: Compiled, path: Path) -> None:
 
 def _entries(compiled: Compiled) -> Iterator[tuple[str, bytes]]:
     image = compiled.image
-    yield "manifest.json", msgspec.json.encode(image.manifest)
-    yield "prediction.json", msgspec.json.encode(compiled.prediction)
-    yield "target.json", msgspec.json.encode(compiled.target)
+    yield "manifest.json", _json(image.manifest)
+    yield "prediction.json", _json(compiled.prediction)
+    yield "target.json", _json(compiled.target)
     for number, (glsl, spirv) in enumerate(zip(image.glsl, image.spirv, strict=True)):
         yield f"shaders/{number}.glsl", glsl.encode()
         yield f"shaders/{number}.spv", spirv
@@ -72,12 +72,17 @@ def _entries(compiled: Compiled) -> Iterator[tuple[str, bytes]]:
         yield f"weights/{number}.bin", image.constant(number).tobytes()
 
 
+def _json(value: msgspec.Struct) -> bytes:
+    """As it would be once read back, when a 0 in a float's place has become 0.0."""
+    return msgspec.json.encode(msgspec.convert(msgspec.to_builtins(value), type(value)))
+
+
 def _constants(manifest: Manifest) -> list[int]:
     return [number for number, buffer in enumerate(manifest.buffers) if buffer.role == "constant"]
 
 
 def read_bundle(path: Path) -> Compiled:
-    """Every entry is checked now. The file stays open, and weights are read from it when they are uploaded."""
+    """Every entry is checked now. The file stays open, and weights are read from it at upload."""
     what = repr(str(path))
     if not path.is_file():
         raise ModelError(f"{what} {'is not a regular file' if path.exists() else 'does not exist'}")

@@ -14,7 +14,7 @@ from ridgefuse.target.schema import Target
 
 
 def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Prediction:
-    """Raises Unpriced where the Target lacks a cost. Decisions were weighed on the old one, and are dropped."""
+    """Raises Unpriced where the Target lacks a cost. Decisions, weighed on the old one, are dropped."""
     kernels = tuple(_kernel(kernel, target) for kernel in prediction.kernels)
     total_ms = sum(kernel.predicted_ms for kernel in kernels)
     before = {node.name: node.predicted_ms / max(len(node.kernels), 1) for node in prediction.nodes}

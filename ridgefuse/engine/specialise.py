@@ -58,7 +58,7 @@ class Variant:
 
 
 class Variants:
-    """Threads may share one. Variants that are loaded on one device share the weights that they pack alike."""
+    """Threads may share one. Variants on one device share the weights that they pack alike."""
 
     def __init__(self, source: Source | None, target: Target, options: Options, first: Variant | None = None):
         self.source, self.target, self.options = source, target, options
@@ -97,7 +97,7 @@ class Variants:
             return variant
 
     def retarget(self, target: Target) -> None:
-        """Plan for another Target from now on. A variant that a thread is still running lives until it ends."""
+        """Plan for another Target from now on. A variant lives on while a thread still runs it."""
         with self._lock:
             source = self._latest.source if self._latest else None
             self.target, self._known, self._latest = target, {}, None

@@ -118,7 +118,7 @@ def _sinks(node: Node) -> Iterator[tuple[Expr, _Use]]:
 
 
 def _origins(value: Expr) -> set[Tensor]:
-    """The tensors whose elements reach `value` through integer arithmetic. A sum of a mask is no longer it."""
+    """The tensors whose elements reach `value` through integer arithmetic. Reductions end the search."""
     found: set[Tensor] = set()
     seen: set[Node] = set()
     stack: list[Node] = [value]

@@ -39,9 +39,8 @@ _FLOAT16_MAX = float(np.finfo(np.float16).max)
 class OutputCheck(Struct, frozen=True):
     name: str
     error: float  # against the reference's run of the whole model
-    tolerance: (
-        float | None
-    )  # None where one flipped rounding may rightly change it, so only kernels are judged
+    # None where one flipped rounding may rightly change it, so that only its kernels are judged.
+    tolerance: float | None
     ok: bool
 
 
@@ -221,13 +220,11 @@ def _part(array: Array, start: Sequence[int], shape: Sequence[int]) -> Array:
 
 
 def _rounds(kernel: Priced) -> bool:
-    for node in kernel.group.kernel.nodes:
-        if isinstance(node, Op) and is_float(node.args[0].dtype):
-            if node.name in ("round", "floor", "ceil") or (
-                node.name == "cast" and arithmetic(node.dtype) == "int"
-            ):
-                return True
-    return False
+    return any(
+        node.name in ("round", "floor", "ceil") or (node.name == "cast" and arithmetic(node.dtype) == "int")
+        for node in kernel.group.kernel.nodes
+        if isinstance(node, Op) and is_float(node.args[0].dtype)
+    )
 
 
 def agree(actual: Array, expected: Array, tolerance: float, *, rounds: bool) -> bool:

@@ -1,0 +1,3 @@
+from tests.api.fixtures import calibrations, own_cache
+
+__all__ = ["calibrations", "own_cache"]

@@ -1,0 +1,128 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import ridgefuse as rf
+from ridgefuse.engine import cache
+from ridgefuse.engine.bundle import read_bundle
+from tests.api import tiny
+
+pytestmark = pytest.mark.device
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    rf.compile(tiny.dense()).save(tmp_path / "m.rfz")
+    return tmp_path / "m.rfz"
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in entries.items():
+            if (new := change(name, data)) is not None:
+                archive.writestr(name, new)
+
+
+def forbid_planning(monkeypatch):
+    monkeypatch.setattr("ridgefuse.engine.compiled.make_plan", lambda *_: pytest.fail("it planned"))
+
+
+def check(model):
+    np.testing.assert_allclose(model.run(tiny.rows())["y"], tiny.dense_result(tiny.rows()), atol=1e-5)
+
+
+def test_a_bundle_runs_with_no_planner_and_no_shader_compiler(bundle, monkeypatch):
+    forbid_planning(monkeypatch)
+    monkeypatch.setenv("PATH", "")
+    model = rf.open(bundle)
+    check(model)
+    with pytest.raises(rf.InputError, match=r"shape \[2, 8\]"):
+        model.run(tiny.rows(1))
+
+
+def test_bundles_are_uncompressed_and_repeat_byte_for_byte(bundle, tmp_path):
+    first = bundle.read_bytes()
+    rf.compile(tiny.dense()).save(tmp_path / "again.rfz")
+    rf.open(bundle).save(bundle)
+    assert first == bundle.read_bytes() == (tmp_path / "again.rfz").read_bytes()
+    with zipfile.ZipFile(bundle) as archive:
+        assert {entry.compress_type for entry in archive.infolist()} == {zipfile.ZIP_STORED}
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".spv", "manifest.json"])
+@pytest.mark.parametrize("change", [lambda data: data[:-1] + b" ", lambda data: None])
+def test_an_altered_or_missing_entry_is_refused(bundle, suffix, change):
+    rewrite(bundle, lambda name, data: change(data) if name.endswith(suffix) else data)
+    with pytest.raises(rf.ModelError, match="altered"):
+        rf.open(bundle)
+
+
+def test_a_cut_or_damaged_file_is_refused_or_unchanged(bundle):
+    whole, manifest = bundle.read_bytes(), read_bundle(bundle).image.manifest
+    for length in (0, 10, len(whole) // 2, len(whole) - 1):
+        bundle.write_bytes(whole[:length])
+        with pytest.raises(rf.ModelError, match="cut short"):
+            read_bundle(bundle)
+    for place in range(len(whole) - 500, len(whole), 3):  # the archive's own directory
+        bundle.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        try:
+            assert read_bundle(bundle).image.manifest == manifest
+        except rf.ModelError as error:
+            assert "altered" in str(error)
+
+
+def test_a_newer_format_is_refused(bundle):
+    newer = json.dumps({"format": 99, "version": "9.0"})
+    rewrite(bundle, lambda name, data: newer if name == "bundle.json" else data)
+    with pytest.raises(rf.ModelError, match="Upgrade"):
+        rf.open(bundle)
+
+
+def test_a_warm_compile_plans_nothing(own_cache, tmp_path, monkeypatch):
+    path = tiny.saved(tiny.dense(), tmp_path)
+    rf.compile(path).close()
+    forbid_planning(monkeypatch)
+    model = rf.compile(path)
+    check(model)
+    model.save(tmp_path / "m.rfz")
+    check(rf.open(tmp_path / "m.rfz"))
+
+
+def test_only_paths_are_cached_and_each_change_has_its_own_entry(own_cache, tmp_path):
+    rf.compile(tiny.dense())
+    assert not (own_cache / "plans").exists()
+    path = tiny.saved(tiny.dense(), tmp_path)
+    rf.compile(path)
+    rf.compile(path, layout="plain")
+    rf.compile(tiny.saved(tiny.dense(relu_name="other"), tmp_path))
+    assert len(list((own_cache / "plans").iterdir())) == 3
+
+
+def test_a_damaged_entry_is_rebuilt(own_cache, tmp_path):
+    path = tiny.saved(tiny.dense(), tmp_path)
+    rf.compile(path).close()
+    (entry,) = (own_cache / "plans").iterdir()
+    whole = entry.read_bytes()
+    rewrite(entry, lambda name, data: bytes(len(data)) if name.endswith(".bin") else data)
+    check(rf.compile(path))
+    assert entry.read_bytes() == whole
+
+
+def test_the_oldest_entry_goes_when_the_cache_is_full(own_cache, tmp_path, monkeypatch):
+    path = tiny.saved(tiny.dense(), tmp_path)
+    first = rf.compile(path)
+    (oldest,) = (own_cache / "plans").iterdir()
+    monkeypatch.setattr(cache, "LIMIT_BYTES", oldest.stat().st_size * 3 // 2)
+    rf.compile(path, layout="plain")
+    assert not oldest.exists() and len(list((own_cache / "plans").iterdir())) == 1
+    first.save(tmp_path / "m.rfz")
+    check(rf.open(tmp_path / "m.rfz"))
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(own_cache, tmp_path):
+    own_cache.write_text("a file, not a folder")
+    check(rf.compile(tiny.saved(tiny.dense(), tmp_path)))
