@@ -16,7 +16,7 @@ MINIMUM = DeviceInfo(Identity("minimum"))
 TINY_LIMITS = Limits(
     workgroups_per_axis=32, binding_bytes=8192, texel_elements=256, allocation_bytes=1 << 20, loop_trips=60
 )
-TARGETS = ("software", "minimum", "tiny", "gpu", "random")
+TARGETS = ("software", "minimum", "tiny", "gpu", "slow_fma", "random")
 
 
 def target_named(name, info=MINIMUM, seed=0):
@@ -26,11 +26,13 @@ def target_named(name, info=MINIMUM, seed=0):
     target = software_target(info)
     if name == "software":
         return target
+    if name == "slow_fma":  # where Winograd's transforms pay
+        return replace(target, costs_ns=target.costs_ns | {"fma": 100 * target.costs_ns["fma"]})
     if name == "gpu":
         gpu = resolve_target("h100")
         costs = {kind: gpu.costs_ns.get(kind, ns) for kind, ns in target.costs_ns.items()}
         # With one unit and slow loads, even a small product gains from shared memory.
-        costs |= {kind: 8 * ns for kind, ns in costs.items() if "load" in kind and "shared" not in kind}
+        costs |= {kind: 200 * ns for kind, ns in costs.items() if "load" in kind and "shared" not in kind}
         machine = replace(gpu.machine, units=1, lanes=target.machine.lanes, saturating_subgroups=2)
         return replace(target, costs_ns=costs, machine=machine, roofs=gpu.roofs)
     random = np.random.default_rng(seed)

@@ -96,7 +96,7 @@ class _Tiled(Builder):
         shared = max(sweep.over, key=lambda var: var.extent / sizes[var])
         # Guarded variables loop outermost, which takes their guards out of the innermost loop.
         guarded = frozenset[Var]().union(*(guarded_variables(r.body) for r in sweep.reductions))
-        loops, steps, indices = [], list[Var](), dict(self.indices)
+        loops, steps, indices = list[Var](), list[Var](), dict(self.indices)
         for var in sorted(sweep.over, key=lambda var: var not in guarded):
             team = schedule.team if var is shared else 1
             loop = Var(f"k{number}_{len(loops)}", -(-var.extent // (sizes[var] * team)))

@@ -113,6 +113,7 @@ class _Grid:
         }
         ranges = {**over, **outer}
         body, combine = node.body, OPS[node.reducer].numpy
+        assert isinstance(combine, np.ufunc)
         product = node.reducer == "add" and isinstance(body, Op) and body.name == "mul"
         parts = body.children if product and body.dtype.startswith("float") else (body,)
         size = max(math.prod(len(ranges[var]) for var in part.variables) for part in parts)

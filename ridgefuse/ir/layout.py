@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Layout:
     def bytes(self, tensor: Tensor) -> int:
         return 4 * words(self.elements(tensor.shape), tensor.dtype, self.packed)
 
-    def decode(self, stored: bytes, tensor: Tensor) -> Array:
+    def decode(self, stored: builtins.bytes, tensor: Tensor) -> Array:
         """A stored tensor in its logical order and type."""
         word = "float32" if tensor.dtype.startswith("float") else "int32"
         values = np.frombuffer(stored, tensor.dtype if self.packed else word)

@@ -46,6 +46,7 @@ def _erf(a: Array) -> Any:
     return erf(a)
 
 
+_SELECT = "{0} ? {1} : {2}"
 OPS: dict[str, ScalarOp] = {
     "add": ScalarOp(np.add, "{0} + {1}", "{0} + {1}", overflows=True),
     "sub": ScalarOp(np.subtract, "{0} - {1}", "{0} - {1}", overflows=True),
@@ -96,5 +97,5 @@ OPS: dict[str, ScalarOp] = {
     "not": ScalarOp(np.invert, None, "~{0}", "!{0}", overflows=True),
     "shl": ScalarOp(np.left_shift, None, "rf_shl({0}, {1})", overflows=True),
     "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
-    "where": ScalarOp(np.where, *["{0} ? {1} : {2}"] * 3),
+    "where": ScalarOp(np.where, _SELECT, _SELECT, _SELECT),
 }

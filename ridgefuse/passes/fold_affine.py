@@ -59,7 +59,7 @@ class _Folder:
         return Stage(stage.output, self._element(product) + self._constant(shifted[2] * amount), nodes)
 
     def _step(self, stage: Stage) -> tuple[str, Stage, Expr] | None:
-        """`source[i] * amount` or `source[i] + amount`, where the amount is constant and nothing else reads."""
+        """`source[i] * amount` or `source[i] + amount`, for a constant amount and an unshared source."""
         body = stage.body
         if not isinstance(body, Op) or body.name not in ("add", "mul") or body.dtype != "float32":
             return None

@@ -35,7 +35,7 @@ def resolve(options: Options, graph: StageGraph) -> Overrides:
         flow.add_node(stage.nodes[-1])
         sources = (makers[tensor] for tensor in stage.inputs if tensor in makers)
         flow.add_edges_from((source, stage.nodes[-1]) for source in sources if source != stage.nodes[-1])
-    together, apart = [], []
+    together, apart = list[frozenset[str]](), list[frozenset[str]]()
     for entry in options.fuse:
         names = _names(entry, flow)
         if len(names) == 1:

@@ -10,10 +10,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import is_float
 from ridgefuse.passes.cuts import cut, in_parts
-from ridgefuse.passes.fitting import split_large
 from ridgefuse.passes.pricing import Pricer
-
-__all__ = ["split_concats", "split_large", "split_reductions"]
 
 # Shorter reductions are never worth a second kernel.
 _LONG_REDUCTION = 1024

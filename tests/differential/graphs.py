@@ -12,15 +12,21 @@ _MOST_ELEMENTS = 6000
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, *, wide_conv=False):
+        """With `wide_conv` it starts with a convolution that has enough channels for every algorithm."""
         self.random = np.random.default_rng(seed)
         self.nodes, self.weights, self.feeds, self.shapes = [], [], {}, {}
         image = (self.pick(1, 1, 2), self.pick(1, 3, 4, 5, 8, 16, 17), self.size(3, 10), self.size(3, 10))
         tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
-        self.input(self.pick(image, image, tokens, tokens[1:]))
-        wanted = self.size(3, 8)
+        if wide_conv:
+            image = (1, 3, self.size(6, 10), self.size(6, 10))
+            first = conv_3x3(self, self.input(image), image)
+            self.shapes[first] = self._evaluated(first).shape
+        else:
+            self.input(self.pick(image, image, tokens, tokens[1:]))
+        wanted = self.size(1, 4) if wide_conv else self.size(3, 8)
         while wanted:
-            before = len(self.nodes), dict(self.shapes)
+            before = len(self.nodes)
             names = list(self.shapes)
             source = names[-1] if self.random.random() < 0.7 else self.pick(*names)
             result = self.pick(*_STEPS)(self, source, self.shapes[source])
@@ -29,7 +35,7 @@ class RandomGraph:
                 self.shapes[result] = shape
                 wanted -= 1
             else:
-                del self.nodes[before[0] :]
+                del self.nodes[before:]
         read = {name for node in self.nodes for name in node.input}
         made = [name for name in self.shapes if name not in self.feeds]
         self.model = self._model([name for name in made if name not in read or self.random.random() < 0.15])
