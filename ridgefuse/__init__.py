@@ -49,12 +49,12 @@ if _TYPE_CHECKING:
     from ridgefuse.target.schema import Target
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name == "backend":
             return _import_module("ridgefuse.backend")
         if name not in _HOMES:
             raise AttributeError(f"module 'ridgefuse' has no attribute {name!r}")
         return getattr(_import_module(f"ridgefuse.{_HOMES[name]}"), name)
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -22,7 +22,7 @@ class Prepared(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs in the model's order. They can also be indexed by name."""
         outputs = self.model.run(inputs)
-        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())  # type: ignore[no-any-return]
+        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
 
 
 class Backend(base.Backend):

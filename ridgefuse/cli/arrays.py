@@ -66,7 +66,7 @@ def write_outputs(arrays: Mapping[str, Array], path: Path) -> None:
     """Not by numpy.savez, which takes names as keywords and so cannot store an output named "file"."""
     with replacing(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():

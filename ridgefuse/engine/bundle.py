@@ -144,5 +144,5 @@ def _check_sums(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:
         raise ValueError("its entries are not those of its index")
     for name, checksum in checksums.items():
         with archive.open(name) as entry:
-            if hashlib.file_digest(entry, "sha256").hexdigest() != checksum:  # type: ignore[arg-type]
+            if hashlib.file_digest(entry, "sha256").hexdigest() != checksum:  # type: ignore[call-overload]
                 raise ValueError(f"the checksum of {name} is wrong")

@@ -31,6 +31,10 @@ class Source:
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
+        if isinstance(model, str | PathLike) and str(model).lower().endswith(".rfz"):
+            raise InputError(
+                f"{str(model)!r} is a bundle, and not an ONNX model. Load it with ridgefuse.open"
+            )
         return Source(read_model(model), on_disk=not isinstance(model, ModelProto))
 
     def bound(self, dims: Dims | None, shapes: Shapes | None) -> Source:

@@ -72,7 +72,7 @@ def verify(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Verification:
-    """Inputs that are not `given` are made up. `tolerance` takes the place of the one for the model's type."""
+    """Inputs that are not `given` are made up. `tolerance` replaces the one for the model's type."""
     require_runtime()
     source = planned.source
     loading = planned.compile().load(device, lambda done, total: progress("compiling", done, total))
@@ -199,7 +199,7 @@ class _Judge:
         if np.isfinite(expected).all() and not all(np.isfinite(array).all() for array in written):
             return True
         beyond = np.isfinite(expected) & (np.abs(expected.astype(np.float64)) > _FLOAT16_MAX)
-        return number in self.writers[tensor] and is_float(tensor.dtype) and bool(beyond.any())
+        return number in self.writers[tensor] and tensor.dtype == "float16" and bool(beyond.any())
 
     def _misbehaves(self, number: int) -> bool:
         """Whether a kernel differs from its own description, as numpy evaluates that."""

@@ -76,6 +76,11 @@ def test_bad_options_are_input_errors(options):
         rf.plan(tiny.dense(), **{"target": "h100", **options})
 
 
+def test_a_bundle_is_not_taken_for_a_model():
+    with pytest.raises(rf.InputError, match=r"ridgefuse\.open"):
+        rf.compile("model.rfz")
+
+
 def test_an_unknown_operator_can_be_planned_around_but_not_compiled():
     plan = rf.plan(tiny.with_unknown_operator(), "h100")
     assert [node.name for node in plan.unsupported] == ["odd"]

@@ -73,8 +73,9 @@ def test_a_wrong_kernel_is_named(device, monkeypatch, proto, culprit):
 
 @pytest.mark.device
 def test_the_first_kernel_to_overflow_in_fp16_is_named(device):
-    nodes = [node("Mul", "x big", "a"), node("Mul", "a big", "b"), node("Div", "b big", "y")]
-    proto = model(nodes, {"x": ROWS}, {"y": ROWS}, big=np.float32(1000))
+    nodes = [node("MatMul", "x w", "a"), node("MatMul", "a w", "b"), node("MatMul", "b w", "y")]
+    tall = ("float32", [512, 8])  # small tensors stay in float32
+    proto = model(nodes, {"x": tall}, {"y": tall}, w=WEIGHTS * 300)
     result = verify(device, planned(device, proto, precision="fp16", fusion="none"), {})
     assert result.first_difference.overflow and result.first_difference.nodes == ("B",)
 
