@@ -3,9 +3,9 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ridgefuse._version import __version__ as __version__
 from ridgefuse.errors import DeviceError, InputError, ModelError, RidgefuseError, UnsupportedError
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "Graph",

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ridgefuse import __version__
+from ridgefuse._version import __version__
 from ridgefuse.cli import machine, offline, running
 from ridgefuse.cli.streams import notices, say
 from ridgefuse.errors import InputError, RidgefuseError

@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
-from ridgefuse import __version__
+from ridgefuse._version import __version__
 from ridgefuse.engine.compiled import Compiled
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import ModelError

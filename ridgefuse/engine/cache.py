@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from ridgefuse import __version__
+from ridgefuse._version import __version__
 from ridgefuse.engine.bundle import SUFFIX, read_bundle, write_bundle
 from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Source
