@@ -19,7 +19,7 @@ class RandomGraph:
         image = (self.pick(1, 1, 2), self.pick(1, 3, 4, 5, 8, 16, 17), self.size(3, 10), self.size(3, 10))
         tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
         if wide_conv:
-            image = (1, 3, self.size(6, 10), self.size(6, 10))
+            image = (1, self.pick(16, 20), self.size(8, 12), self.size(8, 12))
             first = conv_3x3(self, self.input(image), image)
             self.shapes[first] = self._evaluated(first).shape
         else:
@@ -170,9 +170,9 @@ def conv(g, x, shape, filters=None):
 def conv_3x3(g, x, shape):
     if len(shape) != 4 or min(shape[2:]) < 3:
         return None
-    wide, filters = g.pick(16, 20, 32), g.pick(16, 18, 32)
+    wide, filters = shape[1] if shape[1] >= 16 else g.pick(16, 20), g.pick(16, 18, 32, 32)
     weight = g.weight(filters, wide, 3, 3, fan_in=9 * wide)
-    return g.add("Conv", conv(g, x, shape, wide), weight, g.noise(filters), pads=[g.pick(0, 1, 1)] * 4)
+    return g.add("Conv", x if shape[1] == wide else conv(g, x, shape, wide), weight, g.noise(filters), pads=[g.pick(0, 1, 1)] * 4)
 
 
 def conv_norm(g, x, shape):
