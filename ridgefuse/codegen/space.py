@@ -24,6 +24,8 @@ _BLOCKS = (
     ((128, 128, 8), (8, 8)),
     ((128, 64, 16), (8, 8)),
     ((64, 128, 16), (8, 8)),
+    ((128, 32, 16), (8, 4)),
+    ((32, 128, 16), (4, 8)),
     ((64, 64, 16), (8, 4)),
     ((64, 64, 16), (4, 4)),
     ((64, 32, 16), (4, 4)),
@@ -110,8 +112,13 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
 
     second = {number[var] for var in _contiguous_in_inputs(nest)} | set(everything[-2:-1])
     first = Direction(everything[-1:], 16)
-    pairs = [(first, Direction((axis,), 8)) for axis in sorted(second - set(first.axes))] or [(first,)]
-    found = [Family("map", everything, (), pair, tuple((size, 1) for size in sizes)) for pair in pairs]
+    pairs: list[tuple[Direction, ...]] = [
+        (first, Direction((a,), 8)) for a in sorted(second - set(first.axes))
+    ]
+    found = [
+        Family("map", everything, (), pair, tuple((size, 1) for size in sizes))
+        for pair in pairs or [(first,)]
+    ]
     found += [Family("row", everything, (), (Direction(first.axes, 8),), teams)] if teams else []
     # Where weights differ along only some axes, giving those to workgroups makes the weights uniform.
     weighted = frozenset[Var]().union(

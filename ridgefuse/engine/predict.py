@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
+from typing import Any
 
 from ridgefuse.costmodel.roofline import roofline, verdict
 from ridgefuse.costmodel.timing import combined_ms, transfer_ms
@@ -43,12 +44,13 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     def ordered(nodes: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted(place.keys() & nodes, key=place.__getitem__))
 
+    graph = imported.to_networkx().nodes
     shaders: dict[object, int] = {}
     kernels = []
     for number, kernel in enumerate(plan.kernels):
         nodes = ordered(kernel.group.nodes)
         shader = shaders.setdefault(kernel.choice.program, len(shaders))
-        kernels.append(_kernel(_name(number, kernel, nodes, operators), nodes, shader, kernel, target))
+        kernels.append(_kernel(_name(number, nodes, operators, graph), nodes, shader, kernel, target))
     patterns: dict[object, int] = {}
     decisions = [
         _decision(number, fusion, ordered((*fusion.first, *fusion.second)), patterns, target)
@@ -75,7 +77,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         transfer_ms=transfer_ms(target.roofs, inputs, outputs),
         memory=_memory(plan),
         kernels=tuple(kernels),
-        nodes=_nodes(imported, kernels),
+        nodes=_nodes(imported, graph, kernels),
         unsupported=tuple(
             UnsupportedNode(o.name, o.op, o.unsupported) for o in operators.values() if o.unsupported
         ),
@@ -108,10 +110,15 @@ def _operations_and_reads(kernel: Kernel) -> tuple[int, dict[str, int]]:
     return operations(write.value for write in kernel.writes), elements
 
 
-def _name(number: int, kernel: Priced, nodes: Sequence[str], operators: Mapping[str, Operator]) -> str:
-    kinds = list(dict.fromkeys(operators[node].op for node in nodes if node in kernel.group.owners))
-    words = ["".join(filter(str.isalnum, kind)).lower() for kind in kinds[:3]] or ["copy"]
-    return "_".join([f"k{number}", *words])
+def _name(number: int, nodes: Sequence[str], operators: Mapping[str, Operator], graph: Any) -> str:
+    """After the three kinds of operator in it that do the most, in their order."""
+    kinds = list(
+        dict.fromkeys(operators[node].op for node in sorted(nodes, key=lambda node: -graph[node]["flops"]))
+    )
+    ordered = [kind for kind in dict.fromkeys(operators[node].op for node in nodes) if kind in kinds[:3]]
+    return "_".join(
+        [f"k{number}", *("".join(filter(str.isalnum, kind)).lower() for kind in ordered or ["copy"])]
+    )
 
 
 def _kernel(
@@ -176,9 +183,8 @@ def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tupl
     return _interval(total, error)
 
 
-def _nodes(imported: Imported, kernels: Sequence[KernelPrediction]) -> tuple[NodePrediction, ...]:
+def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) -> tuple[NodePrediction, ...]:
     """A kernel's time is shared among its nodes by their FLOPs, or by their bytes where it has none."""
-    graph = imported.to_networkx().nodes
     shares: defaultdict[str, float] = defaultdict(float)
     homes: defaultdict[str, list[str]] = defaultdict(list)
     for kernel in kernels:

@@ -101,7 +101,9 @@ def read_roofs(
 
     # Where only small texel buffers exist, their speed would pass for a cache's.
     forms = [kind for kind in _VIEWS if curve(kind)[-1][0] == curve("STORAGE")[-1][0]]
-    flops = {name: rates[name] for name in ("fp32", "fp16", "int8", "matrix") if name in rates}
+    flops: dict[str, float] = {
+        name: rates[name] for name in ("fp32", "fp16", "int8", "matrix") if name in rates
+    }
     upload, download, submit_ms = transfers
     roofs = Roofs(
         flops,

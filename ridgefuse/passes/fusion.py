@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -21,6 +21,8 @@ _MOST_RECOMPUTATIONS = 8
 _NEAR_SIBLINGS = 4
 # A merge that loses by less than this share may only have been given a poor tile, so it is priced again.
 _CLOSE = 0.12
+# Gives a tensor the layout that suits these groups best, and says whether that changed it.
+Relayout = Callable[[Tensor, Sequence[Group]], bool]
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,14 @@ class Candidate:
 
 
 def fuse(
-    groups: Iterable[Group], outputs: Iterable[Tensor], pricer: Pricer, mode: str, overrides: Overrides
+    groups: Iterable[Group],
+    outputs: Iterable[Tensor],
+    pricer: Pricer,
+    mode: str,
+    overrides: Overrides,
+    relayout: Relayout,
 ) -> tuple[list[Group], list[Fusion]]:
-    fuser = Fuser(Dataflow(groups, outputs), pricer, overrides)
+    fuser = Fuser(Dataflow(groups, outputs), pricer, overrides, relayout)
     # One operator's own stages are merged by cost in every mode: a baseline gets the same kernels.
     fuser.run(lambda candidate: len(frozenset[str]().union(*(g.owners for g in candidate.groups))) <= 1)
     fuser.decisions.clear()
@@ -56,8 +63,14 @@ def fuse(
 
 
 class Fuser:
-    def __init__(self, flow: Dataflow, pricer: Pricer, overrides: Overrides) -> None:
-        self.flow, self.pricer, self.overrides = flow, pricer, overrides
+    def __init__(
+        self,
+        flow: Dataflow,
+        pricer: Pricer,
+        overrides: Overrides,
+        relayout: Relayout = lambda tensor, groups: False,
+    ) -> None:
+        self.flow, self.pricer, self.overrides, self.relayout = flow, pricer, overrides, relayout
         self.decisions: list[Fusion] = []
 
     def run(self, wanted: Callable[[Candidate], bool], *, by_rule: bool = False) -> None:
@@ -77,6 +90,8 @@ class Fuser:
             if promise == math.inf or not self._is_current(candidate):
                 continue
             decision = self.weigh(candidate, by_rule)
+            if decision.fused and not decision.forced:
+                candidate, decision = self._against_epilogue(candidate, decision, wanted)
             if decision.fused:
                 self.decisions.append(decision)
                 for group in self.apply(candidate, decision):
@@ -144,6 +159,10 @@ class Fuser:
             return decided(True, "an elementwise operator joins its only producer", forced=True)
         if 0 <= total_ms(together) - total_ms(apart) < _CLOSE * total_ms(apart):
             apart, together = self._priced(candidate.groups, THOROUGH), self._priced(merged, THOROUGH)
+        if 0 < total_ms(apart) - total_ms(together) < 2 * _CLOSE * total_ms(apart) and self._relaid(
+            candidate
+        ):
+            apart = self._priced(candidate.groups, QUICK)
         faster = total_ms(together) < total_ms(apart)
         return decided(faster, f"predicted {'faster' if faster else 'slower'} fused")
 
@@ -151,6 +170,28 @@ class Fuser:
         merged = [priced.group for priced in decision.together]
         self.flow.replace(candidate.first, candidate.others, merged, self._delayed(candidate))
         return merged
+
+    def _against_epilogue(
+        self, candidate: Candidate, decision: Fusion, wanted: Callable[[Candidate], bool]
+    ) -> tuple[Candidate, Fusion]:
+        """Work between two reductions can join either. The queue's order is too rough to settle which."""
+        options = [(candidate, decision)]
+        if candidate.kind == "prologue":
+            edges = (
+                self._edge(producer, candidate.first) for producer in self.flow.producers(candidate.first)
+            )
+            options[:0] = [
+                (edge, self.weigh(edge, False)) for edge in edges if edge.kind == "epilogue" and wanted(edge)
+            ]
+        return max(
+            (option for option in options if option[1].fused), key=lambda option: option[1].saved_ms or 0
+        )
+
+    def _relaid(self, candidate: Candidate) -> bool:
+        """Give the tensor between two reductions its best layout, so that fusing must beat that."""
+        if candidate.kind != "reduction" or len(candidate.first.outputs) > 1:
+            return False
+        return self.relayout(candidate.first.outputs[0], candidate.groups)
 
     def _priced(self, groups: Iterable[Group], effort: int) -> tuple[Priced, ...]:
         return tuple(self.pricer.price(group, effort) for group in groups)

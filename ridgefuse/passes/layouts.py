@@ -77,6 +77,14 @@ def refine_layouts(
     return flow.groups(), choices
 
 
+def relayout(tensor: Tensor, groups: Sequence[Group], pricer: Pricer, channels: Mapping[Tensor, int]) -> bool:
+    """Give one tensor its best layout for these groups. Returns whether that is a new one."""
+    before = pricer.layout(tensor)
+    if tensor not in pricer.pinned:
+        _best_layout(tensor, alternatives(tensor, channels.get(tensor)), groups, pricer)
+    return pricer.layout(tensor) != before
+
+
 def _best_layout(
     tensor: Tensor, layouts: Iterable[Layout], groups: Sequence[Group], pricer: Pricer
 ) -> dict[Layout, float]:

@@ -15,7 +15,7 @@ from ridgefuse.passes.fitting import split_large
 from ridgefuse.passes.fold_affine import fold_affine
 from ridgefuse.passes.fusion import fuse
 from ridgefuse.passes.groups import Group, group_of
-from ridgefuse.passes.layouts import first_layouts, refine_layouts
+from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
 from ridgefuse.passes.precision import halve_weights, pack_halves
@@ -47,11 +47,19 @@ def make_plan(
     graph, pricer = rewrite(source, tiler, options, overrides, observe)
     kept = (*graph.outputs.values(), *graph.external_reads)
     groups = [group_of(stage, graph.constants) for stage in graph.stages]
-    groups, fusions = fuse(groups, kept, pricer, options.fusion, overrides)
+    channels, free = feature_axes(graph), options.layout == "auto"
+    groups, fusions = fuse(
+        groups,
+        kept,
+        pricer,
+        options.fusion,
+        overrides,
+        lambda t, near: free and relayout(t, near, pricer, channels),
+    )
     _check_forced(overrides, groups, fusions)
     observe("fusion", lambda: "".join(f"{group}\n" for group in groups))
     layouts: list[LayoutChoice] = []
-    if options.layout == "auto":
+    if free:
         groups, layouts = refine_layouts(groups, graph, pricer)
     groups = pack_halves(groups, graph, pricer, narrow=options.precision == "fp16")
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))

@@ -34,13 +34,15 @@ MOST_CODE = 4500
 _LENGTH_PENALTY = 0.04  # so that of two schedules that tie, the shorter wins
 # What a driver makes of a word's load or store, and of an exp, in instructions.
 _ACCESS_CODE, _SPECIAL_CODE = 12, 16
+# A family, a tile, an unrolling, and the invocations in a workgroup and in a team.
+Row = tuple[Family, Sizes, tuple[Sizes, ...], tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """Schedules as rows of arrays. Columns are the nest's axes, and then its sweeps' variables."""
 
-    rows: list[tuple[Family, Sizes, tuple[Sizes, ...], tuple[int, int]]]
+    rows: list[Row]
     sizes: Array
     steps: Array
     in_lanes: Array
@@ -55,18 +57,17 @@ def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, Sc
     """Schedules, each with its rough milliseconds, quickest first."""
     candidates = candidates_of(nest, target)
     times = _Sketch(nest, candidates, target, forms).times_ms()
-    staged = sorted(
-        (
-            (_staged_ms(nest, schedule, target), schedule)
-            for schedule in shared_schedules(nest, target.device, forms)
-        ),
-        key=lambda pair: pair[0],
-    )
+    staged = ranked_shared(nest, target, forms)
     for row in np.argsort(times, kind="stable"):
         while staged and staged[0][0] <= times[row]:
             yield staged.pop(0)
         yield float(times[row]), schedule_at(nest, candidates, row, target, forms)
     yield from staged
+
+
+def ranked_shared(nest: Nest, target: Target, forms: Forms) -> list[tuple[float, SharedSchedule]]:
+    schedules = shared_schedules(nest, target.device, forms)
+    return sorted(((_staged_ms(nest, s, target), s) for s in schedules), key=lambda pair: pair[0])
 
 
 def candidates_of(nest: Nest, target: Target) -> Candidates:
@@ -115,7 +116,8 @@ def load_ns(target: Target, forms: Forms, width: int, uniform: bool) -> float:
 def _candidates(
     extents: Sizes, reduced: Sizes, offered: tuple[Family, ...], unrolls: tuple[tuple[Sizes, ...], ...]
 ) -> Candidates:
-    rows, blocks = [], []
+    rows: list[Row] = []
+    blocks = []
     flat = np.array([[size for sweep in unroll for size in sweep] for unroll in unrolls], float)
     for family in offered:
         tiles = [
@@ -200,7 +202,7 @@ class _Sketch:
         code = self.code + longest + tile * len(nest.outputs) * _ACCESS_CODE / 2
         unfit = (code > max(MOST_CODE, 2 * code.min())) | (all_trips + columns > cap)
         ns = ns * (1 + _LENGTH_PENALTY * code / MOST_CODE)
-        return np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6
+        return np.asarray(np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6)
 
     def copies(self, variables: frozenset[Var]) -> Array:
         if variables not in self.products:
@@ -213,11 +215,11 @@ class _Sketch:
             )
         return self.products[variables]
 
-    def size(self, var: Var) -> Array | int:
+    def size(self, var: Var) -> Array:
         if var in self.coarse:
             fine, step = self.coarse[var]
             return np.asarray(np.ceil(self.size(fine) / step))
-        return var.extent if type(var) is Unrolled else self.candidates.sizes[:, self.columns[var]]
+        return np.array(var.extent) if type(var) is Unrolled else self.candidates.sizes[:, self.columns[var]]
 
     def read_variables(self, read: Read) -> frozenset[Var]:
         steps = {} if self.nest.is_constant(read) else coarse_variables(read.indices[0])
@@ -296,7 +298,7 @@ class _Sketch:
         steps = {var: stride(position, var) for var in sorted(position.variables, key=str)}
         for axis in self.nest.axes:
             for window, step in steps.items():
-                if window not in self.nest.axes and step and 0 < steps.get(axis, 0) < step * window.extent:
+                if window not in self.nest.axes and 0 < step <= steps.get(axis, 0) < step * window.extent:
                     tile, taps = self.size(axis), self.size(window)
                     words = words * np.minimum(((tile - 1) * steps[axis] / step + taps) / (tile * taps), 1)
         return words
@@ -354,6 +356,7 @@ def _staged_ms(nest: Nest, schedule: SharedSchedule, target: Target) -> float:
     step += filled * (load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4)
     ns = -(-extents[3] // depth) * step + tile * costs["store.storage4"] / 4
     registers = BASE_REGISTERS + tile + sum(schedule.tile)
+    ns += extents[3] * tile * spilled(machine, registers) * costs["spill"]
     _, subgroups, resident = residency(
         machine, workgroups, schedule.invocations, registers, 4 * (rows + columns) * depth
     )

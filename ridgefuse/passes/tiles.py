@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 from ridgefuse.codegen.nest import Nest, Refused, nest_of
@@ -14,7 +16,7 @@ from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
-from ridgefuse.passes.sketch import load_ns, ranked
+from ridgefuse.passes.sketch import load_ns, ranked, ranked_shared
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -95,7 +97,18 @@ class _Search:
                     self.refusal = self.refusal or str(refusal)
         if not self.built:
             raise Refused(self.refusal)
-        return self.built[:effort]
+        return [*self.built[:effort], *self._shared_rival]
+
+    @cached_property
+    def _shared_rival(self) -> list[Choice]:
+        """The best shared-memory schedule, where counting shows that the sketch flattered another family."""
+        first = self.built[0]
+        if not isinstance(first.schedule, SharedSchedule):
+            for rough_ms, schedule in ranked_shared(self.nest, self.tiler.target, self.tiler.forms[0])[:1]:
+                with suppress(Refused):
+                    if rough_ms < first.estimate.ms - first.estimate.dispatch_ms:
+                        return [self.tiler.price(self.nest, schedule)]
+        return []
 
     def _variants(self, schedule: Schedule | SharedSchedule) -> Iterator[Schedule | SharedSchedule]:
         """The schedule, and then the same in forms that draw on other bindings."""

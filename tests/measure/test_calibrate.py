@@ -1,0 +1,158 @@
+"""Calibration's parts. No test here depends on how long anything takes."""
+
+import importlib
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from msgspec.structs import replace as changed
+
+import ridgefuse as rf
+from benchmarks.exhaustive import GRAPHS, small_model
+from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.costmodel.timing import issue_work
+from ridgefuse.errors import DeviceError, InputError
+from ridgefuse.ir.stage import Stage
+from ridgefuse.measure.bench import load_trials
+from ridgefuse.measure.calibrate import calibrate, learn
+from ridgefuse.measure.decisions import compared, measure_decisions
+from ridgefuse.measure.micro import Micro, load_micro, reference, shader_file
+from ridgefuse.measure.profile import warnings
+from ridgefuse.measure.roofs import levels, read_roofs
+from ridgefuse.measure.trials import layers, probes
+from ridgefuse.measure.workloads import MIX
+from ridgefuse.passes.tiles import Tiler
+from ridgefuse.target.classes import classes
+from ridgefuse.target.device import DeviceInfo, Identity
+from ridgefuse.target.generic import software_target
+from ridgefuse.target.schema import Level, Machine
+from ridgefuse.target.store import generic_target, resolve_target, save_target
+
+
+def test_cache_levels_are_the_plateaus_of_the_curve():
+    rates = [410, 400, 390, 205, 200, 195, 200, 52, 50, 48]
+    curve = [(1 << 14 + place, rate) for place, rate in enumerate(rates)]
+    assert levels(curve) == (
+        Level("cache 1", 400, 1 << 16),
+        Level("cache 2", 200, 1 << 20),
+        Level("memory", 50),
+    )
+    assert levels([(1 << 14, 51), (1 << 20, 49), (1 << 26, 50)]) == (Level("memory", 50),)
+
+
+def test_a_gpus_units_and_roofs_are_read_from_its_times():
+    def timed(name, work, per_second):
+        return Micro(name, b"", 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
+
+    times = dict(
+        [
+            timed("dispatch", 0, 1),
+            timed("fp32", 1e11, 40e12),
+            timed("one unit", 1e9, 0.5e12),
+            timed("one subgroup", 1e8, 0.0625e12),
+            timed("shared", 1e10, 9e12),
+            timed("STORAGE 1048576", 1e10, 3e12),
+            timed("STORAGE 134217728", 1e9, 0.8e12),
+            timed("TEXELS 1048576", 1e10, 9e12),
+        ]
+    )
+    roofs, machine, _ = read_roofs(times, Machine(1, 32, 255, 4, 48), (1e10, 1e10, 0.054))
+    assert (machine.units, machine.saturating_subgroups) == (80, 8)
+    assert roofs.flops_per_second == {"fp32": pytest.approx(40e12)}
+    assert [level.bytes_per_second for level in roofs.memory] == pytest.approx([3e12, 0.8e12])
+    assert (roofs.dispatch_us, roofs.submit_us) == pytest.approx((4, 50))
+
+
+@pytest.mark.parametrize("name", ["h100", "portable"])
+def test_trials_cover_every_class_of_work_and_every_skeleton(name):
+    tiler = Tiler(target := resolve_target(name))
+    trials = [*probes(tiler, quick=False), *islice(layers(tiler, 0, explore=0.5), 2 * len(MIX))]
+    works = [issue_work(trial.kernel.choice.counts, target.machine) for trial in trials]
+    seen = {kind for work in works for kind, times in work.items() if times}
+    assert set(classes(target.device.features)) - seen <= {"shuffle"} - {
+        target.device.features.subgroup_size and "shuffle"
+    }
+    assert {trial.kernel.choice.schedule.skeleton for trial in trials} == {
+        "map",
+        "row",
+        "contraction",
+        "shared",
+    }
+
+
+def test_trials_grow_with_the_device():
+    def elements(target):
+        return sum(trial.stage.output.size for trial in islice(layers(Tiler(target), 0, explore=0), 4))
+
+    assert elements(resolve_target("h100")) > 4 * elements(software_target(DeviceInfo(Identity("cpu"))))
+
+
+def test_doubtful_measurements_are_warned_about():
+    steady, sliding = np.ones(12), np.linspace(1, 1.5, 12)
+    assert not list(warnings(steady, 1.1, 1.05, "timestamps", False))
+    for arguments, word in [
+        ((steady, 1.1, 1, "timestamps", True), "Validation"),
+        ((sliding, 1.3, 1, "timestamps", False), "throttling"),
+        ((steady, 1.1, 1.4, "timestamps", False), "calibrate"),
+        ((steady, 1.1, 1, "submissions", False), "submitted alone"),
+        ((steady, 0.5, 1, "timestamps", False), "overlap"),
+    ]:
+        (message,) = warnings(*arguments)
+        assert word in message
+
+
+def test_sides_are_distinct_only_beyond_their_noise():
+    noise = np.random.default_rng(0).normal(1, 0.1, (2, 21))
+    assert not compared(noise[0], 1.02 * noise[1]).distinct
+    assert compared(noise[0], 1.3 * noise[1]).distinct
+
+
+@pytest.mark.device
+class TestOnADevice:
+    def test_the_stored_reference_is_its_source_compiled(self, device):
+        (fresh,) = compile_glsl([shader_file("reference.glsl").decode()])
+        for micro in (reference(3), replace(reference(3), spirv=fresh)):
+            with load_micro(device, micro) as executable:
+                assert executable.run({})["results"].tolist() == [12 * 257] * 3
+
+    def test_a_microbenchmark_with_a_wrong_result_stops_calibration(self, device):
+        with pytest.raises(DeviceError, match="reference microbenchmark"):
+            load_micro(device, replace(reference(), expected=1))
+
+    def test_a_kernel_with_a_wrong_result_stops_calibration(self, device):
+        target = generic_target(device.info)
+        trial = next(probes(Tiler(target), quick=True))
+        wrong = replace(trial, stage=Stage(trial.stage.output, trial.stage.body * 1.01))
+        with pytest.raises(DeviceError, match="wrong result"):
+            load_trials(device, target, [wrong], lambda: None)
+
+    def test_a_short_calibration_gives_a_target_that_predicts_and_learns(self, device, monkeypatch, tmp_path):
+        module = importlib.import_module("ridgefuse.measure.calibrate")
+        monkeypatch.setattr(module, "_QUICK_BATCHES", ((3, 0.5), (3, 0)))
+        monkeypatch.setattr(module, "_QUICK_ROUNDS", 2)
+        monkeypatch.setattr(module, "_INTERIM_ROUNDS", 1)
+        save_target(calibrate(device, quick=True), tmp_path / "device.json")
+        target = resolve_target(tmp_path / "device.json")
+        assert target.calibrated
+        assert target.staleness(device.info) is None
+        assert set(target.costs_ns) == set(classes(device.info.features))
+        assert ("fp16" in target.roofs.flops_per_second) == device.info.features.float16
+
+        with rf.compile(small_model(*GRAPHS["diamond"]), target) as model:
+            report = model.profile(runs=3)._report
+        assert len(report.measurement.kernels) == len(report.prediction.kernels)
+        once = learn(target, report.prediction, report.measurement)
+        twice = learn(once, report.prediction, report.measurement)
+        added = len(once.calibration.samples) - len(target.calibration.samples)
+        assert added == len(report.prediction.kernels)
+        assert len(twice.calibration.samples) == len(once.calibration.samples)
+        with pytest.raises(InputError, match="calibrate"):
+            learn(changed(target, calibration=None), report.prediction, report.measurement)
+
+    def test_both_sides_of_each_legal_decision_are_measured(self, device):
+        plan = rf.plan(small_model(*GRAPHS["gate and up"]))
+        measured = measure_decisions(device, plan._planned.plan)
+        assert set(measured) == {decision.id for decision in plan.decisions if decision.fused_ms is not None}
+        assert measured
+        assert all(sides.apart_ms > 0 and sides.fused_ms > 0 for sides in measured.values())
