@@ -46,7 +46,8 @@ def _erf(a: Array) -> Any:
     return erf(a)
 
 
-_SELECT = "{0} ? {1} : {2}"
+# glslang turns `c ? v.x : y` into a branch, and hundreds of those take a driver minutes to compile.
+_SELECT = "mix({2}, {1}, {0})"
 OPS: dict[str, ScalarOp] = {
     "add": ScalarOp(np.add, "{0} + {1}", "{0} + {1}", overflows=True),
     "sub": ScalarOp(np.subtract, "{0} - {1}", "{0} - {1}", overflows=True),
