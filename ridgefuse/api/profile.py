@@ -11,8 +11,8 @@ from ridgefuse.api.targets import calibrated_target, notify
 from ridgefuse.api.variations import gains, unforced
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
-from ridgefuse.engine.reprice import repriced
 from ridgefuse.engine.specialise import Variants
+from ridgefuse.engine.times import repriced
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import arithmetic
 from ridgefuse.measure.inputs import valid_inputs

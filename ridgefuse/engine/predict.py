@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
-from ridgefuse.costmodel.roofline import roofline, verdict
 from ridgefuse.costmodel.timing import combined_ms, transfer_ms
 from ridgefuse.engine.prediction import (
     Decision,
@@ -18,9 +17,9 @@ from ridgefuse.engine.prediction import (
     Memory,
     NodePrediction,
     Prediction,
-    TargetSummary,
     UnsupportedNode,
 )
+from ridgefuse.engine.times import kernel_times, model_times
 from ridgefuse.importer import Imported
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.graph import Operator
@@ -70,14 +69,10 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     outputs = sum(4 * tensor.size for tensor in plan.outputs.values())
     return Prediction(
         model=model,
-        target=TargetSummary(target.name, target.calibrated, target.staleness(), target.roofs),
         options=asdict(plan.options),
-        predicted_ms=sum(kernel.predicted_ms for kernel in kernels),
-        interval_ms=_whole_interval(kernels, target),
         transfer_ms=transfer_ms(target.roofs, inputs, outputs),
         memory=_memory(plan),
-        kernels=tuple(kernels),
-        nodes=_nodes(imported, graph, kernels),
+        **model_times(kernels, _nodes(imported, graph, kernels), target),
         unsupported=tuple(
             UnsupportedNode(o.name, o.op, o.unsupported) for o in operators.values() if o.unsupported
         ),
@@ -86,8 +81,8 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     )
 
 
-def work(kernel: Priced) -> tuple[int, int, int]:
-    """A kernel's FLOPs, the bytes that it must move, and how many of those are weights."""
+def _work(kernel: Priced) -> tuple[int, int]:
+    """A kernel's FLOPs, and the bytes that it must move."""
     flops, elements = _operations_and_reads(kernel.group.kernel)
     own = kernel.group.kernel
     packed = {
@@ -97,7 +92,7 @@ def work(kernel: Priced) -> tuple[int, int, int]:
         tensor: 4 * elements[tensor.name] // (per_word(tensor.dtype) if packed.get(tensor.name, True) else 1)
         for tensor in (*own.inputs, *own.outputs)
     }
-    return flops, sum(sizes.values()), sum(sizes[tensor] for tensor in own.constants)
+    return flops, sum(sizes.values())
 
 
 @lru_cache(maxsize=256)
@@ -124,10 +119,8 @@ def _name(number: int, nodes: Sequence[str], operators: Mapping[str, Operator], 
 def _kernel(
     name: str, nodes: tuple[str, ...], shader: int, kernel: Priced, target: Target
 ) -> KernelPrediction:
-    group, estimate, counts = kernel.group, kernel.choice.estimate, kernel.choice.counts
-    flops, moved, cold = work(kernel)
-    floor = roofline(flops, moved, cold, target.roofs, "fp32")
-    bound, dominant = verdict(estimate, flops, target.roofs, floor.precision)
+    group, counts = kernel.group, kernel.choice.counts
+    flops, moved = _work(kernel)
     words = sum(
         times * int(kind.split(".")[1][-1])
         for kind, times in counts.instructions.items()
@@ -140,19 +133,7 @@ def _kernel(
         flops=flops,
         bytes=moved,
         intensity=flops / max(moved, 1),
-        bound=bound,
-        dominant=dominant,
-        predicted_ms=estimate.ms,
-        interval_ms=_interval(estimate.ms, target.error.p90),
-        precision=floor.precision,
-        level=floor.level,
-        ridge=floor.ridge,
-        roofline_ms=floor.floor_ms,
-        predicted_roof_percent=100 * floor.floor_ms / estimate.ms,
-        dispatch_ms=estimate.dispatch_ms,
-        issue_ms=estimate.issue_terms_ms,
-        memory_ms=estimate.memory_terms_ms,
-        occupancy=estimate.occupancy,
+        **kernel_times(counts, flops, moved, target),
         coalescing=fewest / (fewest + counts.instructions.get("scatter", 0)),
         schedule=kernel.choice.program.schedule,
         layouts={t.name: str(layout) for t, layout in zip(group.activations, kernel.layouts, strict=True)},
@@ -163,49 +144,19 @@ def _kernel(
     )
 
 
-def _interval(ms: float, error: float) -> tuple[float, float]:
-    return ms / (1 + error), ms * (1 + error)
-
-
-def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tuple[float, float]:
-    """Errors of different shaders partly cancel; the median error is taken as one that they all share.
-
-    An uncalibrated Target is wrong about every kernel alike, so nothing cancels.
-    """
-    by_shader: defaultdict[int, float] = defaultdict(float)
-    for kernel in kernels:
-        by_shader[kernel.shader] += kernel.predicted_ms
-    total, error = sum(by_shader.values()), target.error.p90
-    if total and target.calibrated:
-        error = min(
-            math.hypot(target.error.median, *(error * ms / total for ms in by_shader.values())), error
-        )
-    return _interval(total, error)
-
-
-def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) -> tuple[NodePrediction, ...]:
-    """A kernel's time is shared among its nodes by their FLOPs, or by their bytes where it has none."""
-    shares: defaultdict[str, float] = defaultdict(float)
+def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) -> list[NodePrediction]:
+    """With no time yet."""
     homes: defaultdict[str, list[str]] = defaultdict(list)
     for kernel in kernels:
         # A kernel that only copies a constant to an output stands for the last node.
-        nodes = kernel.nodes or [operator.name for operator in imported.operators[-1:]]
-        weights = Counter({node: graph[node]["flops" if kernel.flops else "bytes"] + 1 for node in nodes})
-        for node, weight in weights.items():
-            shares[node] += kernel.predicted_ms * weight / weights.total()
+        for node in kernel.nodes or [operator.name for operator in imported.operators[-1:]]:
             homes[node].append(kernel.name)
-    return tuple(
+    return [
         NodePrediction(
-            o.name,
-            o.op,
-            o.module,
-            tuple(homes[o.name]),
-            shares[o.name],
-            graph[o.name]["flops"],
-            graph[o.name]["bytes"],
+            o.name, o.op, o.module, tuple(homes[o.name]), 0, graph[o.name]["flops"], graph[o.name]["bytes"]
         )
         for o in imported.operators
-    )
+    ]
 
 
 def _memory(plan: Plan) -> Memory:
@@ -229,8 +180,8 @@ def _decision(
     number: int, fusion: Fusion, nodes: tuple[str, ...], patterns: dict[object, int], target: Target
 ) -> Decision:
     def totals(kernels: Sequence[Priced]) -> tuple[int, int]:
-        each = [work(kernel) for kernel in kernels]
-        return sum(flops for flops, _, _ in each), sum(moved for _, moved, _ in each)
+        each = [_work(kernel) for kernel in kernels]
+        return sum(flops for flops, _ in each), sum(moved for _, moved in each)
 
     (flops, moved), (fused_flops, fused_moved) = totals(fusion.apart), totals(fusion.together)
     legal = bool(fusion.together)

@@ -7,40 +7,41 @@ from ridgefuse.report.text import percent
 
 # Above this share of the roof, a better kernel has little left to win.
 _NEAR_ROOF_PERCENT = 60
+_MORE_REUSE = "use a larger batch, for more reuse"
 
 # By the start of the dominant term's name: what it is called, and what helps.
 _TERMS = {
     "dispatch": ("dispatch", "fuse it, or use a larger batch"),
     "too little parallel work": ("too little parallel work", "use a larger batch"),
-    "fma": ("multiply-adds", "tune it, or do fewer FLOPs"),
+    "fma": ("multiply-adds", "do fewer FLOPs"),
     "alu": ("other arithmetic", "use cheaper operators"),
     "special": ("exp and log", "use a cheaper activation"),
     "divide": ("divisions", "use fewer divisions and roots"),
     "int_divide": ("integer division", "divide by constants"),
-    "spill": ("register spills", "tune its tile, or split it"),
-    "fetch": ("a long loop body", "tune its tile, or split it"),
+    "spill": ("register spills", "keep its nodes apart with --split"),
+    "fetch": ("a long loop body", "keep its nodes apart with --split"),
     "index": ("address arithmetic", "reshape and pad less around it"),
-    "load.shared": ("shared memory", "tune its tile"),
-    "store.shared": ("shared memory", "tune its tile"),
-    "bank_conflict": ("bank conflicts", "tune its tile"),
-    "load.": ("issuing loads", "tune its tile for more reuse"),
+    "load.shared": ("shared memory", _MORE_REUSE),
+    "store.shared": ("shared memory", _MORE_REUSE),
+    "bank_conflict": ("bank conflicts", _MORE_REUSE),
+    "load.": ("issuing loads", _MORE_REUSE),
     "store.": ("issuing stores", "fuse it with what follows"),
-    "shuffle": ("subgroup shuffles", "tune its tile"),
+    "shuffle": ("subgroup shuffles", _MORE_REUSE),
     "scatter": ("scattered access", "avoid transposes around it"),
     "line.cold": ("waiting for weights", "use smaller weights or a larger batch"),
     "line.": ("cache misses", "move fewer bytes"),
-    "barrier": ("barriers", "tune its tile"),
-    "loop": ("loop overhead", "tune its tile"),
-    "carried": ("loop overhead", "tune its tile"),
+    "barrier": ("barriers", _MORE_REUSE),
+    "loop": ("loop overhead", _MORE_REUSE),
+    "carried": ("loop overhead", _MORE_REUSE),
     "diverge": ("edge tiles", "use sizes that are multiples of 8"),
-    "subgroup": ("starting subgroups", "fuse it, or tune its tile"),
-    "workgroup": ("starting workgroups", "fuse it, or tune its tile"),
+    "subgroup": ("starting subgroups", "fuse it with its neighbours"),
+    "workgroup": ("starting workgroups", "fuse it with its neighbours"),
 }
 
 
 def _term(kernel: KernelPrediction) -> tuple[str, str]:
     known = (words for start, words in _TERMS.items() if kernel.dominant.startswith(start))
-    return next(known, (kernel.dominant, "move fewer bytes" if kernel.bound == "memory" else "tune its tile"))
+    return next(known, (kernel.dominant, "move fewer bytes" if kernel.bound == "memory" else _MORE_REUSE))
 
 
 def verdict(kernel: KernelPrediction, roof_percent: float | None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from ridgefuse.engine.times import node_shares
 from ridgefuse.report.gains import Gain
 from ridgefuse.report.model import Report
 from ridgefuse.report.rows import KernelRow
@@ -73,20 +74,7 @@ def hottest(report: Report, most: int) -> list[Layer]:
 
 def node_times_ms(report: Report) -> dict[str, float]:
     """Each node's share. A measured kernel's time is divided among its nodes as the prediction's is."""
-    nodes = report.prediction.nodes
-    if not report.measurement:
-        return {node.name: node.predicted_ms for node in nodes}
-    rows = {row.kernel.name: row for row in report.rows}
-    members: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for node in nodes:
-        for name in node.kernels:
-            members[name][node.name] = (node.flops if rows[name].kernel.flops else node.bytes) + 1
-    times = dict.fromkeys((node.name for node in nodes), 0.0)
-    for name, weights in members.items():
-        total = sum(weights.values())
-        for member, weight in weights.items():
-            times[member] += rows[name].ms * weight / total
-    return times
+    return node_shares(report.prediction.kernels, report.prediction.nodes, [row.ms for row in report.rows])
 
 
 def by_operator(report: Report) -> Shares:

@@ -1,0 +1,102 @@
+"""The parts of a Prediction that depend on the Target's costs, from counts that a bundle keeps too."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from ridgefuse.costmodel.roofline import roofline, verdict
+from ridgefuse.costmodel.timing import estimate, transfer_ms
+from ridgefuse.engine.prediction import KernelPrediction, NodePrediction, Prediction, TargetSummary
+from ridgefuse.ir.manifest import Manifest
+from ridgefuse.target.schema import Counts, Target
+
+
+def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -> dict[str, Any]:
+    """Fields of a KernelPrediction. All arithmetic is float32, whatever is stored."""
+    priced = estimate(counts, target)
+    cold_bytes = sum(size for size, distance in counts.traffic if distance < 0)
+    floor = roofline(flops, moved_bytes, cold_bytes, target.roofs, "fp32")
+    bound, dominant = verdict(priced, flops, target.roofs, floor.precision)
+    return {
+        "bound": bound,
+        "dominant": dominant,
+        "predicted_ms": priced.ms,
+        "interval_ms": _interval(priced.ms, target.error.p90),
+        "precision": floor.precision,
+        "level": floor.level,
+        "ridge": floor.ridge,
+        "roofline_ms": floor.floor_ms,
+        "predicted_roof_percent": 100 * floor.floor_ms / priced.ms,
+        "dispatch_ms": priced.dispatch_ms,
+        "issue_ms": priced.issue_terms_ms,
+        "memory_ms": priced.memory_terms_ms,
+        "occupancy": priced.occupancy,
+    }
+
+
+def model_times(
+    kernels: Sequence[KernelPrediction], nodes: Sequence[NodePrediction], target: Target
+) -> dict[str, Any]:
+    """Fields of a Prediction."""
+    shares = node_shares(kernels, nodes, [kernel.predicted_ms for kernel in kernels])
+    return {
+        "target": TargetSummary(target.name, target.calibrated, target.staleness(), target.roofs),
+        "predicted_ms": sum(kernel.predicted_ms for kernel in kernels),
+        "interval_ms": _whole_interval(kernels, target),
+        "kernels": tuple(kernels),
+        "nodes": tuple(replace(node, predicted_ms=shares[node.name]) for node in nodes),
+    }
+
+
+def node_shares(
+    kernels: Sequence[KernelPrediction], nodes: Sequence[NodePrediction], times_ms: Sequence[float]
+) -> dict[str, float]:
+    """Each kernel's time, shared among its nodes by their FLOPs, or by their bytes where it has none."""
+    members: defaultdict[str, list[NodePrediction]] = defaultdict(list)
+    for node in nodes:
+        for name in node.kernels:
+            members[name].append(node)
+    shares = dict.fromkeys((node.name for node in nodes), 0.0)
+    for kernel, ms in zip(kernels, times_ms, strict=True):
+        weights = {n.name: (n.flops if kernel.flops else n.bytes) + 1 for n in members[kernel.name]}
+        total = sum(weights.values())
+        for name, weight in weights.items():
+            shares[name] += ms * weight / total
+    return shares
+
+
+def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Prediction:
+    """On another Target. Raises Unpriced where it lacks a cost. The old one's decisions are dropped."""
+    kernels = [replace(k, **kernel_times(k.counts, k.flops, k.bytes, target)) for k in prediction.kernels]
+    sizes = (
+        sum(4 * math.prod(port.shape) for port in ports) for ports in (manifest.inputs, manifest.outputs)
+    )
+    times = model_times(kernels, prediction.nodes, target)
+    return replace(
+        prediction, **times, transfer_ms=transfer_ms(target.roofs, *sizes), decisions=(), layouts=()
+    )
+
+
+def _interval(ms: float, error: float) -> tuple[float, float]:
+    return ms / (1 + error), ms * (1 + error)
+
+
+def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tuple[float, float]:
+    """Errors of different shaders partly cancel; the median error is taken as one that they all share.
+
+    An uncalibrated Target is wrong about every kernel alike, so nothing cancels.
+    """
+    by_shader: defaultdict[int, float] = defaultdict(float)
+    for kernel in kernels:
+        by_shader[kernel.shader] += kernel.predicted_ms
+    total, error = sum(by_shader.values()), target.error.p90
+    if total and target.calibrated:
+        error = min(
+            math.hypot(target.error.median, *(error * ms / total for ms in by_shader.values())), error
+        )
+    return _interval(total, error)
