@@ -106,7 +106,9 @@ class _Fitter:
         start = stage.box.start if stage.box else (0,) * len(stage.shape)
         written = [var.index + first for var, first in zip(axes(stage.shape), start, strict=True)]
         positions = [flatten(written, stage.output.shape), *map(_position, _reads(stage.body))]
-        widest = max(positions, key=lambda position: position.high - position.low)
+        # The output goes first, since every partial result is as large as it is.
+        oversize = 4 * math.prod(stage.shape) > self.limits.binding_bytes
+        widest = positions[0] if oversize else max(positions, key=lambda index: index.high - index.low)
         # Half a binding fits in one wherever alignment makes it start.
         if 8 * (widest.high - widest.low) < self.limits.binding_bytes:
             return []
