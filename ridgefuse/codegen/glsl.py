@@ -53,7 +53,6 @@ def _declarations(program: Program) -> Iterator[str]:
             if (access.region, view_of(access), access.first_word) == binding[:3]:
                 yield array_name(access), vector_type(access)
 
-    addressed = [binding for binding in program.bindings if binding.view == "address"]
     for number, binding in enumerate(binding for binding in program.bindings if binding.view != "address"):
         for name, element in accesses_of(binding):
             if binding.view == "storage":
@@ -63,15 +62,13 @@ def _declarations(program: Program) -> Iterator[str]:
                 prefix = "i" if binding.view.endswith("i") else ""
                 yield f"layout(binding = {number}) uniform {prefix}samplerBuffer {name};"
     pointers = []
-    for binding in addressed:
-        named = list(accesses_of(binding))
-        for name, element in named:
-            qualifiers = f"buffer_reference, buffer_reference_align = {16 if element.endswith('4') else 4}"
-            yield f"layout({qualifiers}) readonly buffer {name}_block {{ {element} at[]; }};"
-        # One address serves every width at which its region is read.
-        first = named[0][0]
-        pointers.append(f"{first}_block {first}_pointer;")
-        yield from (f"#define {name} {name}_block({first}_pointer).at" for name, _ in named)
+    for access in program.accesses:
+        if access.form == "address":
+            name = array_name(access)
+            qualifiers = f"buffer_reference, buffer_reference_align = {4 * access.width}"
+            yield f"layout({qualifiers}) readonly buffer {name}_block {{ {vector_type(access)} at[]; }};"
+            yield f"#define {name} {name}_pointer.at"
+            pointers.append(f"{name}_block {name}_pointer;")
     if pointers:
         yield f"layout(push_constant) uniform addresses {{ {' '.join(pointers)} }};"
     for access in program.accesses:

@@ -117,17 +117,13 @@ class Memory:
         return access
 
     def bindings(self) -> tuple[Binding, ...]:
-        found = {
-            Binding(
-                access.region,
-                view_of(access),
-                access.first_word,
-                min(self.regions[access.region].words - access.first_word, self._reach(access)),
-                written,
-            ): None
-            for access, written in self.accesses.items()
-            if access.form != "shared"
-        }
+        found: list[Binding] = []
+        for access, written in self.accesses.items():
+            span = min(self.regions[access.region].words - access.first_word, self._reach(access))
+            binding = Binding(access.region, view_of(access), access.first_word, span, written)
+            # Each type of access has an address of its own, since casting a pointer crashes some drivers.
+            if access.form == "address" or (access.form != "shared" and binding not in found):
+                found.append(binding)
         views = [binding.view for binding in found]
         storage, addresses = views.count("storage"), views.count("address")
         # 128 bytes of push constants are guaranteed: 16 addresses.
