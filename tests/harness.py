@@ -34,7 +34,9 @@ def target_named(name, info=MINIMUM, seed=0):
         # With one unit and slow loads, even a small product gains from shared memory.
         costs |= {kind: 200 * ns for kind, ns in costs.items() if "load" in kind and "shared" not in kind}
         costs |= {kind: 200 * costs[kind] for kind in ("shuffle", "carried", "spill")}
-        machine = replace(gpu.machine, units=1, registers=64, lanes=target.machine.lanes, saturating_subgroups=2)
+        machine = replace(
+            gpu.machine, units=1, registers=64, lanes=target.machine.lanes, saturating_subgroups=2
+        )
         return replace(target, costs_ns=costs, machine=machine, roofs=gpu.roofs)
     random = np.random.default_rng(seed)
     costs = {kind: ns * 10 ** random.uniform(-1.5, 1.5) for kind, ns in target.costs_ns.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ridgefuse.codegen.nest import Refused
-from ridgefuse.codegen.space import access_forms, shared_schedules
+from ridgefuse.codegen.space import access_forms, folded_terms, shared_schedules
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, cast, guard, lookup, op, reduce
 from ridgefuse.ir.layout import Layout, plain
@@ -74,6 +74,22 @@ def gather(size):
     return define("y", (x.shape[0], at.shape[0]), element)
 
 
+def nested(size):
+    """One short product with a weight, written out inside two different longer reductions."""
+    x, w = Tensor("x", (size(), 6, 3), "float32"), Tensor("w", (3, 2), "float32")
+
+    def inner(i, k):
+        return reduce("max", [2], lambda j: reduce("add", [3], lambda r: x[i, k, r] * w[r, j]))
+
+    def element(i, j):
+        def term(k):
+            return inner(i, k) - reduce("max", [6], lambda m: inner(i, (k + m) % 6) * x[i, m, 0])
+
+        return reduce("add", [6], term) * x[i, j, 1]
+
+    return define("y", x.shape[:2], element)
+
+
 def transpose(size, dtype="float32"):
     x, w = Tensor("x", (size(), 3, 8), dtype), Tensor("w", (8,), dtype)
     return define("y", (3, x.shape[0], 8), lambda i, j, k: op("max", x[j, 2 - i, k], w[k]))
@@ -89,6 +105,7 @@ STAGES = {
     "column minimum": column_minimum,
     "gather": gather,
     "transpose": transpose,
+    "nested": nested,
 }
 
 
@@ -116,7 +133,8 @@ def check(device, chosen, schedule=None):
 def check_a_random_schedule(device, chosen, random, forms):
     target = chosen.tiler.target
     candidates = candidates_of(chosen.nest, target)
-    for row in random.permutation(np.flatnonzero(candidates.sizes.prod(1) <= MOST_UNROLLED)):
+    most = MOST_UNROLLED // folded_terms(chosen.nest) ** 3 + 1
+    for row in random.permutation(np.flatnonzero(candidates.sizes.prod(1) <= most)):
         schedule = schedule_at(chosen.nest, candidates, row, target, forms)
         flips = {name: bool(random.integers(2)) for name in ("groups_inside", "steps_outside")}
         try:

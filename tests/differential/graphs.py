@@ -172,7 +172,13 @@ def conv_3x3(g, x, shape):
         return None
     wide, filters = shape[1] if shape[1] >= 16 else g.pick(16, 20), g.pick(16, 18, 32, 32)
     weight = g.weight(filters, wide, 3, 3, fan_in=9 * wide)
-    return g.add("Conv", x if shape[1] == wide else conv(g, x, shape, wide), weight, g.noise(filters), pads=[g.pick(0, 1, 1)] * 4)
+    return g.add(
+        "Conv",
+        x if shape[1] == wide else conv(g, x, shape, wide),
+        weight,
+        g.noise(filters),
+        pads=[g.pick(0, 1, 1)] * 4,
+    )
 
 
 def conv_norm(g, x, shape):
