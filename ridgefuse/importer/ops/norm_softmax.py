@@ -49,7 +49,8 @@ def softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
 def log_softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     rows = _rows(context, x, axis)
     shifted, total = _shifted(context, x, rows)
-    return context.stage(x.shape, lambda *i: cast(shifted(i) - op("log", total[rows.row(i)]), x.dtype))
+    logarithm = context.stage(total.shape, lambda *i: op("log", total[i]))
+    return context.stage(x.shape, lambda *i: cast(shifted(i) - logarithm[rows.row(i)], x.dtype))
 
 
 @lowers("Hardmax")
