@@ -15,7 +15,7 @@ from ridgefuse.codegen.memory import typed
 from ridgefuse.codegen.nest import Nest, Reduction, Sweep, guarded_variables
 from ridgefuse.codegen.schedule import Schedule
 from ridgefuse.ir.expr import Expr, Reducer, guard, op, substituter
-from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten
+from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten, unflatten
 from ridgefuse.ir.program import (
     Assign,
     Barrier,
@@ -32,6 +32,8 @@ from ridgefuse.target.device import DeviceInfo
 
 # A team adds up its parts in shared memory this many at a time.
 _RADIX = 16
+# A tile this large runs its reduction as one loop: carrying it round nested ones costs more than the divisions.
+_ONE_LOOP_TILE = 32
 
 
 def build_tiled(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
@@ -79,7 +81,7 @@ class _Tiled(Builder):
         self.across_workgroups = outer
         self.launch_order = [*inner, *outer] if schedule.groups_inside else [*outer, *inner]
         if schedule.team == 1 and self.across_invocations:
-            self.split = {self.across_invocations[-1]: teams}
+            self.split = {self.across_invocations[-1]: min(teams, self.lane.extent or teams)}
         return workgroup
 
     def _place(self, axis: int, step: Index) -> None:
@@ -96,13 +98,19 @@ class _Tiled(Builder):
         shared = max(sweep.over, key=lambda var: var.extent / sizes[var])
         # Guarded variables loop outermost, which takes their guards out of the innermost loop.
         guarded = frozenset[Var]().union(*(guarded_variables(r.body) for r in sweep.reductions))
-        loops, steps, indices = list[Var](), list[Var](), dict(self.indices)
-        for var in sorted(sweep.over, key=lambda var: var not in guarded):
-            team = schedule.team if var is shared else 1
-            loop = Var(f"k{number}_{len(loops)}", -(-var.extent // (sizes[var] * team)))
-            digits, within = unrolled(f"s{len(loops)}", sizes[var])
-            indices[var] = (loop.index * team + (self.member.index if team > 1 else 0)) * sizes[var] + within
-            loops.append(loop)
+        ordered = sorted(sweep.over, key=lambda var: var not in guarded)
+        teams = [schedule.team if var is shared else 1 for var in ordered]
+        trips = [-(-var.extent // (sizes[var] * team)) for var, team in zip(ordered, teams, strict=True)]
+        if math.prod(schedule.tile) >= _ONE_LOOP_TILE:
+            loops = [Var(f"k{number}", math.prod(trips))]
+            counters = unflatten(loops[0].index, trips)
+        else:
+            loops = [Var(f"k{number}_{depth}", count) for depth, count in enumerate(trips)]
+            counters = tuple(loop.index for loop in loops)
+        steps, indices = list[Var](), dict(self.indices)
+        for depth, (var, team, counter) in enumerate(zip(ordered, teams, counters, strict=True)):
+            digits, within = unrolled(f"s{depth}", sizes[var])
+            indices[var] = (counter * team + (self.member.index if team > 1 else 0)) * sizes[var] + within
             steps += digits
         place = substituter(indices)
         statements, totals = [], []

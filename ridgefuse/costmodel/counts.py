@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ridgefuse.costmodel.copies import NONE, Signature, copies, signature
-from ridgefuse.costmodel.traffic import replays, traffic
+from ridgefuse.costmodel.traffic import replays, traffic, waits
 from ridgefuse.ir.expr import Const, Expr, Lookup, Op
 from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.node import Node, walk
@@ -35,7 +35,7 @@ from ridgefuse.target.schema import Counts, Machine
 # Addresses, loop counters and temporaries that any kernel keeps.
 BASE_REGISTERS = 12
 # A loop body of this many instructions no longer fits a first-level instruction cache.
-LONG_BODY = 2048
+LONG_BODY = 1024
 
 
 def operation_counts(name: str, dtype: DType) -> dict[str, float]:
@@ -65,6 +65,8 @@ def count(program: Program, machine: Machine) -> Counts:
         registers=BASE_REGISTERS + counter.most_live,
         shared_bytes=program.shared_bytes,
         traffic=traffic(program, counter.accesses, abreast),
+        waits=waits(program, counter.accesses, counter.executions, machine.lanes),
+        length=counter.length,
     )
 
 
@@ -74,6 +76,8 @@ class _Counter:
         self.varying = frozenset((*self.launch.across_invocations, self.launch.invocation, self.launch.lane))
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.accesses: list[tuple[Access, Index]] = []
+        self.executions: list[float] = []  # of each of those, by one invocation
+        self.length = 0.0
         self.signatures: dict[Node, Signature] = {}
         self.levels: dict[Node, int] = {}
         self.counted: set[Node] = set()
@@ -89,7 +93,8 @@ class _Counter:
 
     def close_level(self) -> None:
         length, trips = self.lengths.pop(), self.trips.pop()
-        self.totals["fetch"] += trips * length * min(length / LONG_BODY, 1)
+        self.length += length
+        self.totals["fetch"] += trips * max(length - LONG_BODY, 0)
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
@@ -122,6 +127,8 @@ class _Counter:
         self._combine(reducer, term, times, -1)
         if len(self.trips) > 1:
             self.add("carried", slots)
+        if len(self.trips) > 2:
+            self.totals["nested"] += slots * self.trips[-1]
         self._note_live(over, term)
 
     def _combine(self, reducer: str, term: Expr, times: float, level: int) -> None:
@@ -146,6 +153,7 @@ class _Counter:
         self.totals["bank_conflict" if access.form == "shared" else "scatter"] += extra
         if access.form != "shared":
             self.accesses.append((access, index))
+            self.executions.append(times * self.trips[level])
 
     def values(self, roots: Sequence[Node]) -> None:
         nodes = [node for node in walk(roots) if node not in self.counted]

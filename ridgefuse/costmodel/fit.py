@@ -39,7 +39,8 @@ def fit(assumed: Target, samples: Sequence[Sample]) -> Target:
 
 
 class _Problem:
-    """The unknowns are the logarithms of each cost's ratio to its assumed value, then the dispatch's, then the overlap."""
+    """The unknowns are logarithms of ratios to what was assumed: each cost's, the bandwidth's and the
+    dispatch's. The last is the overlap."""
 
     def __init__(self, assumed: Target, samples: Sequence[Sample]) -> None:
         self.assumed, self.names = assumed, list(assumed.costs_ns)
@@ -53,36 +54,41 @@ class _Problem:
         self.measured_ms = np.array([sample.measured_ms for sample in samples])
 
     def predicted_ms(self, unknowns: Array) -> Array:
-        dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * np.exp(unknowns[-2])
-        return np.asarray(
-            combined_ms(dispatch_ms, self.issue_ms @ np.exp(unknowns[:-2]), self.memory_ms, unknowns[-1])
-        )
+        ratios = np.exp(unknowns)
+        dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * ratios[-2]
+        issue_ms, memory_ms = self.issue_ms @ ratios[:-3], self.memory_ms / ratios[-3]
+        return np.asarray(combined_ms(dispatch_ms, issue_ms, memory_ms, unknowns[-1]))
 
     def solve(self, used: Array) -> tuple[Array, float]:
         from scipy.optimize import least_squares  # slow to import, and only calibration needs it
 
-        start = np.append(np.zeros(len(self.names) + 1), np.clip(self.assumed.machine.overlap, 0.01, 0.99))
-        # The dispatch was measured directly, so it is held harder than the costs.
-        weights = np.append(np.full(len(self.names), _PRIOR_WEIGHT), (10 * _PRIOR_WEIGHT, _PRIOR_WEIGHT))
+        costs = len(self.names)
+        start = np.array([*[0] * costs, 0.01, 0, np.clip(self.assumed.machine.overlap, 0.01, 0.99)])
+        # What was measured directly is held harder than the costs.
+        weights = _PRIOR_WEIGHT * np.array([*[1] * costs, 10, 3, 1])
+        # A kernel that beats the measured bandwidth shows that the roof is higher. None shows that it is lower.
+        bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, 8, 8, 1]
 
         def residuals(unknowns: Array) -> Array:
             misses = np.log(self.predicted_ms(unknowns) / self.measured_ms)[used]
             return np.concatenate((misses, weights * (unknowns - start)))
 
-        bounds = np.append(np.full(len(start) - 1, -8.0), 0), np.append(np.full(len(start) - 1, 8.0), 1)
         result = least_squares(
             residuals, start, bounds=bounds, loss="soft_l1", f_scale=_ROBUST_SCALE, ftol=1e-4
         )
         return result.x, float(result.cost)
 
     def target(self, unknowns: Array) -> Target:
-        assumed, ratios = self.assumed, np.exp(unknowns[:-1])
+        assumed, (*ratios, bandwidth, dispatch) = self.assumed, map(float, np.exp(unknowns[:-1]))
         costs = {
-            name: float(f"{ns:.5g}") for name, ns in zip(self.names, self.costs_ns * ratios[:-1], strict=True)
+            name: float(f"{ns:.5g}") for name, ns in zip(self.names, self.costs_ns * ratios, strict=True)
         }
+        memory = tuple(
+            replace(at, bytes_per_second=at.bytes_per_second * bandwidth) for at in assumed.roofs.memory
+        )
         return replace(
             assumed,
             costs_ns=costs,
-            roofs=replace(assumed.roofs, dispatch_us=float(assumed.roofs.dispatch_us * ratios[-1])),
+            roofs=replace(assumed.roofs, memory=memory, dispatch_us=assumed.roofs.dispatch_us * dispatch),
             machine=replace(assumed.machine, overlap=float(unknowns[-1])),
         )

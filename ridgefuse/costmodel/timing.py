@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ridgefuse.costmodel.traffic import first_touches
-from ridgefuse.target.classes import COLD_LINE, LINE_BYTES, LINE_DISTANCES
 from ridgefuse.target.schema import Counts, Machine, Roofs, Target
 
 
@@ -58,11 +57,8 @@ def issue_work(counts: Counts, machine: Machine) -> dict[str, float]:
     work = {name: times * scale for name, times in counts.instructions.items()}
     work["spill"] = (work.get("fma", 0) + work.get("alu", 0)) * float(spilled(machine, counts.registers))
     work["subgroup"], work["workgroup"] = float(subgroups), float(waves)
-    for size, distance in counts.traffic:
-        name = (
-            COLD_LINE if distance < 0 else next(n for n, most in LINE_DISTANCES.items() if distance <= most)
-        )
-        work[name] = work.get(name, 0) + size / LINE_BYTES * float(waves) / counts.workgroups
+    work |= {name: lines * float(waves) / counts.workgroups for name, lines in counts.waits.items()}
+    work["start.code"], work["start.units"] = counts.length, float(counts.workgroups > 1)
     return work
 
 

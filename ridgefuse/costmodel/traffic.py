@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -12,11 +13,13 @@ from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Lookup
 from ridgefuse.ir.index import Atom, Div, Index, Var, weighted
 from ridgefuse.ir.node import walk
-from ridgefuse.ir.program import Access, Launch, Program
+from ridgefuse.ir.program import Access, Launch, Program, Unrolled
 from ridgefuse.target.classes import LINE_BYTES
 from ridgefuse.target.schema import Counts
 
 COLD = -1.0
+# Typical sizes of a CPU's caches. They only sort lines into classes, whose costs are measured.
+_WAY_BYTES, _FIRST_LEVEL, _SECOND_LEVEL, _LAST_LEVEL = 1 << 12, 1 << 15, 1 << 20, 1 << 23
 _BANKS = 32
 
 
@@ -65,15 +68,13 @@ def traffic(
     `abreast` workgroups advance together, so what one of them fetches the others find in the last cache.
     """
     launch = program.launch
-    spans = dict.fromkeys((*launch.across_workgroups, *launch.across_invocations), 1)
-    left = launch.invocation.extent
-    for var in launch.across_invocations:
-        spans[var] = min(var.extent, left)
-        left = -(-left // var.extent)
+    spans = _spans(launch, launch.invocation.extent)
     moving = [var for var in launch.across_workgroups if spans[var] < var.extent]
 
     def touched(access: Access, index: Index, spans: Mapping[Var, int]) -> float:
-        return min(_footprint(index, access.width, spans), 4 * program.regions[access.region].words)
+        return min(
+            math.prod(_footprint(index, access.width, spans)), 4 * program.regions[access.region].words
+        )
 
     each = [touched(access, index, spans) for access, index in accesses]
     whole = [touched(access, index, {}) for access, index in accesses]
@@ -101,14 +102,80 @@ def traffic(
     return tuple((float(size), float(distance)) for size, distance in pairs if size)
 
 
+def waits(
+    program: Program, accesses: Sequence[tuple[Access, Index]], executions: Sequence[float], lanes: int
+) -> dict[str, float]:
+    """The lines that a device waits for if it runs one subgroup at a time, by class."""
+    launch, found = program.launch, defaultdict[str, float](float)
+    spans = _spans(launch, min(lanes, launch.invocation.extent))
+    subgroups = launch.workgroup.extent * -(-launch.invocation.extent // lanes)
+    moving = [var for var in launch.across_workgroups if spans[var] < var.extent]
+    written = {binding.region for binding in program.bindings if binding.written}
+    shapes = [_footprint(index, access.width, spans) for access, index in accesses]
+    together = sum(runs * run for runs, run in shapes)
+    unread = {name: 4.0 * region.words for name, region in program.regions.items()}
+    for (access, index), (runs, run), times in zip(accesses, shapes, executions, strict=True):
+        first = min(math.prod(_footprint(index, access.width, {})), unread[access.region])
+        unread[access.region] -= first
+        again = max(runs * run * subgroups - first, 0)
+        kind = (
+            "cold"
+            if program.regions[access.region].parts
+            else "written"
+            if access.region in written
+            else "fresh"
+        )
+        found[f"line.{kind}"] += first / LINE_BYTES
+        in_order = not moving or not index.terms or moving[-1] in index.terms[0][0].variables
+        found["line.crossed"] += first / LINE_BYTES * (kind != "cold" and not in_order)
+        # One run goes on where the last subgroup's ended.
+        found["line.jump"] += first / run * (runs > 1)
+        repeat = next((place for place, var in enumerate(moving) if var not in index.variables), 0)
+        between = math.prod(
+            _footprint(index, access.width, spans | {var: var.extent for var in moving[:repeat]})
+        )
+        distance = together * between / (runs * run) if repeat else together
+        nearness = (
+            "near" if distance <= _FIRST_LEVEL else "middle" if between + together <= _SECOND_LEVEL else "far"
+        )
+        found[f"line.{nearness}"] += again / LINE_BYTES
+        found["line.rejump"] += again / run * (runs > 1 and nearness != "near")
+        found["line.alias"] += times * subgroups * lanes * _evicted(index, access.width, spans)
+    activations = found["line.fresh"] + found["line.written"]
+    found["line.large"] = activations * min(max(activations * LINE_BYTES / _LAST_LEVEL - 1, 0), 1)
+    return {name: float(lines) for name, lines in found.items() if lines}
+
+
 def first_touches(counts: Counts) -> int:
     """How many leading entries of a kernel's traffic are first touches, of weights or activations."""
     weights = sum(distance == COLD for _, distance in counts.traffic[:1])
     return weights + sum(size == distance for size, distance in counts.traffic[weights : weights + 1])
 
 
-def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> float:
-    """Bytes in the lines that an index reaches when its variables each take `spans` values, or all."""
+def _spans(launch: Launch, invocations: int) -> dict[Var, int]:
+    """How many values each of the launch's variables takes in that many neighbouring invocations."""
+    spans = dict.fromkeys((*launch.across_workgroups, *launch.across_invocations), 1)
+    for var in launch.across_invocations:
+        spans[var] = min(var.extent, invocations)
+        invocations = -(-invocations // var.extent)
+    return spans
+
+
+def _evicted(index: Index, width: int, spans: Mapping[Var, int]) -> float:
+    """The share of one loop trip's lines that do not fit in the cache sets that they fall in."""
+    lines, common = 1, _WAY_BYTES
+    for atom, factor in index.terms:
+        values = math.prod(
+            [var.extent if type(var) is Unrolled else spans.get(var, 1) for var in atom.variables]
+        )
+        if values > 1 and abs(factor) * 4 * width > LINE_BYTES:
+            lines *= min(values, atom.high - atom.low + 1)
+            common = math.gcd(common, factor * 4 * width)
+    return max(1 - _FIRST_LEVEL / max(common, LINE_BYTES) / lines, 0)
+
+
+def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> tuple[int, int]:
+    """The runs of lines that an index reaches, and the bytes in each. Variables take `spans` values, or all."""
     run, pieces = 4 * width, 1
     for atom, factor in reversed(index.terms):
         values = math.prod([spans.get(var, var.extent) for var in atom.variables])
@@ -119,4 +186,4 @@ def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> float:
             run += step * (values - 1)
         else:
             pieces *= values
-    return pieces * -(-run // LINE_BYTES) * LINE_BYTES
+    return pieces, -(-run // LINE_BYTES) * LINE_BYTES

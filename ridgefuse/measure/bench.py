@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace as changed
 
+from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.constants import Constant, Source
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, lookup
 from ridgefuse.ir.index import unflatten
-from ridgefuse.ir.manifest import Buffer, Port
+from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, is_float
+from ridgefuse.measure.micro import shader_file
 from ridgefuse.passes.arena import ALIGNMENT
 from ridgefuse.passes.pricing import Priced
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import Target
 
+_DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
+_MOST_TOUCHED_BYTES = 64 << 20
 _CHECKED_ELEMENTS = 24
 _TOLERANCE = 2e-3  # of the largest checked value
 
@@ -55,47 +60,73 @@ def weights_of(stage: Stage) -> dict[Tensor, Constant]:
     }
 
 
-def load_kernels(
-    device: Device, target: Target, kernels: Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
-) -> tuple[Executable, list[dict[Tensor, tuple[int, int]]]]:
-    """One dispatch for each kernel. All read one buffer and write another, as warm as a model's arena is.
+class Bench:
+    """Kernels that all read one buffer and write another, each just after its part of both was touched."""
 
-    Also returns where each kernel's activations lie.
-    """
-    assembler, sizes, places = Assembler(target), [ALIGNMENT, ALIGNMENT], []
-    assembler.buffers = [Buffer("input", 0), Buffer("arena", 0)]
-    for number, (kernel, constants) in enumerate(kernels):
-        ends, assembler.places = [0, 0], {}
-        for tensor, layout in zip(kernel.group.activations, kernel.layouts, strict=True):
-            buffer = int(tensor in kernel.group.outputs)
-            assembler.places[tensor] = buffer, ends[buffer]
-            ends[buffer] += -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
-        sizes = list(map(max, sizes, ends))
-        assembler.add(f"k{number}", kernel, constants)
-        places.append(assembler.places)
-    assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
-    assembler.faults.clear()  # the inputs mean nothing
-    executable = device.load(assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)]))
-    return executable, places
+    def __init__(
+        self, device: Device, target: Target, kernels: Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
+    ) -> None:
+        assembler, used = Assembler(target), []
+        assembler.buffers = [Buffer("input", 0), Buffer("arena", 0)]
+        self.places: list[dict[Tensor, tuple[int, int]]] = []  # where each kernel's activations lie
+        for number, (kernel, constants) in enumerate(kernels):
+            ends, assembler.places = [0, 0], {}
+            for tensor, layout in zip(kernel.group.activations, kernel.layouts, strict=True):
+                buffer = int(tensor in kernel.group.outputs)
+                assembler.places[tensor] = buffer, ends[buffer]
+                ends[buffer] += -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
+            assembler.add(f"k{number}", kernel, constants)
+            self.places.append(assembler.places)
+            used.append([max(end, ALIGNMENT) for end in ends])
+        sizes = [max(ends) for ends in zip(*used, strict=True)]
+        assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
+        assembler.faults.clear()  # the inputs mean nothing
+        image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
+        self.data = noise(sizes[0] // 4)
+        self.executable = device.load(_touching(image, used, target.device.limits.binding_bytes))
+
+    def steps(self) -> Iterator[int]:
+        """Run each kernel once, on noise, and yield its number."""
+        for dispatch in self.executable.step({"x": self.data}):
+            if dispatch % _DISPATCHES == _DISPATCHES - 1:
+                yield dispatch // _DISPATCHES
+
+    def time_ms(self) -> Sequence[float]:
+        return self.executable.time(None).kernel_ms[_DISPATCHES - 1 :: _DISPATCHES]
+
+    def close(self) -> None:
+        self.executable.close()
+
+
+def _touching(image: Image, used: Sequence[Sequence[int]], binding_bytes: int) -> Image:
+    manifest, source = image.manifest, shader_file("touch.glsl").decode()
+    dispatches = []
+    for dispatch, ends in zip(manifest.dispatches, used, strict=True):
+        for buffer in (1, 0):
+            size = min(ends[buffer], binding_bytes, _MOST_TOUCHED_BYTES)
+            bindings = (Binding(buffer, 0, size, written=True),)
+            dispatches.append(
+                Dispatch("touch", len(manifest.shaders), bindings, (-(-size // (16 << 10)), 1, 1))
+            )
+        dispatches.append(changed(dispatch, barrier=True))
+    manifest = changed(manifest, shaders=(*manifest.shaders, Shader("touch")), dispatches=tuple(dispatches))
+    return Image(manifest, (*image.glsl, source), (*image.spirv, *compile_glsl([source])), image.constant)
 
 
 def load_trials(
     device: Device, target: Target, trials: Sequence[Trial], advance: Callable[[], None]
-) -> Executable:
+) -> Bench:
     """Load the trials and run each once. Raises DeviceError at the first whose result is wrong."""
     weights = [weights_of(trial.stage) for trial in trials]
-    executable, places = load_kernels(
-        device, target, [(t.kernel, w) for t, w in zip(trials, weights, strict=True)]
-    )
-    data = noise(executable.manifest.inputs[0].shape[0])
+    bench = Bench(device, target, [(trial.kernel, own) for trial, own in zip(trials, weights, strict=True)])
     try:
-        for number in executable.step({"x": data}):
-            _check(trials[number], executable, places[number], data, weights[number])
+        for number in bench.steps():
+            _check(trials[number], bench.executable, bench.places[number], bench.data, weights[number])
             advance()
     except BaseException:
-        executable.close()
+        bench.close()
         raise
-    return executable
+    return bench
 
 
 def _check(

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.ndimage import median_filter
 
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.bench import Trial, load_trials
-from ridgefuse.measure.micro import load_micro, reference, round_robin, sized
+from ridgefuse.measure.micro import Timer, load_micro, reference, round_robin, sized, timer
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import read_roofs, roof_benchmarks, time_transfers
 from ridgefuse.measure.trials import layers, probes
 from ridgefuse.passes.tiles import Tiler
-from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime import Device
 from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Machine, Roofs, Sample, Target
 from ridgefuse.target.store import generic_target
 
 # Layers in each batch, and the share of them with schedules off the beaten track. Each batch is planned
 # with the costs fitted so far, so the last ones are the kernels that models will really get.
-_BATCHES = ((40, 0.7), (80, 0.35), (120, 0.15))
-_QUICK_BATCHES = ((20, 0.5), (30, 0.1))
+_BATCHES = ((44, 0.7), (88, 0.25), (154, 0.1))
+_QUICK_BATCHES = ((22, 0.5), (44, 0.1))
+# Kernels timed between two runs of the reference.
+_SUITE = 24
+_SPELL = 5
 _ROUNDS, _QUICK_ROUNDS, _INTERIM_ROUNDS = 25, 9, 3
 
 
@@ -39,8 +43,8 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
     )
     with ExitStack() as stack:
         progress("Sizing the microbenchmarks", 0, 1)
-        micros = [*roof_benchmarks(device, assumed.machine.lanes), sized(device, reference(), long_ms=2)]
-        loaded = [stack.enter_context(load_micro(device, micro)) for micro in micros]
+        micros = [*roof_benchmarks(device, assumed.machine.lanes), sized(device, reference(), long_ms=1)]
+        loaded = [timer(stack.enter_context(load_micro(device, micro))) for micro in micros]
         transfers = time_transfers(device, micros[0], rounds)
         first_times = dict(zip(micros, round_robin(loaded, 2 * _INTERIM_ROUNDS), strict=True))
         target = assumed = _rescaled(assumed, *read_roofs(first_times, assumed.machine, transfers)[:2])
@@ -53,27 +57,35 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
             done += 1
             progress("Compiling and checking kernels", done, total)
 
-        suites: list[Executable] = []
+        suites: list[Timer] = []
         for seed, (size, explore) in enumerate(batches):
             if suites:
                 target = fit(assumed, _samples(trials, round_robin(suites, _INTERIM_ROUNDS)))
             trials += islice(layers(Tiler(target), seed, explore=explore), size)
-            suites.append(stack.enter_context(load_trials(device, target, trials[done:], advance)))
+            while done < len(trials):
+                bench = load_trials(device, target, trials[done:][:_SUITE], advance)
+                suites.append(stack.enter_context(closing(bench)).time_ms)
 
-        # The reference runs beside every part of a round, so that it sees what they see.
-        order = [*loaded, *(executable for suite in suites for executable in (suite, loaded[-1]))]
+        # The reference runs beside every part of a round, so that each is corrected for its own drift.
+        order = [*loaded, *(part for suite in suites for part in (suite, loaded[-1]))]
         parts = []
         for turn in range(rounds):
             progress("Timing", turn, rounds)
             parts.append(round_robin(order, 1))
     times = [np.concatenate(own) for own in zip(*parts, strict=True)]
     roofs, machine, curves = read_roofs(dict(zip(micros, times, strict=False)), assumed.machine, transfers)
-    samples = _samples(trials, times[len(micros) :: 2])
+    references = np.array([ms.mean(axis=1) for ms in times[len(micros) - 1 :: 2]])
+    # Slow spells outlast several runs of the reference, and its own jitter does not.
+    spells = median_filter(references.T.ravel(), _SPELL).reshape(rounds, -1).T
+    drifts = (spells[:-1] + spells[1:]) / 2 / np.median(references)
+    samples = _samples(
+        trials, [ms / d[:, None] for ms, d in zip(times[len(micros) :: 2], drifts, strict=True)]
+    )
     calibration = Calibration(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         kernels_version=KERNELS_VERSION,
         quick=quick,
-        reference_ms=float(np.median(np.concatenate(times[len(micros) + 1 :: 2]))),
+        reference_ms=float(np.median(references)),
         reference_workgroups=micros[-1].workgroups,
         curves=curves,
         samples=samples,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import closing
 
 import numpy as np
 
 from ridgefuse.ir.program import Program
-from ridgefuse.measure.bench import load_kernels, noise
+from ridgefuse.measure.bench import Bench
 from ridgefuse.measure.results import DecisionMeasurement, Progress, silent
 from ridgefuse.passes.planner import Plan
 from ridgefuse.passes.pricing import Priced
@@ -29,14 +30,13 @@ def measure_decisions(
     kernels: dict[Program, Priced] = {kernel.choice.program: kernel for kernel in sides}
     if not kernels:
         return {}
-    executable, _ = load_kernels(device, plan.target, [(k, plan.graph.constants) for k in kernels.values()])
-    with executable:
-        for done in executable.step({"x": noise(executable.manifest.inputs[0].shape[0])}):
+    with closing(Bench(device, plan.target, [(k, plan.graph.constants) for k in kernels.values()])) as bench:
+        for done in bench.steps():
             progress("Compiling both sides", done + 1, len(kernels))
         rounds = []
         for turn in range(_ROUNDS):
             progress("Timing", turn, _ROUNDS)
-            rounds.append(executable.time(None).kernel_ms)
+            rounds.append(bench.time_ms())
     columns = dict(zip(kernels, np.array(rounds).T, strict=True))
 
     def side_ms(side: Sequence[Priced]) -> np.ndarray:

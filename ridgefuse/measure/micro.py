@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
@@ -13,6 +13,7 @@ from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader, View
 from ridgefuse.runtime import Device, Executable
 
+Timer = Callable[[], Sequence[float]]
 _MOST_WORKGROUPS = 1 << 18
 # Work this long dwarfs a dispatch's own cost on any device.
 _LONG_ENOUGH_MS = 3.0
@@ -38,7 +39,9 @@ def shader_file(name: str) -> bytes:
 
 
 def reference(workgroups: int = 1) -> Micro:
-    return Micro("reference", shader_file("reference.spv"), 3084, 1, workgroups, 1 << 18, repeats=4)
+    return Micro(
+        "reference", shader_file("reference.spv"), 24576, 1, workgroups, 1 << 20, "rgba32f", repeats=8
+    )
 
 
 def load_micro(device: Device, micro: Micro) -> Executable:
@@ -76,7 +79,11 @@ def sized(device: Device, micro: Micro, long_ms: float = _LONG_ENOUGH_MS) -> Mic
         micro = replace(micro, workgroups=min(micro.workgroups * growth, _MOST_WORKGROUPS))
 
 
-def round_robin(executables: Sequence[Executable], rounds: int) -> list[np.ndarray]:
-    """Each one's milliseconds, by round and dispatch. Taking turns spreads a device's slow spells evenly."""
-    times = [[executable.time(None).kernel_ms for executable in executables] for _ in range(rounds)]
+def timer(executable: Executable) -> Timer:
+    return lambda: executable.time(None).kernel_ms
+
+
+def round_robin(timers: Sequence[Timer], rounds: int) -> list[np.ndarray]:
+    """Each one's milliseconds, by round and kernel. Taking turns spreads a device's slow spells evenly."""
+    times = [[time_ms() for time_ms in timers] for _ in range(rounds)]
     return [np.array(own) for own in zip(*times, strict=True)]

@@ -35,6 +35,13 @@ def measure(
         executable.run(inputs)
         return 1e3 * (time.perf_counter() - start)
 
+    def reference_ms(probe: Executable | None) -> float:
+        """Over a time comparable with the model's, so that brief disturbances weigh alike in both."""
+        if probe is None or calibration is None:
+            return 1.0
+        repeats = last_ms / 4 / calibration.reference_ms / len(probe.manifest.dispatches)
+        return float(np.mean([probe.time(None).kernel_ms for _ in range(int(np.clip(repeats, 1, 4)))]))
+
     progress("Warming up", 0, 1)
     last_ms = [run_ms() for _ in range(_WARM_UP_RUNS)][-1]
     executable.time(inputs)
@@ -50,9 +57,10 @@ def measure(
         )
         for turn in range(runs):
             progress("Timing", turn, runs)
+            before_ms = reference_ms(probe)
             timings.append(executable.time(None))
+            references_ms.append((before_ms + reference_ms(probe)) / 2)
             walls_ms.append(run_ms())
-            references_ms += probe.time(None).kernel_ms if probe else ()
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
     totals_ms = kernels_ms.sum(axis=1)
     drift = float(np.median(references_ms)) / calibration.reference_ms if calibration else 1.0

@@ -88,7 +88,7 @@ def read_roofs(
     dispatch_ms = next(float(np.median(ms)) for micro, ms in times_ms.items() if micro.name == "dispatch")
     rates = {}
     for micro, ms in times_ms.items():
-        quick_ms = float(np.quantile(ms[:, -1], 0.2))
+        quick_ms = float(np.quantile(ms[:, -1], 0.1))
         rates[micro.name] = 1e3 * micro.work * micro.workgroups / max(quick_ms - dispatch_ms, quick_ms / 2)
 
     def curve(*kinds: str) -> Curve:

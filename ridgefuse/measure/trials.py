@@ -138,7 +138,7 @@ def _fixed(tiler: Tiler, tile: int, unroll: int, forms: Forms) -> Chooser:
 
 def _operations(tiler: Tiler) -> Iterator[Trial]:
     steps: dict[str, Callable[[Expr, Expr], Expr]] = {
-        "arithmetic": lambda x, first: op("abs", op("floor", x * first) * 0.0 + x - first) + 0.25,
+        "arithmetic": lambda x, first: op("max", x - first, -0.5) * first + 1,
         "exp": lambda x, _: op("sigmoid", x),
         "tanh": lambda x, first: op("tanh", x + first),
         "division": lambda x, first: first / (op("sqrt", x) + 1),
@@ -159,15 +159,15 @@ def _operations(tiler: Tiler) -> Iterator[Trial]:
 
             return define("y", x.shape, element)
 
-        yield from _trial(name, layer, tiler, _fixed(tiler, 4, 1, Forms()))
+        yield from _trial(name, layer, tiler, _fixed(tiler, 8, 1, tiler.forms[0]))
 
 
 def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> Iterator[Trial]:
-    """Sums of 32 vectors from a small table."""
-    rows = 4096
+    """Sums of vectors from a small table, in a loop too long for a driver to unroll."""
+    rows, trips = 1024, 200
 
     def layer(batch: int) -> Stage:
-        x, chosen = Tensor("x", (rows + 64 * 32, width), "float32"), Tensor("w_rows", (rows,), "int32")
+        x, chosen = Tensor("x", (rows + 16 * trips, width), "float32"), Tensor("w_rows", (rows,), "int32")
 
         def element(i: Index) -> Expr:
             first = {
@@ -177,15 +177,15 @@ def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> I
             }
             start = first.get(pattern, 0)
             total = reduce(
-                "add", (32, width), lambda k, c: x[k * 64 + start, c] * cast(x[i % rows, 0], "float32")
+                "add", (trips, width), lambda k, c: x[k * 16 + start, c] * cast(x[i % rows, 0], "float32")
             )
             return total
 
-        return define("y", (batch * 1000,), element)
+        return define("y", (batch * 500,), element)
 
     def choose(nest: Nest) -> Choice:
         (sweep,) = nest.sweeps
-        unroll = tuple(4 if var.extent == 32 else var.extent for var in sweep.over)
+        unroll = tuple(4 if var.extent == trips else var.extent for var in sweep.over)
         axes = tuple(range(len(nest.axes)))
         return tiler.price(nest, Schedule("map", (1,) * len(axes), (unroll,), axes, (), 64, forms))
 

@@ -15,7 +15,29 @@ from ridgefuse.passes.winograd import winograd_stages
 # A layer at a given batch size.
 Layer = Callable[[int], Stage]
 
-_CHANNELS = (24, 40, 56, 72, 88, 104, 120, 136, 160, 176, 208, 224, 272, 352, 416, 448, 544, 704, 832, 1088)
+_CHANNELS = (
+    24,
+    40,
+    56,
+    72,
+    88,
+    104,
+    120,
+    136,
+    160,
+    176,
+    208,
+    224,
+    272,
+    352,
+    416,
+    448,
+    544,
+    640,
+    704,
+    896,
+    1088,
+)
 _SIDES = (6, 9, 10, 12, 15, 18, 21, 24, 30, 36, 42, 48, 60, 72, 96, 120)
 _TOKENS = (36, 48, 72, 96, 101, 144, 160, 211, 288, 360)
 
@@ -205,7 +227,7 @@ def transposition(random: Random) -> Layer:
 
 def linear(random: Random) -> Layer:
     rows, finish = random.choice(_TOKENS), _finished(random, 2)
-    depth = random.choice(_CHANNELS[6:]) * random.choice((1, 1, 2))
+    depth = random.choice(_CHANNELS[6:]) * random.choice((1, 1, 2, 4))
     columns = _near(random, _CHANNELS, random.choice((3e7, 1.5e8)) / rows / depth)
     dtype = random.choice(("float32",) * 7 + ("int8", "float16"))
 
@@ -222,7 +244,7 @@ def linear(random: Random) -> Layer:
 
 def vector(random: Random) -> Layer:
     """A matrix times a vector, whose weights are read once."""
-    depth, columns = random.choice(_CHANNELS[8:]), random.choice(_CHANNELS[8:]) * random.choice((1, 1, 3))
+    depth, columns = random.choice(_CHANNELS[8:]), random.choice(_CHANNELS[8:]) * random.choice((1, 2, 5))
 
     def layer(batch: int) -> Stage:
         x, w = _tensor("x", depth), _tensor("w", depth, columns * batch)
@@ -287,5 +309,6 @@ MIX: tuple[Callable[[Random], Layer], ...] = (
         vector,
         pooling,
     ),
-    *(pointwise, linear, flat, transform, stem, depthwise, transposition, separable, convolution, pointwise),
+    *(pointwise, linear, flat, transform, stem, depthwise, transposition, separable, convolution, vector),
+    *(pointwise, linear),
 )

@@ -183,7 +183,7 @@ class _Sketch:
                     roots.append(reduction.body)
                     total = total + trips * times * self.operation_ns(reduction.reducer, reduction.body.dtype)
             overhead = (costs["loop"] + slots * costs["carried"]) * (trips > 1)
-            overhead = overhead + length * np.minimum(length / LONG_BODY, 1) * costs["fetch"]
+            overhead = overhead + np.maximum(1.5 * length - LONG_BODY, 0) * costs["fetch"]
             total = total + trips * overhead + self.values_ns(roots, frozenset(sweep.over), trips)
             total = total + slots * self.team_ns()
             kept, all_trips, fmas = kept + slots, all_trips + 1.5 * trips, fmas + trips * length

@@ -129,7 +129,7 @@ def _best_tile(stage: Stage, constants: Container[Tensor], pricer: Pricer) -> in
             times[tile] = pricer.stages_ms(found.stages, {*found.tables, found.weights.output})
     if times:
         times[None] = pricer.stages_ms([stage], constants)
-    return min(times, key=times.__getitem__, default=None)
+    return min(reversed(times), key=times.__getitem__, default=None)  # the direct sum wins a tie
 
 
 def _match(stage: Stage, constants: Container[Tensor]) -> tuple[Expr, Expr, tuple[Var, ...]] | None:

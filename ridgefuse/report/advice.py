@@ -30,6 +30,7 @@ _TERMS = {
     "scatter": ("scattered access", "avoid transposes around it"),
     "line.cold": ("waiting for weights", "use smaller weights or a larger batch"),
     "line.": ("cache misses", "move fewer bytes"),
+    "start.": ("starting the kernel", "fuse it, or use a larger batch"),
     "barrier": ("barriers", _MORE_REUSE),
     "loop": ("loop overhead", _MORE_REUSE),
     "carried": ("loop overhead", _MORE_REUSE),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ridgefuse.engine.prediction import KernelPrediction, Prediction
 from ridgefuse.errors import RidgefuseError
-from ridgefuse.target.classes import COLD_LINE, LINE_DISTANCES
+from ridgefuse.target.classes import WAITS
 from ridgefuse.target.schema import Roofs, Target
 
 BATCH_FACTOR = 4
@@ -78,7 +78,7 @@ def _by_present_kernel(present: Prediction, other: Prediction) -> list[float]:
 def _faster(target: Target) -> Target:
     """Waiting for a line is the same bandwidth seen from one unit, so it halves too."""
     memory = tuple(replace(at, bytes_per_second=2 * at.bytes_per_second) for at in target.roofs.memory)
-    lines = {COLD_LINE, *LINE_DISTANCES}
+    lines = set(WAITS)
     costs_ns = {name: ns / 2 if name in lines else ns for name, ns in target.costs_ns.items()}
     return replace(target, roofs=replace(target.roofs, memory=memory), costs_ns=costs_ns)
 
@@ -105,6 +105,6 @@ def _saved_by_int8_ms(kernel: KernelPrediction, roofs: Roofs) -> float:
     issue_ms, memory_ms = sum(kernel.issue_ms.values()), sum(kernel.memory_ms.values())
     longer, shorter = max(issue_ms, memory_ms), min(issue_ms, memory_ms)
     exposed = (kernel.predicted_ms - kernel.dispatch_ms - longer) / shorter if shorter else 0.0
-    issue_ms -= 0.75 * kernel.issue_ms.get(COLD_LINE, 0)
+    issue_ms -= 0.75 * kernel.issue_ms.get("line.cold", 0)
     memory_ms -= 0.75 * 1e3 * cold_bytes / roofs.memory[-1].bytes_per_second
     return longer - max(issue_ms, memory_ms) + exposed * (shorter - min(issue_ms, memory_ms))

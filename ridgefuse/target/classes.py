@@ -17,6 +17,7 @@ WORK = {
     "barrier": "a workgroup barrier",
     "loop": "a loop trip",
     "carried": "an accumulator carried round a loop",
+    "nested": "the same, besides, round a loop inside another",
     "spill": "an instruction, times the share of live values that do not fit in registers",
     "fetch": "an instruction of a loop body that is too long for an instruction cache",
     "diverge": "a store that only some invocations make",
@@ -25,9 +26,25 @@ WORK = {
     "subgroup": "starting a subgroup",
     "workgroup": "starting a workgroup (per workgroup)",
 }
-# Waiting for a 64-byte line that was last used up to this many bytes ago (per line).
-LINE_DISTANCES = {"line.near": 1 << 15, "line.middle": 1 << 20, "line.far": float("inf")}
-COLD_LINE = "line.cold"
+# Waiting for memory, per 64-byte line. A device that hides its latency pays nothing here.
+WAITS = {
+    "line.cold": "a line of weights, read for the first time in this run",
+    "line.fresh": "a line of an activation, read for the first time",
+    "line.written": "a line written",
+    "line.large": "a line of activations too large for a last-level cache, besides",
+    "line.crossed": "a line of activations, besides, that is shared out over units in another order than memory's",
+    "line.near": "a line read again within 32 KiB",
+    "line.middle": "a line read again within 1 MiB",
+    "line.far": "a line read again after more",
+    "line.jump": "the start of a run of lines first touched, which no prefetcher foresees",
+    "line.rejump": "the start of a run of lines read again",
+    "line.alias": "a line evicted by others a large power of two apart",
+}
+# Paid once by each dispatch.
+STARTS = {
+    "start.code": "an instruction of the kernel's code, fetched for the first time",
+    "start.units": "waking the other units, where there is more than one workgroup",
+}
 LINE_BYTES = 64
 
 
@@ -44,7 +61,7 @@ def classes(features: Features) -> list[str]:
     """Every class that kernels for a device with these features can count."""
     widths = (1, 4, 8) if features.int64 else (1, 4)
     loads = [("storage", width) for width in widths] + [("texel", 1), ("texel", 4)]
-    names = [*WORK, *LINE_DISTANCES, COLD_LINE]
+    names = [*WORK, *WAITS, *STARTS]
     names += [load_class(form, width, uniform) for form, width in loads for uniform in (False, True)]
     names += [load_class("address", width, True) for width in (1, 4) if features.device_address]
     names += [load_class("shared", width, False) for width in (1, 4)]

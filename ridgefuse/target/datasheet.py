@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ridgefuse.target.classes import COLD_LINE, LINE_BYTES, LINE_DISTANCES, classes
+from ridgefuse.target.classes import LINE_BYTES, STARTS, WAITS, classes
 from ridgefuse.target.device import DeviceInfo, DeviceKind, Features, Identity, Limits
 from ridgefuse.target.schema import FORMAT, Level, Machine, Roofs, Spread, Target
 
@@ -166,6 +166,7 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
         "barrier": 8 * slot,
         "loop": 3 * slot,  # add, compare, branch
         "carried": 0.0,  # accumulators stay in their registers
+        "nested": 0.0,
         "spill": 2 * cached_word,  # a store and a load
         "fetch": 0.01 * slot,
         "diverge": 2 * slot,
@@ -175,7 +176,8 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
         "workgroup": 32.0,
     }
     # Other subgroups run while one waits for a line. What lines cost is bandwidth, which the roofs price.
-    cycles |= dict.fromkeys((*LINE_DISTANCES, COLD_LINE), 0.0)
+    # What starting costs is part of the dispatch.
+    cycles |= dict.fromkeys((*WAITS, *STARTS), 0.0)
     for width in (1, 4, 8):
         cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = max(width * shared_word, slot)
         cycles[f"store.storage{width}"] = slot + width * cached_word

@@ -62,6 +62,8 @@ class Counts(Struct, frozen=True, forbid_unknown_fields=True):
     shared_bytes: int
     # Bytes moved, and the bytes touched since their last use; -1 where they arrive cold.
     traffic: tuple[tuple[float, float], ...]
+    waits: dict[str, float] = {}  # lines of the whole launch, by class
+    length: float = 0  # of the code, in instructions
 
 
 class Sample(Struct, frozen=True, forbid_unknown_fields=True):

@@ -114,7 +114,7 @@ class TestOnADevice:
         (fresh,) = compile_glsl([shader_file("reference.glsl").decode()])
         for micro in (reference(3), replace(reference(3), spirv=fresh)):
             with load_micro(device, micro) as executable:
-                assert executable.run({})["results"].tolist() == [12 * 257] * 3
+                assert executable.run({})["results"].tolist() == [64 * 16 * 4 * (1 + 2 + 3)] * 3
 
     def test_a_microbenchmark_with_a_wrong_result_stops_calibration(self, device):
         with pytest.raises(DeviceError, match="reference microbenchmark"):
