@@ -80,7 +80,9 @@ class Bench:
             used.append([max(end, ALIGNMENT) for end in ends])
         sizes = [max(ends) for ends in zip(*used, strict=True)]
         assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
-        assembler.faults.clear()  # the inputs mean nothing
+        # The inputs are noise, so the faults that they raise mean nothing.
+        assembler.faults.clear()
+        assembler.buffers = [changed(b, role="arena") if b.role == "status" else b for b in assembler.buffers]
         image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
         self.data = noise(sizes[0] // 4)
         self.executable = device.load(_touching(image, used, target.device.limits.binding_bytes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
@@ -15,7 +16,8 @@ from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.bench import Trial, load_trials
-from ridgefuse.measure.micro import Timer, load_micro, reference, round_robin, sized, timer
+from ridgefuse.measure.micro import Timer, load_micro, round_robin, timer
+from ridgefuse.measure.reference import load_reference
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import read_roofs, roof_benchmarks, time_transfers
 from ridgefuse.measure.trials import layers, probes
@@ -30,7 +32,8 @@ _BATCHES = ((44, 0.7), (88, 0.25), (154, 0.1))
 _QUICK_BATCHES = ((22, 0.5), (44, 0.1))
 # Kernels timed between two runs of the reference.
 _SUITE = 24
-_SPELL = 5
+_SPELL = 3
+_FEWEST_ROUNDS, _TIMING_SECONDS = 7, 60  # a slow device gets fewer rounds
 _ROUNDS, _QUICK_ROUNDS, _INTERIM_ROUNDS = 25, 9, 3
 
 
@@ -43,7 +46,7 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
     )
     with ExitStack() as stack:
         progress("Sizing the microbenchmarks", 0, 1)
-        micros = [*roof_benchmarks(device, assumed.machine.lanes), sized(device, reference(), long_ms=1)]
+        micros = list(roof_benchmarks(device, assumed.machine.lanes))
         loaded = [timer(stack.enter_context(load_micro(device, micro))) for micro in micros]
         transfers = time_transfers(device, micros[0], rounds)
         first_times = dict(zip(micros, round_robin(loaded, 2 * _INTERIM_ROUNDS), strict=True))
@@ -67,26 +70,27 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
                 suites.append(stack.enter_context(closing(bench)).time_ms)
 
         # The reference runs beside every part of a round, so that each is corrected for its own drift.
-        order = [*loaded, *(part for suite in suites for part in (suite, loaded[-1]))]
-        parts = []
-        for turn in range(rounds):
-            progress("Timing", turn, rounds)
+        reference = stack.enter_context(closing(load_reference(device))).time_ms
+        order = [*loaded, reference, *(part for suite in suites for part in (suite, reference))]
+        parts: list[list[np.ndarray]] = []
+        deadline = time.monotonic() + _TIMING_SECONDS
+        while len(parts) < rounds and (len(parts) < _FEWEST_ROUNDS or time.monotonic() < deadline):
+            progress("Timing", len(parts), rounds)
             parts.append(round_robin(order, 1))
     times = [np.concatenate(own) for own in zip(*parts, strict=True)]
     roofs, machine, curves = read_roofs(dict(zip(micros, times, strict=False)), assumed.machine, transfers)
-    references = np.array([ms.mean(axis=1) for ms in times[len(micros) - 1 :: 2]])
+    references = np.array([ms.sum(axis=1) for ms in times[len(micros) :: 2]])
     # Slow spells outlast several runs of the reference, and its own jitter does not.
-    spells = median_filter(references.T.ravel(), _SPELL).reshape(rounds, -1).T
+    spells = median_filter(references.T.ravel(), _SPELL).reshape(len(parts), -1).T
     drifts = (spells[:-1] + spells[1:]) / 2 / np.median(references)
     samples = _samples(
-        trials, [ms / d[:, None] for ms, d in zip(times[len(micros) :: 2], drifts, strict=True)]
+        trials, [ms / d[:, None] for ms, d in zip(times[len(micros) + 1 :: 2], drifts, strict=True)]
     )
     calibration = Calibration(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         kernels_version=KERNELS_VERSION,
         quick=quick,
         reference_ms=float(np.median(references)),
-        reference_workgroups=micros[-1].workgroups,
         curves=curves,
         samples=samples,
     )

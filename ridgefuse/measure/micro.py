@@ -38,12 +38,6 @@ def shader_file(name: str) -> bytes:
     return (files("ridgefuse") / "shaders" / name).read_bytes()
 
 
-def reference(workgroups: int = 1) -> Micro:
-    return Micro(
-        "reference", shader_file("reference.spv"), 24576, 1, workgroups, 1 << 20, "rgba32f", repeats=8
-    )
-
-
 def load_micro(device: Device, micro: Micro) -> Executable:
     """Load and run it once, which also warms it up. Raises DeviceError if its result is wrong."""
     grid = workgroup_grid(micro.workgroups, device.info.limits.workgroups_per_axis)

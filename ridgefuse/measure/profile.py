@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 
+from ridgefuse.codegen.glslc import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.micro import load_micro, reference
+from ridgefuse.measure.reference import load_reference
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
-from ridgefuse.target.schema import Target
+from ridgefuse.target.schema import KERNELS_VERSION, Target
 
 _WARM_UP_RUNS = 2
 _BUDGET_SECONDS = 3
@@ -35,35 +36,27 @@ def measure(
         executable.run(inputs)
         return 1e3 * (time.perf_counter() - start)
 
-    def reference_ms(probe: Executable | None) -> float:
-        """Over a time comparable with the model's, so that brief disturbances weigh alike in both."""
-        if probe is None or calibration is None:
-            return 1.0
-        repeats = last_ms / 4 / calibration.reference_ms / len(probe.manifest.dispatches)
-        return float(np.mean([probe.time(None).kernel_ms for _ in range(int(np.clip(repeats, 1, 4)))]))
-
     progress("Warming up", 0, 1)
     last_ms = [run_ms() for _ in range(_WARM_UP_RUNS)][-1]
     executable.time(inputs)
     runs = runs or int(np.clip(1e3 * _BUDGET_SECONDS / (2 * last_ms), _FEWEST_RUNS, _MOST_RUNS))
-    # Another device's reference time says nothing about this one's drift.
-    calibration = target.calibration if target.device.identity.name == device.info.identity.name else None
     timings, walls_ms, references_ms = [], [], list[float]()
+    no_drift = _why_no_drift(device, target)
     with ExitStack() as stack:
-        probe = (
-            stack.enter_context(load_micro(device, reference(calibration.reference_workgroups)))
-            if calibration
-            else None
-        )
+        reference = None if no_drift else stack.enter_context(closing(load_reference(device)))
         for turn in range(runs):
             progress("Timing", turn, runs)
-            before_ms = reference_ms(probe)
             timings.append(executable.time(None))
-            references_ms.append((before_ms + reference_ms(probe)) / 2)
+            references_ms += [sum(reference.time_ms())] if reference else []
             walls_ms.append(run_ms())
+            references_ms += [sum(reference.time_ms())] if reference else []
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
     totals_ms = kernels_ms.sum(axis=1)
-    drift = float(np.median(references_ms)) / calibration.reference_ms if calibration else 1.0
+    drift = (
+        float(np.median(references_ms)) / target.calibration.reference_ms
+        if reference and target.calibration
+        else 1.0
+    )
     statistics = executable.statistics()
     kernels = []
     for dispatch, times_ms in zip(executable.manifest.dispatches, kernels_ms.T, strict=True):
@@ -80,8 +73,20 @@ def measure(
         drift=drift,
         runs=runs,
         method=method,
-        warnings=tuple(warnings(totals_ms, wall_ms, drift, method, device.validating)),
+        warnings=(
+            *warnings(totals_ms, wall_ms, drift, method, device.validating),
+            *([f"Drift was not measured, since {no_drift}."] if no_drift and target.calibrated else []),
+        ),
     )
+
+
+def _why_no_drift(device: Device, target: Target) -> str | None:
+    calibration = target.calibration
+    if calibration is None or target.device.identity.name != device.info.identity.name:
+        return "the target is not a calibration of this device"
+    if calibration.kernels_version != KERNELS_VERSION:
+        return "the target was calibrated with another version's kernels"
+    return None if find_compiler() else "the reference workload needs glslc"
 
 
 def warnings(totals_ms: Array, wall_ms: float, drift: float, method: str, validating: bool) -> Iterator[str]:

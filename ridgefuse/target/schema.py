@@ -84,8 +84,7 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
     created: str
     kernels_version: int
     quick: bool
-    reference_ms: Rate  # one dispatch of the fixed reference workload, by which drift is known
-    reference_workgroups: Positive = 1
+    reference_ms: Rate  # the fixed reference workload's time, by which drift is known
     curves: dict[str, tuple[tuple[float, float], ...]] = {}  # the points from which roofs were read
     samples: tuple[Sample, ...] = ()
 

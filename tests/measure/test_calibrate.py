@@ -10,16 +10,15 @@ from msgspec.structs import replace as changed
 
 import ridgefuse as rf
 from benchmarks.exhaustive import GRAPHS, small_model
-from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.costmodel.timing import issue_work
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.stage import Stage
 from ridgefuse.measure.bench import load_trials
 from ridgefuse.measure.calibrate import calibrate, learn
 from ridgefuse.measure.decisions import compared, measure_decisions
-from ridgefuse.measure.micro import Micro, load_micro, reference, shader_file
+from ridgefuse.measure.micro import Micro, load_micro
 from ridgefuse.measure.profile import warnings
-from ridgefuse.measure.roofs import levels, read_roofs
+from ridgefuse.measure.roofs import levels, read_roofs, roof_benchmarks
 from ridgefuse.measure.trials import layers, probes
 from ridgefuse.measure.workloads import MIX
 from ridgefuse.passes.tiles import Tiler
@@ -110,15 +109,11 @@ def test_sides_are_distinct_only_beyond_their_noise():
 
 @pytest.mark.device
 class TestOnADevice:
-    def test_the_stored_reference_is_its_source_compiled(self, device):
-        (fresh,) = compile_glsl([shader_file("reference.glsl").decode()])
-        for micro in (reference(3), replace(reference(3), spirv=fresh)):
-            with load_micro(device, micro) as executable:
-                assert executable.run({})["results"].tolist() == [64 * 16 * 4 * (1 + 2 + 3)] * 3
-
     def test_a_microbenchmark_with_a_wrong_result_stops_calibration(self, device):
-        with pytest.raises(DeviceError, match="reference microbenchmark"):
-            load_micro(device, replace(reference(), expected=1))
+        micro = next(roof_benchmarks(device, 8))
+        load_micro(device, micro).close()
+        with pytest.raises(DeviceError, match="dispatch microbenchmark"):
+            load_micro(device, replace(micro, expected=2))
 
     def test_a_kernel_with_a_wrong_result_stops_calibration(self, device):
         target = generic_target(device.info)
@@ -150,8 +145,11 @@ class TestOnADevice:
         with pytest.raises(InputError, match="calibrate"):
             learn(changed(target, calibration=None), report.prediction, report.measurement)
 
-    def test_both_sides_of_each_legal_decision_are_measured(self, device):
-        plan = rf.plan(small_model(*GRAPHS["gate and up"]))
+    @pytest.mark.parametrize(
+        "graph", [GRAPHS["gate and up"], ("float[9,8] w, int64[4] i", "a = Gather(w, i) y = Relu(a)")]
+    )
+    def test_both_sides_of_each_legal_decision_are_measured(self, device, graph):
+        plan = rf.plan(small_model(*graph))
         measured = measure_decisions(device, plan._planned.plan)
         assert set(measured) == {decision.id for decision in plan.decisions if decision.fused_ms is not None}
         assert measured

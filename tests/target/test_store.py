@@ -23,7 +23,6 @@ CALIBRATION = {
     "kernels_version": KERNELS_VERSION,
     "quick": False,
     "reference_ms": 1.0,
-    "reference_workgroups": 8,
     "curves": {"bandwidth": [[1.0, 2.5]]},
 }
 
