@@ -122,9 +122,7 @@ def show(result: dict[str, Any]) -> None:
             f"{name}: {each['within']} of {each['of']} within {WITHIN:.0%}, median error {each['median']:.1%}"
         )
     for name, each in totals["kernels"].items():
-        print(
-            f"kernels, {name}: time-weighted median error {each['weighted_median']:.1%}, tau {each['tau']:.3f}"
-        )
+        print(f"kernels, {name}: weighted median error {each['weighted_median']:.1%}, tau {each['tau']:.3f}")
 
 
 def plot(results: Sequence[dict[str, Any]], path: Path) -> None:

@@ -111,13 +111,12 @@ def show(title: str, rows: list[Row]) -> None:
     header = ["Model", "ms", "× rules", "× none", "Kernels", "MB moved", "FLOP/byte", "Right choices", "Lost"]
     common.print_table(f"{title}; triples are auto / rules / none and plain", header, lines)
     for mode in ("rules", "none"):
-        print(
-            f"auto over {mode}: {common.geometric_mean(row[mode]['ms'] / row['auto']['ms'] for row in rows):.2f}×"
-        )
+        ratio = common.geometric_mean(row[mode]["ms"] / row["auto"]["ms"] for row in rows)
+        print(f"auto over {mode}: {ratio:.2f}×")
     told = [decision for row in rows for decision in row["decisions"] if decision["distinct"]]
     print(
-        f"right in {sum(not decision['lost_ms'] for decision in told)} of the {len(told)} decisions that measuring "
-        f"told apart, of {sum(len(row['decisions']) for row in rows)}; "
+        f"right in {sum(not decision['lost_ms'] for decision in told)} of the {len(told)} decisions "
+        f"that measuring told apart, of {sum(len(row['decisions']) for row in rows)}; "
         f"fusing lost in {sum(decision['fusing_loses'] for decision in told)}"
     )
 

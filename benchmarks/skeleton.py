@@ -126,9 +126,8 @@ def main() -> None:
             np.testing.assert_allclose(result, problem.expected, atol=1e-3)
         rounds = [[each.time(None).kernel_ms[0] for each in loaded.values()] for _ in range(ROUNDS)]
         for name, times_ms in zip(loaded, zip(*rounds, strict=True), strict=True):
-            print(
-                f"  {name:<26}{operations([problem.stage.body]) / statistics.median(times_ms) / 1e6:6.1f} GFLOP/s"
-            )
+            flops_per_ms = operations([problem.stage.body]) / statistics.median(times_ms)
+            print(f"  {name:<26}{flops_per_ms / 1e6:6.1f} GFLOP/s")
 
 
 if __name__ == "__main__":

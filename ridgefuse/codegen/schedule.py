@@ -68,5 +68,8 @@ class SharedSchedule:
         return f"contraction in shared memory, block {block}, tile {tile}, {self.forms.varying} loads"
 
 
+AnySchedule = Schedule | SharedSchedule
+
+
 def _product(sizes: tuple[int, ...]) -> str:
     return "x".join(str(size) for size in sizes if size > 1) or "1"

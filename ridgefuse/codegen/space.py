@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ridgefuse.codegen.nest import FOLD_TERMS, Nest, Sweep, stride
-from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule, Skeleton
+from ridgefuse.codegen.schedule import AnySchedule, Forms, SharedSchedule, Skeleton
 from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
 from ridgefuse.codegen.tiled import build_tiled
 from ridgefuse.ir.expr import Read
@@ -60,7 +60,7 @@ class Family:
             yield tuple(sizes.get(axis, 1) for axis in range(len(extents)))
 
 
-def build(nest: Nest, schedule: Schedule | SharedSchedule, device: DeviceInfo) -> Program:
+def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
     if isinstance(schedule, SharedSchedule):
         return build_staged(nest, schedule, device)
     return build_tiled(nest, schedule, device)

@@ -32,7 +32,7 @@ from ridgefuse.target.device import DeviceInfo
 
 # A team adds up its parts in shared memory this many at a time.
 _RADIX = 16
-# A tile this large runs its reduction as one loop: carrying it round nested ones costs more than the divisions.
+# A tile this large runs its reduction as one loop: carrying it round nested ones costs more.
 _ONE_LOOP_TILE = 32
 
 

@@ -20,7 +20,7 @@ _FOLDS = 5
 
 
 def fit(assumed: Target, samples: Sequence[Sample]) -> Target:
-    """`assumed` with the costs, overlap and register budget that explain the samples best, and their error."""
+    """`assumed` with the costs, overlap and register budget that fit the samples best, and their error."""
     budgets = dict.fromkeys((assumed.machine.registers, *_REGISTER_BUDGETS))
     problems = [
         _Problem(replace(assumed, machine=replace(assumed.machine, registers=n)), samples) for n in budgets
@@ -66,7 +66,7 @@ class _Problem:
         start = np.array([*[0] * costs, 0.01, 0, np.clip(self.assumed.machine.overlap, 0.01, 0.99)])
         # What was measured directly is held harder than the costs.
         weights = _PRIOR_WEIGHT * np.array([*[1] * costs, 10, 3, 1])
-        # A kernel that beats the measured bandwidth shows that the roof is higher. None shows that it is lower.
+        # A kernel that beats the measured bandwidth shows that the roof is higher; none, lower.
         bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, 8, 8, 1]
 
         def residuals(unknowns: Array) -> Array:

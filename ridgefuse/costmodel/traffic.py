@@ -175,7 +175,7 @@ def _evicted(index: Index, width: int, spans: Mapping[Var, int]) -> float:
 
 
 def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> tuple[int, int]:
-    """The runs of lines that an index reaches, and the bytes in each. Variables take `spans` values, or all."""
+    """The runs of lines that an index reaches, and their bytes. Variables take `spans` values, or all."""
     run, pieces = 4 * width, 1
     for atom, factor in reversed(index.terms):
         values = math.prod([spans.get(var, var.extent) for var in atom.variables])

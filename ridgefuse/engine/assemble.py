@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ridgefuse.codegen.glsl import to_glsl, workgroup_grid
 from ridgefuse.codegen.glslc import compile_glsl, declare_nan_preserve
-from ridgefuse.errors import UnsupportedError
-from ridgefuse.ir.constants import Computed, Constant, digest
+from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.layout import plain
@@ -25,36 +22,15 @@ from ridgefuse.ir.manifest import (
     Requirements,
     Shader,
 )
-from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program, Region
-from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program
 from ridgefuse.passes.arena import ALIGNMENT
+from ridgefuse.passes.packing import Packed, packed_of
 from ridgefuse.passes.planner import Plan
 from ridgefuse.passes.pricing import Priced
 from ridgefuse.target.schema import Target
 
 # Windows resets a GPU that is busy with one submission for 2 s, and a prediction may be several times low.
 _SUBMISSION_MS = 250
-
-
-@dataclass(frozen=True)
-class Packed:
-    """The constants that share one buffer, each with its first word."""
-
-    words: int
-    parts: tuple[tuple[int, Computed], ...]
-
-    @property
-    def key(self) -> str:
-        return digest(*(f"{first} {constant.key}" for first, constant in self.parts))
-
-    def value(self) -> Array:
-        arrays = [(first, _stored(constant.value())) for first, constant in self.parts]
-        if len(arrays) == 1 and arrays[0][1].size == 4 * self.words:
-            return arrays[0][1]
-        whole = np.zeros(4 * self.words, np.uint8)
-        for first, array in arrays:
-            whole[4 * first : 4 * first + array.size] = array
-        return whole
 
 
 class Assembler:
@@ -92,7 +68,7 @@ class Assembler:
                 elif region.tensor:
                     starts[region_name] = self.places[own[region.tensor]]
                 else:
-                    starts[region_name] = self._constant(packed_of(region, own, constants)), 0
+                    starts[region_name] = self._constant(packed_of(region, group, constants)), 0
             buffer, offset = starts[region_name]
             bindings.append(Binding(buffer, offset + 4 * first_word, 4 * words, view, written))
 
@@ -184,23 +160,6 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         for name, declared in plan.outputs.items()
     ]
     return Assembly(assembler, tuple(inputs), tuple(outputs))
-
-
-def packed_of(region: Region, own: Mapping[Tensor, Tensor], constants: Mapping[Tensor, Constant]) -> Packed:
-    """`own` gives the model's tensor for each of the kernel's."""
-    parts = [
-        (first, Computed(stage, tuple(constants[own[tensor]] for tensor in stage.inputs)))
-        for first, stage in region.parts
-    ]
-    return Packed(region.words, tuple(parts))
-
-
-def _stored(array: Array) -> Array:
-    if array.dtype == np.int64:
-        if array.size and not (array.min() >= INT_MIN and array.max() <= INT_MAX):
-            raise UnsupportedError("an int64 weight does not fit in the 32 bits that kernels compute with")
-        array = array.astype(np.int32)
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _conflict(a: Binding, b: Binding) -> bool:

@@ -24,14 +24,21 @@ LIMIT_BYTES = 2 << 30
 _ABANDONED_S = 3600  # no writer that is still alive takes this long
 
 
-def compile_cached(source: Source, target: Target, options: Options) -> Compiled:
+def compile_cached(
+    source: Source, target: Target, options: Options, resident: frozenset[str] = frozenset()
+) -> Compiled:
     if not source.on_disk:
-        return plan_model(source, target, options).compile()
-    key = digest(source.key, repr(options), msgspec.json.encode(target, order="sorted"), _compiler_digest())
+        return plan_model(source, target, options, resident=resident).compile()
+    key = digest(
+        source.key,
+        repr((options, sorted(resident))),
+        msgspec.json.encode(target, order="sorted"),
+        _compiler_digest(),
+    )
     path = cache_folder() / "plans" / f"{key}{SUFFIX}"
     if found := _stored(path):
         return found
-    compiled = plan_model(source, target, options).compile()
+    compiled = plan_model(source, target, options, resident=resident).compile()
     weight_bytes = compiled.prediction.memory.weights
     if weight_bytes > LIMIT_BYTES:
         return compiled

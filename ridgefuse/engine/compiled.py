@@ -55,12 +55,18 @@ class Planned:
 
 
 def plan_model(
-    source: Source, target: Target, options: Options, *, partial: bool = False, dump: Path | None = None
+    source: Source,
+    target: Target,
+    options: Options,
+    *,
+    partial: bool = False,
+    dump: Path | None = None,
+    resident: frozenset[str] = frozenset(),
 ) -> Planned:
     """With `partial`, unsupported nodes are left out of the plan instead of being refused."""
     imported = source.partial if partial else source.whole
     if dump is None:
-        plan = make_plan(imported.graph, target, options)
+        plan = make_plan(imported.graph, target, options, resident=resident)
         return Planned(source, plan, predict(plan, imported, source.file.name))
     folder = Dump(dump)
     plan = make_plan(imported.graph, target, options, folder.observe)

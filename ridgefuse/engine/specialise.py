@@ -129,7 +129,8 @@ class Variants:
     def _variant(self, source: Source) -> Variant:
         key = _key(source.input_shapes, source.values)
         if key not in self._known:
-            build = partial(compile_cached, source, self.target, self.options)
+            resident = frozenset(b.key for v in self._known.values() for b in v.manifest.buffers if b.key)
+            build = partial(compile_cached, source, self.target, self.options, resident)
             self._known[key] = Variant(build(), source, build if source.on_disk else None)
         return self._known[key]
 

@@ -156,5 +156,5 @@ def _check(
     found = values[stage.output].reshape(-1)[chosen]
     if not np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
         raise DeviceError(
-            f"the device gave a wrong result for the calibration kernel {trial.name} ({trial.kernel.choice.schedule})"
+            f"the device gave a wrong result in calibration: {trial.name} ({trial.kernel.choice.schedule})"
         )

@@ -99,7 +99,7 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
 
 
 def learn(target: Target, prediction: Prediction, measurement: Measurement) -> Target:
-    """The Target, fitted again with a model's kernels among its samples. They replace that model's earlier ones."""
+    """The Target, fitted again with a model's kernels among its samples. They replace equal ones."""
     calibration = target.calibration
     if calibration is None or target.staleness():
         raise InputError(f"{target.name} has no current calibration to add to.\nRun: ridgefuse calibrate")

@@ -98,8 +98,8 @@ def warnings(totals_ms: Array, wall_ms: float, drift: float, method: str, valida
         slide = np.median(totals_ms[-third:]) / max(float(np.median(totals_ms[:third])), 1e-9) - 1
         if abs(slide) > _SLIDE:
             yield (
-                f"Runs got {abs(slide):.0%} {'slower' if slide > 0 else 'faster'} during the measurement: the device is "
-                "throttling or shared. Let it cool, fix its clocks or stop other work, and profile again."
+                f"Runs got {abs(slide):.0%} {'slower' if slide > 0 else 'faster'} during the measurement: "
+                "the device is throttling or shared. Let it cool, fix its clocks or stop other work."
             )
     if abs(drift - 1) > _DRIFT:
         yield (
@@ -107,9 +107,9 @@ def warnings(totals_ms: Array, wall_ms: float, drift: float, method: str, valida
             "Stop other work on the device, or run: ridgefuse calibrate"
         )
     if method != "timestamps":
-        yield "The device's timestamps are absent or implausible, so each kernel was submitted alone: short ones read high."
+        yield "Timestamps are absent or implausible. Each kernel was submitted alone: short ones read high."
     elif np.median(totals_ms) > (1 + _DISAGREEMENT) * wall_ms:
-        yield "Timed one by one, the kernels take longer than a whole run, in which they overlap. Trust wall_ms for latency."
+        yield "Kernels overlap in a whole run, which is quicker than their sum. Trust wall_ms for latency."
 
 
 def _summary(times_ms: Array) -> tuple[float, float, float]:

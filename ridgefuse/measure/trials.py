@@ -11,11 +11,11 @@ from random import Random
 
 from ridgefuse.codegen.builder import Builder, looped
 from ridgefuse.codegen.nest import Nest, Refused, nest_of
-from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.codegen.space import shared_schedules
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
-from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce
+from ridgefuse.ir.expr import Expr, Read, Tensor, const, lookup, op, reduce
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
@@ -56,7 +56,7 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
 
 
 def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
-    """Random layers without end. A share `explore` of them gets a schedule that the planner would pass over."""
+    """Random layers without end. A share `explore` gets a schedule that the planner would pass over."""
     random = Random(seed)
     for number in count():
         kind = MIX[number % len(MIX)]
@@ -79,9 +79,7 @@ def _exploring(tiler: Tiler, random: Random) -> Chooser:
     )
 
     def choose(nest: Nest) -> Choice:
-        options: list[Schedule | SharedSchedule] = [
-            *shared_schedules(nest, tiler.target.device, forms)
-        ] * staged
+        options: list[AnySchedule] = [*shared_schedules(nest, tiler.target.device, forms)] * staged
         if not options:
             best = list(islice(ranked(nest, tiler.target, forms), 100))
             options = [schedule for ms, schedule in best if ms < 1.8 * best[0][0]]
@@ -176,10 +174,8 @@ def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> I
                 "gathered": lookup(chosen[i % rows], rows),
             }
             start = first.get(pattern, 0)
-            total = reduce(
-                "add", (trips, width), lambda k, c: x[k * 16 + start, c] * cast(x[i % rows, 0], "float32")
-            )
-            return total
+            scale = x[i % rows, 0]
+            return reduce("add", (trips, width), lambda k, c: x[k * 16 + start, c] * scale)
 
         return define("y", (batch * 500,), element)
 
@@ -218,7 +214,7 @@ def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
 
 
 def _banks(tiler: Tiler, step: int) -> Trial:
-    """Neighbouring invocations read shared memory `step` words apart. No skeleton would, so it is built here."""
+    """Neighbouring invocations read shared memory `step` words apart. No skeleton would do that."""
     target, size, trips = tiler.target, 64, 64
 
     def at(workgroups: int) -> Trial:

@@ -197,7 +197,7 @@ class Fuser:
         return tuple(self.pricer.price(group, effort) for group in groups)
 
     def _promise_ms(self, candidate: Candidate) -> float:
-        """Roughly what the merge saves. It orders the queue, and spares building what a better merge outdates."""
+        """Roughly what the merge saves. It orders the queue, so that outdated merges are never built."""
         try:
             return self.pricer.rough_ms(candidate.groups) - self.pricer.rough_ms(self._merged(candidate))
         except Refused:

@@ -63,7 +63,7 @@ def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
 def refine_layouts(
     groups: Sequence[Group], graph: StageGraph, pricer: Pricer
 ) -> tuple[list[Group], list[LayoutChoice]]:
-    """Change each tensor's layout where its writers and readers gain together, converting inputs if need be."""
+    """Change each tensor's layout where its writers and readers gain together; convert inputs too."""
     flow = Dataflow(groups, graph.outputs.values())
     channels, choices = feature_axes(graph), []
     for tensor in graph.inputs:

@@ -18,6 +18,7 @@ from ridgefuse.passes.groups import Group, group_of
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.packing import sharing
 from ridgefuse.passes.precision import halve_weights, pack_halves
 from ridgefuse.passes.pricing import Priced, Pricer
 from ridgefuse.passes.tiles import THOROUGH, Tiler
@@ -41,8 +42,13 @@ class Plan:
 
 
 def make_plan(
-    source: StageGraph, target: Target, options: Options, observe: Observer = lambda name, text: None
+    source: StageGraph,
+    target: Target,
+    options: Options,
+    observe: Observer = lambda name, text: None,
+    resident: frozenset[str] = frozenset(),
 ) -> Plan:
+    """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
     overrides, tiler = resolve(options, source), Tiler(target)
     graph, pricer = rewrite(source, tiler, options, overrides, observe)
     kept = (*graph.outputs.values(), *graph.external_reads)
@@ -64,6 +70,8 @@ def make_plan(
     groups = pack_halves(groups, graph, pricer, narrow=options.precision == "fp16")
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
     kernels = tuple(pricer.price(group, THOROUGH) for group in groups)
+    if resident:
+        kernels = tuple(sharing(kernel, graph.constants, resident, tiler) for kernel in kernels)
     observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))
     arenas = plan_arenas(
         kernels, {*graph.inputs, *graph.outputs.values()}, target.device.limits.allocation_bytes

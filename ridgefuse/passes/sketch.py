@@ -15,7 +15,7 @@ from itertools import product
 import numpy as np
 
 from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, SharedSchedule
 from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, shared_schedules, unrollings
 from ridgefuse.codegen.staged import sides_of
 from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, is_product, operation_counts
@@ -53,7 +53,7 @@ class Candidates:
     workgroups: Array
 
 
-def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, Schedule | SharedSchedule]]:
+def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, AnySchedule]]:
     """Schedules, each with its rough milliseconds, quickest first."""
     candidates = candidates_of(nest, target)
     times = _Sketch(nest, candidates, target, forms).times_ms()

@@ -9,10 +9,11 @@ from functools import cached_property
 from itertools import islice
 
 from ridgefuse.codegen.nest import Nest, Refused, nest_of
-from ridgefuse.codegen.schedule import Forms, Schedule, SharedSchedule
+from ridgefuse.codegen.schedule import AnySchedule, Forms, SharedSchedule
 from ridgefuse.codegen.space import access_forms, build
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate
+from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
@@ -25,12 +26,13 @@ QUICK, THOROUGH = 1, 5
 # A schedule that the sketch puts this far behind its best is not worth building.
 _SKETCH_MARGIN = 1.3
 _MOST_REFUSALS = 8
+_MOST_PACKINGS = 40
 Layouts = tuple[Layout, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    schedule: Schedule | SharedSchedule
+    schedule: AnySchedule
     program: Program
     counts: Counts
     estimate: Estimate
@@ -50,7 +52,11 @@ class Tiler:
         """A time that is only good for comparing with others of its kind. Nothing is built for it."""
         return self._search(kernel, layouts).rough_ms
 
-    def price(self, nest: Nest, schedule: Schedule | SharedSchedule) -> Choice:
+    def other_packings(self, kernel: Kernel, layouts: Layouts) -> list[Choice]:
+        """The best schedule for each of the likelier ways to order the kernel's weights, quickest first."""
+        return self._search(kernel, layouts).packings
+
+    def price(self, nest: Nest, schedule: AnySchedule) -> Choice:
         program = build(nest, schedule, self.target.device)
         counts = count(program, self.target.machine)
         try:
@@ -74,7 +80,7 @@ class _Search:
     def __init__(self, tiler: Tiler, kernel: Kernel, layouts: Layouts) -> None:
         self.tiler, self.built, self.refusal = tiler, list[Choice](), ""
         self.tried, self.rough_ms = 0, float("inf")
-        self.best: list[tuple[float, Schedule | SharedSchedule]] = []
+        self.best: list[tuple[float, AnySchedule]] = []
         try:
             self.nest = nest_of(kernel, layouts)
         except Refused as refusal:
@@ -100,6 +106,24 @@ class _Search:
         return [*self.built[:effort], *self._shared_rival]
 
     @cached_property
+    def packings(self) -> list[Choice]:
+        nest, tiler = self.nest, self.tiler
+        weighted = {v for n in nest.nodes if type(n) is Read and nest.is_constant(n) for v in n.variables}
+        ways: dict[object, AnySchedule] = {}
+        for _, schedule in islice(ranked(nest, tiler.target, tiler.forms[0]), 20 * _MOST_PACKINGS):
+            if isinstance(schedule, SharedSchedule):
+                ways.setdefault(schedule, schedule)
+            else:
+                tile = [(size, axis in schedule.lanes) for axis, size in enumerate(schedule.tile)]
+                own = tuple(part for part, var in zip(tile, nest.axes, strict=True) if var in weighted)
+                ways.setdefault((own, schedule.unroll, schedule.steps_outside, schedule.team), schedule)
+        choices = []
+        for schedule in islice(ways.values(), _MOST_PACKINGS):
+            with suppress(Refused):
+                choices.append(tiler.price(nest, schedule))
+        return sorted(choices, key=lambda choice: choice.estimate.ms)
+
+    @cached_property
     def _shared_rival(self) -> list[Choice]:
         """The best shared-memory schedule, where counting shows that the sketch flattered another family."""
         first = self.built[0]
@@ -110,7 +134,7 @@ class _Search:
                         return [self.tiler.price(self.nest, schedule)]
         return []
 
-    def _variants(self, schedule: Schedule | SharedSchedule) -> Iterator[Schedule | SharedSchedule]:
+    def _variants(self, schedule: AnySchedule) -> Iterator[AnySchedule]:
         """The schedule, and then the same in forms that draw on other bindings."""
         yield schedule
         for forms in (Forms("texel", "texel"), Forms()):

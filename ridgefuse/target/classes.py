@@ -32,7 +32,7 @@ WAITS = {
     "line.fresh": "a line of an activation, read for the first time",
     "line.written": "a line written",
     "line.large": "a line of activations too large for a last-level cache, besides",
-    "line.crossed": "a line of activations, besides, that is shared out over units in another order than memory's",
+    "line.crossed": "a line of activations, besides, that units do not share out in memory's order",
     "line.near": "a line read again within 32 KiB",
     "line.middle": "a line read again within 1 MiB",
     "line.far": "a line read again after more",

@@ -44,7 +44,7 @@ class MatrixShape(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Features(Struct, frozen=True, forbid_unknown_fields=True):
-    # The size of the full subgroups that a pipeline can be sure of, by size control or a passed probe; else 0.
+    # The size of the full subgroups that a pipeline is sure of, by size control or a passed probe; else 0.
     subgroup_size: Annotated[int, Meta(ge=0)] = 0
     subgroup_shuffle: bool = False
     subgroup_arithmetic: bool = False

@@ -48,6 +48,17 @@ def test_specialisations_share_their_weights(device):
         assert constants and set(device._constants) <= constants
 
 
+def test_a_later_shape_takes_tiles_that_read_the_weights_already_packed(device):
+    weights = np.random.default_rng(0).standard_normal((192, 384), np.float32)
+    shapes = {"x": ("float32", ["n", 192])}, {"y": ("float32", ["n", 384])}
+    before = set(device._constants)
+    with rf.compile(tiny.model([tiny.node("MatMul", "x w", "y")], *shapes, w=weights)) as model:
+        for rows in (128, 17, 40, 56, 101):
+            x = np.random.default_rng(rows).standard_normal((rows, 192), np.float32)
+            np.testing.assert_allclose(model.run(x)["y"], x @ weights, atol=1e-3)
+        assert len(set(device._constants) - before) == 1
+
+
 def test_a_value_that_decides_a_shape_is_specialised_on():
     inputs = {"x": ("float32", [2, 8]), "to": ("int64", [2])}
     model = rf.compile(tiny.model([tiny.node("Reshape", "x to", "y")], inputs, {"y": ("float32", None)}))

@@ -22,7 +22,20 @@ SPELLED = {
         f"{ROW}, float[256] w0, float[256] w1",
         "y = LayerNormalization(x, w0, w1)",
         "m = ReduceMean<axes=[1]>(x) d = Sub(x, m) s = Mul(d, d) v = ReduceMean<axes=[1]>(s) "
-        "e = Constant<value_float=1e-5>() p = Add(v, e) r = Sqrt(p) n = Div(d, r) g = Mul(n, w0) y = Add(g, w1)",
+        "e = Constant<value_float=1e-5>() p = Add(v, e) r = Sqrt(p) n = Div(d, r) "
+        "g = Mul(n, w0) y = Add(g, w1)",
+    ),
+    "rms norm": (
+        f"{ROW}, float[256] w0",
+        "y = RMSNormalization(x, w0)",
+        "s = Mul(x, x) v = ReduceMean<axes=[1]>(s) e = Constant<value_float=1e-5>() p = Add(v, e) "
+        "r = Sqrt(p) n = Div(x, r) y = Mul(n, w0)",
+    ),
+    "gelu": (
+        ROW,
+        "y = Gelu(x)",
+        "r = Constant<value_float=1.4142135>() o = Constant<value_float=1.0>() h = Constant<value_float=0.5>() "
+        "d = Div(x, r) e = Erf(d) a = Add(e, o) m = Mul(x, a) y = Mul(m, h)",
     ),
     "softmax": (
         ROW,
@@ -66,7 +79,9 @@ def test_unfused_a_reshape_is_free_and_a_transpose_is_not():
 @pytest.mark.parametrize("name", SPELLED)
 def test_an_operator_spelled_out_costs_what_the_operator_does(name, target):
     inputs, whole, spelled = SPELLED[name]
-    one, many = (rf.plan(named(inputs, body), target) for body in (whole, spelled))
+    operator = named(inputs, whole)
+    operator.opset_import[0].version = 23
+    one, many = rf.plan(operator, target), rf.plan(named(inputs, spelled), target)
     assert len(one.kernels) == len(many.kernels) == 1
     assert many.predicted_ms == pytest.approx(one.predicted_ms, rel=0.05)
 
@@ -76,6 +91,11 @@ def test_siblings_share_a_kernel_where_dispatches_are_dear():
     body = "q = MatMul(x, w0) k = MatMul(x, w1) t = Transpose(k) y = MatMul(q, t)"
     plan = rf.plan(named(inputs, body), CPU)
     assert any({"q", "k"} <= set(kernel.nodes) for kernel in plan.kernels)
+
+
+def test_padding_joins_the_window_that_reads_it():
+    body = "p = Constant<value_ints=[0,0,1,1,0,0,1,1]>() a = Pad(x, p) y = Conv<strides=[2,2]>(a, w)"
+    assert kernels("float[1,8,40,40] x, float[16,8,3,3] w", body) == [["a", "y"]]
 
 
 def test_a_concat_is_written_by_its_producers():

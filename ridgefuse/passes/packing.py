@@ -1,0 +1,77 @@
+"""Weights in the order in which a kernel reads them, and the reuse of those that a device already holds."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.ir.constants import Computed, Constant, digest
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.program import Region
+from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+from ridgefuse.passes.groups import Group
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.tiles import Choice, Tiler
+
+# A kernel may be this much slower to spare a second copy of its weights. Smaller ones are just copied.
+_SHARING_SLOWDOWN = 1.5
+_WORTH_SHARING_WORDS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The constants that share one buffer, each with its first word."""
+
+    words: int
+    parts: tuple[tuple[int, Computed], ...]
+
+    @property
+    def key(self) -> str:
+        return digest(*(f"{first} {constant.key}" for first, constant in self.parts))
+
+    def value(self) -> Array:
+        arrays = [(first, _stored(constant.value())) for first, constant in self.parts]
+        if len(arrays) == 1 and arrays[0][1].size == 4 * self.words:
+            return arrays[0][1]
+        whole = np.zeros(4 * self.words, np.uint8)
+        for first, array in arrays:
+            whole[4 * first : 4 * first + array.size] = array
+        return whole
+
+
+def packed_of(region: Region, group: Group, constants: Mapping[Tensor, Constant]) -> Packed:
+    own = dict(zip(group.kernel.inputs, group.inputs, strict=True))
+    parts = [
+        (first, Computed(stage, tuple(constants[own[tensor]] for tensor in stage.inputs)))
+        for first, stage in region.parts
+    ]
+    return Packed(region.words, tuple(parts))
+
+
+def sharing(
+    kernel: Priced, constants: Mapping[Tensor, Constant], resident: Container[str], tiler: Tiler
+) -> Priced:
+    """The kernel with a schedule that reads weights whose keys are `resident`, where one is quick enough."""
+
+    def shares(choice: Choice) -> bool:
+        large = (r for r in choice.program.regions.values() if r.parts and r.words >= _WORTH_SHARING_WORDS)
+        return all(packed_of(region, kernel.group, constants).key in resident for region in large)
+
+    if shares(kernel.choice):
+        return kernel
+    rivals = tiler.other_packings(kernel.group.kernel, kernel.layouts)
+    usable = (
+        choice for choice in rivals if choice.estimate.ms <= _SHARING_SLOWDOWN * kernel.ms and shares(choice)
+    )
+    return replace(kernel, choice=next(usable, kernel.choice))
+
+
+def _stored(array: Array) -> Array:
+    if array.dtype == np.int64:
+        if array.size and not (array.min() >= INT_MIN and array.max() <= INT_MAX):
+            raise UnsupportedError("an int64 weight does not fit in the 32 bits that kernels compute with")
+        array = array.astype(np.int32)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
