@@ -16,8 +16,8 @@ from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.bench import Trial, load_trials
+from ridgefuse.measure.drift import load_reference
 from ridgefuse.measure.micro import Timer, load_micro, round_robin, timer
-from ridgefuse.measure.reference import load_reference
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import read_roofs, roof_benchmarks, time_transfers
 from ridgefuse.measure.trials import layers, probes

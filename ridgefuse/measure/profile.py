@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgefuse.codegen.glslc import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.reference import load_reference
+from ridgefuse.measure.drift import load_reference
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import KERNELS_VERSION, Target

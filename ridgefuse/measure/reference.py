@@ -1,30 +1,77 @@
-"""The fixed workload whose time shows how a device has drifted since its calibration.
-
-It is made of generated layers, since a microbenchmark does not slow down as a model does: on a shared
-CPU one was 13% out. They are planned for the generic target, so only the device and KERNELS_VERSION
-decide them, and no fitted cost.
-"""
+"""ONNX Runtime as the reference: on a whole model, or on each part of it given another engine's values."""
 
 from __future__ import annotations
 
-from functools import cache
-from itertools import islice
+from collections.abc import Mapping
+from typing import Any
 
-from ridgefuse.measure.bench import Bench, Trial, load_trials
-from ridgefuse.measure.trials import layers
-from ridgefuse.passes.tiles import Tiler
-from ridgefuse.runtime import Device
-from ridgefuse.target.device import DeviceInfo
-from ridgefuse.target.store import generic_target
+import onnx
+from onnx import ModelProto, helper, numpy_helper
 
-_SEED, _LAYERS = 7, 12
+from ridgefuse.errors import InputError, UnsupportedError
+from ridgefuse.importer import ModelFile
+from ridgefuse.importer.structure import Names, given
+from ridgefuse.importer.weights import is_external, read_tensor
+from ridgefuse.ir.types import Array
+
+# From 4 on, weights need not be inputs. ONNX Runtime refuses a number newer than it knows, whatever is used.
+_IR_VERSIONS = (4, 10)
+_FATAL_ONLY = 4  # its errors are raised, and need not be logged too
 
 
-def load_reference(device: Device) -> Bench:
-    """Its time is the sum of its kernels'."""
-    return load_trials(device, generic_target(device.info), _trials(device.info), lambda: None)
+def require_runtime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise InputError(
+            "verify compares with ONNX Runtime, which is not installed.\nInstall it: pip install onnxruntime"
+        ) from None
+    return onnxruntime
 
 
-@cache
-def _trials(info: DeviceInfo) -> list[Trial]:
-    return list(islice(layers(Tiler(generic_target(info)), _SEED, explore=0), _LAYERS))
+def reference_values(
+    file: ModelFile, inputs: Mapping[str, Array], cuts: Mapping[str, Array]
+) -> dict[str, Array]:
+    """The model's outputs and the values named in `cuts`.
+
+    Each of the latter is computed, but whatever reads it is given the array in `cuts` instead.
+    """
+    model = _self_contained(file)
+    graph = model.graph
+    names = Names(given(graph).union(*(node.output for node in graph.node)))
+    computed = {name: names.fresh(f"{name}:reference") for name in cuts}
+    for node in graph.node:
+        node.output[:] = [computed.get(name, name) for name in node.output]
+    for name, array in cuts.items():
+        element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(helper.make_tensor_value_info(name, element_type, array.shape))
+    wanted = {name: computed.get(name, name) for name in (*file.output_names, *cuts)}
+    # Exporters often leave declared shapes that hold only for the example that they traced.
+    del graph.output[:], graph.value_info[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted.values())
+    return dict(zip(wanted, _run(model, {**inputs, **cuts}), strict=True))
+
+
+def _self_contained(file: ModelFile) -> ModelProto:
+    model = ModelProto()
+    model.CopyFrom(file.proto)
+    model.ir_version = min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+    attached = [attribute.t for node in model.graph.node for attribute in node.attribute]
+    for tensor in filter(is_external, (*model.graph.initializer, *attached)):
+        tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, file.data_files), tensor.name))
+    return model
+
+
+def _run(model: ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
+    runtime = require_runtime()
+    options = runtime.SessionOptions()
+    # Its rewrites change results: they turn float operators between quantisers into integer ones.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    try:
+        session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return list(session.run(None, {name: array.copy() for name, array in feeds.items()}))
+    except Exception as error:  # its exceptions share no base of their own
+        raise UnsupportedError(
+            f"ONNX Runtime cannot run this model, so there is no reference: {error}"
+        ) from None
