@@ -22,6 +22,7 @@ from ridgefuse.passes.packing import sharing
 from ridgefuse.passes.precision import halve_weights, pack_halves
 from ridgefuse.passes.pricing import Priced, Pricer
 from ridgefuse.passes.tiles import THOROUGH, Tiler
+from ridgefuse.passes.winners import with_winners
 from ridgefuse.passes.winograd import choose_winograd
 from ridgefuse.target.schema import Target
 
@@ -69,7 +70,7 @@ def make_plan(
         groups, layouts = refine_layouts(groups, graph, pricer)
     groups = pack_halves(groups, graph, pricer, narrow=options.precision == "fp16")
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
-    kernels = tuple(pricer.price(group, THOROUGH) for group in groups)
+    kernels = with_winners([pricer.price(group, THOROUGH) for group in groups], tiler)
     if resident:
         kernels = tuple(sharing(kernel, graph.constants, resident, tiler) for kernel in kernels)
     observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))

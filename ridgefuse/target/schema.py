@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -89,6 +89,13 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
     samples: tuple[Sample, ...] = ()
 
 
+class Winner(Struct, frozen=True, forbid_unknown_fields=True):
+    """A schedule that was measured to beat the cost model's choice for one kernel."""
+
+    kind: str  # the name of its class
+    fields: dict[str, Any]
+
+
 class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """All that offline work needs to know about a device."""
 
@@ -101,6 +108,7 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     costs_ns: dict[str, Amount]
     error: Spread  # per kernel: held out from the fit, or for an uncalibrated Target assumed
     calibration: Calibration | None = None
+    winners: dict[str, Winner] = {}  # by a digest of the kernel's structure and layouts
 
     @property
     def calibrated(self) -> bool:
