@@ -23,6 +23,8 @@ __all__ = [
     "load",
     "open",
     "plan",
+    "sweep",
+    "tune",
 ]
 
 # Loaded on first use: onnx and numpy take far longer to import than `ridgefuse --help` may.
@@ -36,7 +38,9 @@ _HOMES = {
     "open": "api.model",
     "Profile": "api.profile",
     "InferenceSession": "api.session",
+    "sweep": "api.sweep",
     "Target": "target.schema",
+    "tune": "api.tuning",
 }
 
 if _TYPE_CHECKING:
@@ -46,6 +50,8 @@ if _TYPE_CHECKING:
     from ridgefuse.api.planning import Plan, plan
     from ridgefuse.api.profile import Profile
     from ridgefuse.api.session import InferenceSession
+    from ridgefuse.api.sweep import sweep
+    from ridgefuse.api.tuning import tune
     from ridgefuse.target.schema import Target
 else:
 

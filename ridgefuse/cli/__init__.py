@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from ridgefuse._version import __version__
-from ridgefuse.cli import machine, offline, running
+from ridgefuse.cli import machine, offline, running, tuning
 from ridgefuse.cli.streams import notices, say
+from ridgefuse.cli.sweep import sweep
 from ridgefuse.errors import InputError, RidgefuseError
 
 app = typer.Typer(
@@ -26,10 +27,12 @@ app.command("calibrate")(machine.calibrate)
 app.command("predict")(offline.predict)
 app.command("explain")(offline.explain)
 app.command("compare")(offline.compare)
+app.command("sweep")(sweep)
 app.command("profile")(running.profile)
 app.command("compile")(running.compile_model)
 app.command("run")(running.run)
 app.command("verify")(running.verify)
+app.command("tune")(tuning.tune)
 
 
 def _show_version(wanted: bool) -> None:

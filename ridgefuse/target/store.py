@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
 from ridgefuse.files import cache_folder, replacing
@@ -21,13 +24,17 @@ from ridgefuse.target.schema import FORMAT, Target
 __all__ = [
     "builtin_names",
     "generic_target",
+    "inheriting",
     "load_target",
     "resolve_target",
     "save_target",
+    "saved_target",
     "store_target",
+    "stored_path",
     "stored_problems",
     "stored_target",
     "stored_targets",
+    "target_file",
 ]
 
 # A calibration with all its samples is a few MiB. Anything far larger is some other file.
@@ -41,17 +48,25 @@ def resolve_target(spec: str | os.PathLike[str] | Target) -> Target:
         return spec
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"a target is a name, a file or a Target, not {type(spec).__name__}")
-    if not isinstance(spec, str):
-        return load_target(Path(spec))
-    if spec.lower() in builtin_names():
-        return builtin_target(spec.lower())
+    if path := target_file(spec):
+        return load_target(path)
+    name = str(spec).lower()
+    if name in builtin_names():
+        return builtin_target(name)
     stored = stored_targets()
-    if named := [target for target in stored if target.name.lower() == spec.lower()]:
+    if named := [target for target in stored if target.name.lower() == name]:
         return named[0]
-    if spec and (os.path.lexists(spec) or spec.lower().endswith(".json") or os.sep in spec):
-        return load_target(Path(spec))
     names = ", ".join(dict.fromkeys([*builtin_names(), *(target.name for target in stored)]))
     raise InputError(f"there is no target named {spec!r}. Give a target's JSON file, or one of: {names}")
+
+
+def target_file(spec: str | os.PathLike[str] | Target | None) -> Path | None:
+    """The file that `spec` names, unless it is a Target or a Target's name."""
+    if isinstance(spec, str):
+        is_path = spec and (os.path.lexists(spec) or spec.lower().endswith(".json") or os.sep in spec)
+        if not is_path or spec.lower() in (*builtin_names(), *(t.name.lower() for t in stored_targets())):
+            return None
+    return Path(os.path.expanduser(spec)) if isinstance(spec, str | os.PathLike) else None  # noqa: PTH111
 
 
 def load_target(path: Path) -> Target:
@@ -78,10 +93,41 @@ def save_target(target: Target, path: str | os.PathLike[str]) -> None:
         file.write(msgspec.json.format(msgspec.json.encode(target), indent=1) + b"\n")
 
 
-def store_target(target: Target) -> Path:
-    """Keep a Target as its device's own, in place of any earlier one for that device and driver version."""
+def saved_target(path: Path | None) -> Target | None:
+    """The Target in a file that is about to be replaced, if it holds one."""
+    with suppress(InputError):
+        return load_target(path) if path else None
+    return None
+
+
+def inheriting(target: Target, earlier: Target | None) -> Target:
+    """A new calibration with an earlier Target's winners, if they are of the same driver and kernels."""
+    if earlier is None or earlier.winners.keys() <= target.winners.keys():
+        return target
+    was, now = (each.calibration and each.calibration.kernels_version for each in (earlier, target))
+    if (earlier.device.identity, was) == (target.device.identity, now):
+        return replace(target, winners=earlier.winners | target.winners)
+    logging.getLogger("ridgefuse").warning(
+        "the tuning of %r is not carried over, since it was measured on another driver or with another "
+        "version's kernels. Measure it again: ridgefuse tune MODEL",
+        earlier.name,
+    )
+    return target
+
+
+def stored_path(target: Target) -> Path:
     identity = target.device.identity
-    path = _folder() / f"{_device_key(identity)}-{_digest(identity.driver_version)}.json"
+    return _folder() / f"{_device_key(identity)}-{_digest(identity.driver_version)}.json"
+
+
+def store_target(target: Target, *, inherit: bool = True) -> Path:
+    """Keep a Target as its device's own, in place of any earlier one for that device and driver version.
+
+    With `inherit`, it takes over that one's winners.
+    """
+    path = stored_path(target)
+    if inherit:
+        target = inheriting(target, stored_target(target.device))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -15,7 +15,7 @@ def public(thing):
 
 
 def test_the_public_names_are_pinned():
-    functions = {"load", "plan", "compile", "open", "backend"}
+    functions = {"load", "plan", "compile", "open", "tune", "sweep", "backend"}
     classes = {"Graph", "Plan", "Model", "Profile", "Target", "InferenceSession"}
     errors = {"RidgefuseError", "ModelError", "UnsupportedError", "InputError", "DeviceError"}
     assert public(rf) == set(rf.__all__) == functions | classes | errors

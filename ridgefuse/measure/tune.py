@@ -1,0 +1,166 @@
+"""Tuning: each distinct kernel's best few schedules are measured, and clear winners go into the Target."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ridgefuse.codegen.glsl import to_glsl
+from ridgefuse.codegen.nest import Refused, nest_of
+from ridgefuse.engine.arrays import check_ports
+from ridgefuse.engine.compiled import Planned
+from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.types import Array
+from ridgefuse.measure.decisions import compared
+from ridgefuse.measure.inputs import valid_inputs
+from ridgefuse.measure.results import Progress, silent
+from ridgefuse.measure.tune_contest import Contest
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.tiles import THOROUGH, Choice, Tiler
+from ridgefuse.passes.winners import kernel_key, offered, winner_of
+from ridgefuse.runtime import Device, Executable
+from ridgefuse.target.schema import Target
+
+CANDIDATES = 6
+# For each schedule that is measured, this many of the sketch's best are built and counted.
+_BUILT_PER_CANDIDATE = 2
+# The quickest of many is partly the luckiest, so it must win again in rounds that did not choose it.
+_CHOOSING_ROUNDS, _CONFIRMING_ROUNDS = 7, 11
+
+
+class KernelTuning(Struct, frozen=True):
+    """One distinct kernel's contest. Times are of one dispatch."""
+
+    name: str  # of its first use in the plan
+    nodes: tuple[str, ...]
+    uses: int
+    candidates: int
+    first_ms: float  # the cost model's choice
+    tuned_ms: float  # the schedule that plans have from now on
+    schedule: str
+    winner: bool  # that schedule is not the cost model's choice
+    wrong: tuple[str, ...]  # schedules whose outputs differed from the first choice's
+
+
+@dataclass(frozen=True)
+class Tuning:
+    target: Target
+    kernels: tuple[KernelTuning, ...]
+    unmeasured: int  # distinct kernels that the budget did not reach
+
+
+def tune(
+    device: Device,
+    planned: Planned,
+    given: Mapping[str, Array],
+    *,
+    budget_s: float,
+    most: int = CANDIDATES,
+    keep: Callable[[Target], object] = lambda target: None,
+    progress: Progress = silent,
+) -> Tuning:
+    """`keep` is given the Target whenever its winners change. Inputs that are not `given` are made up."""
+    target, kernels = planned.plan.target, planned.plan.kernels
+    uses: dict[str, list[int]] = {}
+    for number, kernel in enumerate(kernels):
+        uses.setdefault(kernel_key(kernel), []).append(number)
+    # Those that have a winner come last, so that another run gets further than this one.
+    order = sorted(uses, key=lambda key: (key in target.winners, -sum(kernels[n].ms for n in uses[key])))
+    tiler, results = Tiler(target), list[KernelTuning]()
+    # The model stays loaded, so that contests share its pipelines and weights.
+    with planned.compile().load(device, lambda done, total: progress("compiling", done, total)) as model:
+        stored = _stored_inputs(planned, model, given, {numbers[0] for numbers in uses.values()})
+        deadline = time.monotonic() + budget_s
+        for key in order:
+            if time.monotonic() >= deadline:
+                break
+            progress("tuning", len(results), len(order))
+            number = uses[key][0]
+            choices, held = candidates(kernels[number], tiler, most)
+            with closing(Contest(device, planned, kernels[number], choices, stored.pop(number))) as contest:
+                times_ms = contest.times_ms(_CHOOSING_ROUNDS + _CONFIRMING_ROUNDS)
+                right = contest.agreeing()
+            best, winners = quickest(times_ms, right, held), dict(target.winners)
+            if best:
+                winners[key] = winner_of(choices[best].schedule)
+            else:
+                winners.pop(key, None)
+            if winners != target.winners:
+                keep(target := replace(target, winners=winners))
+            medians_ms, shown = np.median(times_ms[_CHOOSING_ROUNDS:], axis=0), planned.prediction.kernels
+            results.append(
+                KernelTuning(
+                    name=shown[number].name,
+                    nodes=shown[number].nodes,
+                    uses=len(uses[key]),
+                    candidates=len(choices),
+                    first_ms=float(medians_ms[0]),
+                    tuned_ms=float(medians_ms[best]),
+                    schedule=str(choices[best].schedule),
+                    winner=best > 0,
+                    wrong=tuple(str(c.schedule) for c, ok in zip(choices, right, strict=True) if not ok),
+                )
+            )
+    return Tuning(target, tuple(results), len(order) - len(results))
+
+
+def candidates(kernel: Priced, tiler: Tiler, most: int) -> tuple[list[Choice], int]:
+    """Different programs, the cost model's choice first, and the place among them of the kernel's own."""
+    nest = nest_of(kernel.group.kernel, kernel.layouts)
+    schedules = [*islice(offered(nest, tiler, tiler.forms[0]), _BUILT_PER_CANDIDATE * most)]
+    # The planner uses the same forms of access for all kernels, and one kernel may prefer the next best.
+    schedules += [s for forms in tiler.forms[1:3] for s in islice(offered(nest, tiler, forms), 1)]
+    rivals = []
+    for schedule in schedules:
+        with suppress(Refused):
+            rivals.append(tiler.price(nest, schedule))
+    rivals.sort(key=lambda choice: choice.estimate.ms)
+
+    def code(choice: Choice) -> str:
+        text = to_glsl(choice.program, tiler.target.device.limits.workgroups_per_axis, [])
+        return "\n".join(line for line in text.split("\n") if not line.startswith("//"))
+
+    distinct: dict[str, Choice] = {}
+    for choice in (tiler.choose(kernel.group.kernel, kernel.layouts, THOROUGH), kernel.choice):
+        distinct.setdefault(code(choice), choice)
+    held = len(distinct) - 1
+    for choice in rivals:
+        if len(distinct) < most:
+            distinct.setdefault(code(choice), choice)
+    return list(distinct.values()), held
+
+
+def quickest(times_ms: Array, right: Sequence[bool], held: int) -> int:
+    """The rival to use. The one that is `held` stays, unless it is wrong or slower beyond the noise."""
+    held = held if right[held] else 0
+    choosing, confirming = times_ms[:_CHOOSING_ROUNDS], times_ms[_CHOOSING_ROUNDS:]
+    best = int(np.argmin(np.where(right, np.median(choosing, axis=0), np.inf)))
+    sides = compared(confirming[:, held], confirming[:, best])
+    return best if sides.distinct and sides.fused_ms < sides.apart_ms else held
+
+
+def _stored_inputs(
+    planned: Planned, model: Executable, given: Mapping[str, Array], wanted: set[int]
+) -> dict[int, dict[Tensor, bytes]]:
+    """The activations that some kernels read in a run of the model, by each kernel's number."""
+    kernels, places = planned.plan.kernels, planned.assembly.assembler.places
+    check_ports(model.manifest.inputs, given)
+    inputs = valid_inputs(model.manifest.inputs, planned.source.whole.graph, given, model.run)
+    stored = {}
+    for done in model.step(inputs):
+        # A kernel may overwrite its input, so that is read first. The first one's are the model's, which stay.
+        for number in wanted.intersection((done + 1,) if done else (0, 1)):
+            group = kernels[number].group
+            stored[number] = {
+                tensor: model.read(*places[tensor], layout.bytes(tensor))
+                for tensor, layout in zip(group.activations, kernels[number].layouts, strict=True)
+                if tensor not in group.outputs
+            }
+    return stored

@@ -1,0 +1,131 @@
+"""Rival schedules of one kernel on a device, in the conditions that the kernel has inside its model.
+
+All read the values that the model gave the kernel. Before each one runs, other memory pushes the weights
+out of the caches, and its activations are touched as the kernel before would have left them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec.structs import replace as changed
+
+from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.engine.assemble import Assembler
+from ridgefuse.engine.compiled import Planned
+from ridgefuse.ir.expr import Op, Tensor
+from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
+from ridgefuse.ir.types import Array, arithmetic, is_float
+from ridgefuse.measure.micro import shader_file
+from ridgefuse.measure.verify import TOLERANCES, agree
+from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.tiles import Choice
+from ridgefuse.runtime import Device
+
+_TOUCHED_PER_WORKGROUP = 16 << 10  # bytes, as in touch.glsl
+# Where the Target knows of no larger cache, touching this much empties any.
+_EVICTING_BYTES = 32 << 20
+
+
+class Contest:
+    def __init__(
+        self,
+        device: Device,
+        planned: Planned,
+        kernel: Priced,
+        choices: Sequence[Choice],
+        stored: Mapping[Tensor, bytes],
+    ) -> None:
+        """`stored` holds the kernel's activation inputs, as they lie in the model's memory."""
+        target, constants = planned.plan.target, planned.plan.graph.constants
+        self._kernel, self._layouts = kernel, dict(zip(kernel.group.activations, kernel.layouts, strict=True))
+        assembler = Assembler(target)
+        read = {t: assembler.buffer(Buffer("input", len(data))) for t, data in stored.items()}
+        # Each rival writes zeroed memory of its own, so none can pass on what another computed.
+        self._written = [
+            {t: assembler.buffer(Buffer("arena", self._layouts[t].bytes(t))) for t in kernel.group.outputs}
+            for _ in choices
+        ]
+        for number, (choice, written) in enumerate(zip(choices, self._written, strict=True)):
+            assembler.places = {tensor: (buffer, 0) for tensor, buffer in (read | written).items()}
+            assembler.add(f"rival{number}", replace(kernel, choice=choice), constants)
+        evicting = [assembler.buffer(Buffer("arena", _evicting_bytes(planned)))] if assembler.packed else []
+        ports = [Port(str(n), "int32", (len(stored[tensor]) // 4,), n) for tensor, n in read.items()]
+        touched = [[*evicting, *written.values(), *read.values()] for written in self._written]
+        image = _touching(assembler.image(ports), touched, target.device.limits.binding_bytes)
+        self._stride = len(touched[0]) + 1
+        self._executable = device.load(image, staging=not target.device.features.unified_memory)
+        self._inputs: dict[str, Array] | None = {
+            str(number): np.frombuffer(stored[tensor], np.int32) for tensor, number in read.items()
+        }
+
+    def times_ms(self, rounds: int) -> Array:
+        """By round and rival."""
+        if self._inputs is not None:
+            self._executable.run(self._inputs)
+            self._inputs = None
+        every = slice(self._stride - 1, None, self._stride)
+        return np.array([self._executable.time(None).kernel_ms[every] for _ in range(rounds)])
+
+    def agreeing(self) -> list[bool]:
+        """Whether each rival's outputs are those of the first, once all have been timed."""
+        kernel = self._kernel.group.kernel
+        rounds = any(map(_rounds, kernel.nodes))
+        expected = self._outputs(0)
+        tolerances = [TOLERANCES.get(tensor.dtype, TOLERANCES["float32"]) for tensor in kernel.outputs]
+        return [
+            all(
+                agree(*each, rounds=rounds)
+                for each in zip(self._outputs(n), expected, tolerances, strict=True)
+            )
+            for n in range(len(self._written))
+        ]
+
+    def close(self) -> None:
+        self._executable.close()
+
+    def _outputs(self, rival: int) -> list[Array]:
+        return [
+            self._layouts[t].decode(self._executable.read(buffer, 0, self._layouts[t].bytes(t)), t)
+            for t, buffer in self._written[rival].items()
+        ]
+
+
+def _rounds(node: object) -> bool:
+    if not isinstance(node, Op) or not is_float(node.args[0].dtype):
+        return False
+    return node.name in ("round", "floor", "ceil") or (
+        node.name == "cast" and arithmetic(node.dtype) == "int"
+    )
+
+
+def _evicting_bytes(planned: Planned) -> int:
+    """Between two uses of a weight lies the rest of the model, of which more than the caches hold is moot."""
+    caches = [2 * (level.capacity_bytes or 0) for level in planned.plan.target.roofs.memory]
+    size = min(planned.prediction.memory.peak, max(_EVICTING_BYTES, *caches))
+    size = min(size, planned.plan.target.device.limits.binding_bytes)
+    return max(size - size % _TOUCHED_PER_WORKGROUP, _TOUCHED_PER_WORKGROUP)
+
+
+def _touching(image: Image, touched: Sequence[Sequence[int]], binding_bytes: int) -> Image:
+    """The image with some buffers touched before each dispatch."""
+    manifest, source = image.manifest, shader_file("touch.glsl").decode()
+    dispatches = []
+    for dispatch, buffers in zip(manifest.dispatches, touched, strict=True):
+        for buffer in buffers:
+            size = min(manifest.buffers[buffer].bytes, binding_bytes, 65535 * _TOUCHED_PER_WORKGROUP)
+            grid = -(-size // _TOUCHED_PER_WORKGROUP), 1, 1
+            binding = Binding(buffer, 0, size, written=True)
+            dispatches.append(Dispatch("touch", len(manifest.shaders), (binding,), grid))
+        dispatches.append(changed(dispatch, barrier=True))
+    manifest = changed(
+        manifest,
+        shaders=(*manifest.shaders, Shader("touch")),
+        dispatches=tuple(dispatches),
+        # The model ran on these values without a fault, and a rival is judged by its outputs.
+        buffers=tuple(changed(b, role="arena") if b.role == "status" else b for b in manifest.buffers),
+        faults=(),
+    )
+    return Image(manifest, (*image.glsl, source), (*image.spirv, *compile_glsl([source])), image.constant)
