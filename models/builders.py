@@ -8,8 +8,9 @@ The defaults give the full-size networks; smaller arguments give quick ones for 
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -31,6 +32,15 @@ MOBILENET_STAGES = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
+
+
+class Block(NamedTuple):
+    """An inverted residual block."""
+
+    expansion: int
+    channels: int
+    stride: int
+    window: int = 3
 
 
 class _Cnn(GraphBuilder):
@@ -119,28 +129,43 @@ def mobilenet_v2(
     def scaled(channels: int) -> int:
         return 8 * max(1, round(channels * width / 8))
 
-    net = _Cnn("mobilenet_v2", seed, batch_norm)
-    inputs = scaled(32)
-    x = net.input("input", [batch, 3, size, size])
-    x = net.relu6("features.0", net.conv("features.0", x, (3, inputs), 3, 2))
     blocks = [
-        (expansion, scaled(channels), stride if block == 0 else 1)
+        Block(expansion, scaled(channels), stride if block == 0 else 1)
         for expansion, channels, count, stride in MOBILENET_STAGES
         for block in range(min(count, max_blocks_per_stage))
     ]
-    for number, (expansion, outputs, stride) in enumerate(blocks, start=1):
+    settings = {"classes": classes, "batch": batch, "batch_norm": batch_norm, "seed": seed}
+    return mobilenet(size, scaled(32), blocks, scaled(1280), **settings)
+
+
+def mobilenet(
+    size: int,
+    stem: int,
+    blocks: Sequence[Block],
+    last: int,
+    *,
+    classes: int = 1000,
+    batch: int | str = 1,
+    batch_norm: bool = False,
+    seed: int = 0,
+) -> onnx.ModelProto:
+    """Any network of MobileNetV2's kind. `stem` and `last` are the channels before and after the blocks."""
+    net, inputs = _Cnn("mobilenet_v2", seed, batch_norm), stem
+    x = net.input("input", [batch, 3, size, size])
+    x = net.relu6("features.0", net.conv("features.0", x, (3, inputs), 3, 2))
+    for number, (expansion, outputs, stride, window) in enumerate(blocks, start=1):
         scope, hidden, y = f"features.{number}", inputs * expansion, x
         if expansion > 1:
             y = net.conv(f"{scope}/expand", y, (inputs, hidden), 1)
             y = net.relu6(f"{scope}/expand", y)
-        y = net.conv(f"{scope}/depthwise", y, (hidden, hidden), 3, stride, groups=hidden)
+        y = net.conv(f"{scope}/depthwise", y, (hidden, hidden), window, stride, groups=hidden)
         y = net.relu6(f"{scope}/depthwise", y)
         residual = stride == 1 and inputs == outputs
         y = net.conv(
             f"{scope}/project", y, (hidden, outputs), 1, gain=RESIDUAL_BRANCH if residual else LINEAR
         )
         x, inputs = net.op(scope, "Add", x, y) if residual else y, outputs
-    scope, last = f"features.{len(blocks) + 1}", scaled(1280)
+    scope = f"features.{len(blocks) + 1}"
     x = net.relu6(scope, net.conv(scope, x, (inputs, last), 1))
     return net.model({"output": (net.classifier("classifier", x, last, classes), [batch, classes])})
 

@@ -110,10 +110,10 @@ def compare(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.", readable=False)],
     shape: o.Shapes = None,
     dim: o.Dims = None,
-    target: Annotated[o.Texts, Option("--target", metavar="NAME|FILE", help="Repeatable.")] = None,
-    fusion: Annotated[o.Texts, Option("--fusion", metavar="auto|rules|none", help="Repeatable.")] = None,
-    layout: Annotated[o.Texts, Option("--layout", metavar="auto|plain", help="Repeatable.")] = None,
-    precision: Annotated[o.Texts, Option("--precision", metavar="fp32|fp16", help="Repeatable.")] = None,
+    target: o.Targets = None,
+    fusion: o.Fusions = None,
+    layout: o.Layouts = None,
+    precision: o.Precisions = None,
     device: o.Device = None,
     json: o.Json = False,
     html: o.Html = None,
@@ -124,7 +124,7 @@ def compare(
     from ridgefuse.report.compare import comparison_json
     from ridgefuse.report.terminal import print_comparison
 
-    specs, fusions, layouts, precisions = map(_choices, (target, fusion, layout, precision))
+    specs, fusions, layouts, precisions = map(o.choices, (target, fusion, layout, precision))
     check_outputs([html], [*models, *specs])
     if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
         fusions = ["none", "rules", "auto"]
@@ -141,11 +141,3 @@ def compare(
         show_json(comparison_json(rows))
     else:
         print_comparison(rows, console())
-
-
-def _choices(texts: o.Texts) -> list[str | None]:
-    """An option may be repeated, or list its values with commas. None stands for its default."""
-    values = (
-        value for text in texts or () for value in ([text] if Path(text).is_file() else text.split(","))
-    )
-    return [*dict.fromkeys(values)] or [None]

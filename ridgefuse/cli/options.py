@@ -30,6 +30,10 @@ Target = Annotated[
 Fusion = Annotated[str | None, Option("--fusion", metavar="auto|rules|none", help="What decides fusion.")]
 Layout = Annotated[str | None, Option("--layout", metavar="auto|plain", help="plain keeps ONNX's order.")]
 Precision = Annotated[str | None, Option("--precision", metavar="fp32|fp16", help="By default fp32.")]
+Targets = Annotated[Texts, Option("--target", metavar="NAME|FILE", help="Repeatable.")]
+Fusions = Annotated[Texts, Option("--fusion", metavar="auto|rules|none", help="Repeatable.")]
+Layouts = Annotated[Texts, Option("--layout", metavar="auto|plain", help="Repeatable.")]
+Precisions = Annotated[Texts, Option("--precision", metavar="fp32|fp16", help="Repeatable.")]
 Fuse = Annotated[
     Texts, Option("--fuse", metavar="NODE[,NODE]", help="Force nodes, or a node and its producer, together.")
 ]
@@ -68,8 +72,8 @@ def read_source(model: Path, shapes: Texts, dims: Texts) -> Source:
         raise InputError(
             f"{str(model)!r} is a bundle, which only `run` and `profile` take. Give the ONNX file."
         )
-    bound = _unique("--dim", [_dimension(text) for text in dims or ()])
-    given = [_shape(text) for text in shapes or ()]
+    bound = _unique("--dim", [parse_dimension(text) for text in dims or ()])
+    given = [parse_shape(text) for text in shapes or ()]
     source = Source.read(model)
     names = [spec.name for spec in source.file.inputs]
     named = [(name or only_input(names, "--shape NAME=1x3x224x224"), shape) for name, shape in given]
@@ -82,6 +86,14 @@ def planning_options(
     from ridgefuse.api.planning import options_for
 
     return options_for(None, fusion, layout, precision, fuse, split)
+
+
+def choices(texts: Texts) -> list[str | None]:
+    """An option may be repeated, or list its values with commas. None stands for its default."""
+    values = (
+        value for text in texts or () for value in ([text] if Path(text).is_file() else text.split(","))
+    )
+    return [*dict.fromkeys(values)] or [None]
 
 
 def is_bundle(model: Path) -> bool:
@@ -104,14 +116,14 @@ def only_input(names: Sequence[str], example: str) -> str:
     return names[0]
 
 
-def _dimension(text: str) -> tuple[str, int]:
+def parse_dimension(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not re.fullmatch(r"\s*[0-9]{1,18}\s*", size):
         raise InputError(f"--dim takes a name and a whole number, such as batch=1, but was given {text!r}")
     return name, int(size)
 
 
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     sizes = sizes.strip("[]() ").removesuffix(",")
     parts = [part.strip() for part in re.split("[xX×,]", sizes)] if sizes else []

@@ -1,0 +1,105 @@
+"""The sweep command."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ridgefuse.cli import options as o
+from ridgefuse.cli.outputs import check_outputs
+from ridgefuse.cli.streams import progress_bar, say, show_json
+from ridgefuse.errors import InputError
+
+
+def sweep(
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="ONNX files, or folders of them.", readable=False)
+    ],
+    output: Annotated[
+        o.File, Option("--output", "-o", metavar="FILE", help="A .csv or .jsonl file, resumed if it exists.")
+    ] = None,
+    shape: Annotated[
+        o.Texts, Option("--shape", metavar="NAME=1x3x224x224", help="Repeat a name to try several shapes.")
+    ] = None,
+    dim: Annotated[o.Texts, Option("--dim", metavar="NAME=N[,N]", help="Sizes to try. Repeatable.")] = None,
+    target: o.Targets = None,
+    fusion: o.Fusions = None,
+    layout: o.Layouts = None,
+    precision: o.Precisions = None,
+    device: o.Device = None,
+    budget_ms: Annotated[
+        float | None, Option("--budget-ms", metavar="MS", help="Judge each row: meets, misses or too close.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option("--workers", metavar="N", help="Processes. By default one for each core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option("--scheduler", metavar="ADDRESS", help="Plan on a Dask cluster instead.")
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Predict every combination of models, shapes, targets and options."""
+    from ridgefuse.api.sweep import axes_for, candidates, checked_budget, workers_for
+    from ridgefuse.sweeps.cases import cases
+    from ridgefuse.sweeps.rows import FORMAT, Csv, Row
+    from ridgefuse.sweeps.run import run_sweep
+
+    chosen, budget_ms = workers_for(workers, scheduler), checked_budget(budget_ms)
+    specs, named = o.choices(target), dict(candidates(models))
+    check_outputs([output], [*named, *specs])
+    shapes, dims = _by_name(shape, _one_shape), _by_name(dim, _sizes)
+    fusions, layouts, precisions = o.choices(fusion), o.choices(layout), o.choices(precision)
+    axes = axes_for(specs, shapes, dims, fusions, layouts, precisions, device)
+    printing, total = not output and not json, len(named) * axes.size
+    tally: Counter[str] = Counter()
+    kept: dict[int, Row] = {}
+    first_error = ""
+
+    # A bar would draw over rows that go to the same terminal.
+    with nullcontext() if printing and sys.stdout.isatty() else progress_bar() as progress:
+
+        def receive(number: int, row: Row) -> None:
+            nonlocal first_error
+            if printing:
+                header = b"" if tally else Csv.header
+                print((header + Csv().encode(row)).decode(), end="", flush=True)
+            if json:
+                kept[number] = row
+            if row["error"] and not first_error:
+                first_error = f"{row['model']}: {row['error']}"
+            tally["error" if row["error"] else row["verdict"] or "predicted"] += 1
+            if progress:
+                progress("planning", tally.total(), total)
+
+        resumed = run_sweep(cases(named.items(), axes), chosen, output, budget_ms, receive)
+    if json:
+        show_json({"format": FORMAT, "rows": [kept[number] for number in sorted(kept)]})
+    counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(tally.items()))
+    say("rows", f"{tally.total():,} ({counts})" + (f"; {resumed:,} were in the file already" * bool(resumed)))
+    if tally["error"] == tally.total():
+        raise InputError(f"no combination could be predicted. The first error was for {first_error}")
+    if first_error:
+        say("note", f"the first error was for {first_error}")
+
+
+def _by_name(texts: o.Texts, read: Callable[[str], list[tuple[str, Any]]]) -> dict[str, list[Any]]:
+    values = defaultdict(list)
+    for text in texts or ():
+        for name, value in read(text):
+            values[name].append(value)
+    return values
+
+
+def _one_shape(text: str) -> list[tuple[str, tuple[int, ...]]]:
+    return [o.parse_shape(text)]
+
+
+def _sizes(text: str) -> list[tuple[str, int]]:
+    name, equals, sizes = text.rpartition("=")
+    return [o.parse_dimension(f"{name}{equals}{size}") for size in sizes.split(",")]

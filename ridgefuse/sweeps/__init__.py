@@ -1,0 +1,1 @@
+"""Predictions over many models, shapes, targets and options, made by worker processes."""

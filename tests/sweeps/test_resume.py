@@ -1,0 +1,106 @@
+import csv
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+import ridgefuse as rf
+from ridgefuse.sweeps.rows import COLUMNS, Csv
+from ridgefuse.target.store import resolve_target
+from tests.api import tiny
+
+MODELS = {name: tiny.dense(1000 * n) for n, name in enumerate(["plain", '=a,"b"\nc', "é\udcff"], start=1)}
+
+
+@pytest.fixture(params=["rows.csv", "rows.jsonl"])
+def output(request, tmp_path):
+    return tmp_path / request.param
+
+
+def stored(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
+
+
+def test_a_file_cut_anywhere_is_completed(output, planned):
+    rows, whole = rf.sweep(MODELS, "t4", output=output), output.read_bytes()
+    ends = [place + 1 for place, byte in enumerate(whole) if byte == ord("\n")][-len(MODELS) :]
+    for length in (0, 5, ends[0] - 1, ends[0], ends[1] + 30, len(whole)):
+        output.write_bytes(whole[:length])
+        planned.clear()
+        assert rf.sweep(MODELS, "t4", output=output) == rows
+        assert output.read_bytes() == whole
+        assert len(planned) == sum(end > length for end in ends)
+
+
+def test_each_row_is_in_the_file_before_the_next_model_is_made(output, planned):
+    def models():
+        for done, pair in enumerate(MODELS.items()):
+            assert len(stored(output)) == done
+            yield pair
+
+    assert len(rf.sweep(models(), "t4", output=output)) == 3
+
+
+def test_a_new_budget_judges_again_without_planning(output, planned):
+    rf.sweep(MODELS, "t4", output=output, budget_ms=1e-9)
+    rf.sweep(MODELS, "t4", output=output, budget_ms=1e3)
+    assert len(planned) == 3 and [row["verdict"] for row in stored(output)] == ["meets"] * 3
+
+
+def test_a_changed_model_target_or_compiler_replaces_its_row(output, planned, monkeypatch):
+    first = rf.sweep({"a": tiny.dense(1), "b": tiny.dense(2)}, "t4", output=output)
+    (changed,) = rf.sweep({"a": tiny.dense(9000)}, "t4", output=output)
+    times = {row["model"]: float(row["predicted_ms"]) for row in stored(output)}
+    assert times == {"a": changed["predicted_ms"], "b": first[1]["predicted_ms"]}
+    t4 = resolve_target("t4")
+    slower = replace(t4, roofs=replace(t4.roofs, dispatch_us=1e3))
+    assert rf.sweep({"b": tiny.dense(2)}, slower, output=output)[0]["predicted_ms"] > 1
+    monkeypatch.setattr("ridgefuse.sweeps.cases.compiler_digest", lambda: "another")
+    rf.sweep({"b": tiny.dense(2)}, slower, output=output)
+    assert planned == ["a", "b", "a", "b", "b"] and len(stored(output)) == 2
+
+
+def test_an_error_is_tried_again_and_never_doubled(output, planned):
+    path = output.with_name("late.onnx")
+    for _ in range(2):
+        assert rf.sweep(path, "t4", output=output)[0]["error"]
+    tiny.saved(tiny.dense(), path.parent, path.name)
+    rf.sweep(path, "t4", output=output)
+    assert [bool(row["error"]) for row in stored(output)] == [False]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: b"my notes",
+        lambda text: text + b"a line of notes\n",
+        lambda text: text.replace(b"\n1,", b"\n2,").replace(b'"format": 1', b'"format": 2'),
+        lambda text: text.replace(b"0.0", b"O.O"),
+    ],
+)
+def test_a_file_that_is_not_a_sweeps_is_left_alone(output, planned, damage):
+    rf.sweep(MODELS, "t4", output=output)
+    output.write_bytes(damaged := damage(output.read_bytes()))
+    with pytest.raises(rf.InputError, match="cannot resume"):
+        rf.sweep(MODELS, "t4", output=output)
+    assert output.read_bytes() == damaged
+
+
+def test_two_sweeps_cannot_share_a_file(output, planned):
+    def models():
+        yield from rf.sweep(MODELS, "t4", output=output)
+
+    with pytest.raises(rf.InputError, match="another sweep"):
+        rf.sweep(models(), "t4", output=output)
+
+
+@settings(max_examples=50)
+@given(st.text(st.characters(exclude_categories=()) | st.sampled_from('=+-@,"\r\n ')))
+def test_any_name_stays_one_harmless_cell(name):
+    line = Csv().encode(dict.fromkeys(COLUMNS, "end") | {"model": name})
+    row = Csv().decode(line)
+    assert len(line.splitlines()) == 1 and row["digest"] == "end"
+    assert not (row["model"] or "").lstrip().startswith(("=", "+", "-", "@"))
