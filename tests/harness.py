@@ -45,6 +45,12 @@ def target_named(name, info=MINIMUM, seed=0):
     return replace(target, costs_ns=costs, roofs=roofs, machine=machine)
 
 
+def eager(info=MINIMUM):
+    """A Target on which a dispatch is so dear that whatever can be fused is."""
+    target = software_target(info)
+    return replace(target, roofs=replace(target.roofs, dispatch_us=1e6))
+
+
 def plan_of(model, feeds, target, observe=lambda name, text: None, **options):
     return make_plan(lower(model, feeds), target, Options(**options), observe)
 

@@ -5,67 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from itertools import count, permutations
-from typing import Any
+from functools import cached_property
+from itertools import permutations
 
+from ridgefuse.codegen.refusal import Refused as Refused
+from ridgefuse.codegen.sweeps import Sweep, sweeps_of
 from ridgefuse.ir.expr import (
     Expr,
     FaultKind,
     Guard,
     Lookup,
-    Op,
     Read,
-    Reduce,
-    Reducer,
-    Require,
     Tensor,
     read_replacer,
-    substitute,
     substituter,
 )
-from ridgefuse.ir.faults import faults
-from ridgefuse.ir.index import ZERO, Div, Index, Mod, Var
+from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import WIDEST_WORDS, Layout
 from ridgefuse.ir.node import Node, Rewrite, walk
-from ridgefuse.ir.program import Fold, Register, Unrolled
+from ridgefuse.ir.program import Register
 from ridgefuse.ir.stage import axes
-
-# A reduction inside another is written out in full; this admits windows up to 7×7.
-FOLD_TERMS = 49
-# Such reductions inside each other multiply, and a driver takes seconds to compile thousands of terms.
-_NESTED_FOLD_TERMS = 256
-
-
-class Refused(Exception):
-    """A skeleton cannot build this kernel; the message says why."""
-
-    @property
-    def limit(self) -> str | None:
-        """Which of the target's limits the reason names. Searches remember only the text of a refusal."""
-        return next((word for word in ("bindings", "loops", "launch") if word in str(self).split()), None)
-
-
-@dataclass(frozen=True)
-class Reduction:
-    result: Register  # stands for its value in later expressions
-    reducer: Reducer
-    body: Expr
-
-    @property
-    def factors(self) -> tuple[Expr, ...]:
-        """The two operands of a sum of products, or else the body alone."""
-        body = self.body
-        return body.args if self.reducer == "add" and isinstance(body, Op) and body.name == "mul" else (body,)
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """Reductions that run over the same variables and can share their loops."""
-
-    over: tuple[Var, ...]
-    reductions: tuple[Reduction, ...]
 
 
 @dataclass(frozen=True)
@@ -124,14 +84,16 @@ class Nest:
             if tensor.name not in barred and not (layout.packed or self.layouts[tensor.name].packed)
         )
 
+    @property
+    def is_online(self) -> bool:
+        return any(sweep.online for sweep in self.sweeps)
+
     def is_constant(self, read: Read) -> bool:
         return read.tensor.name not in self.layouts
 
     def rewritten(self, rewrite: Rewrite) -> Nest:
         sweeps = tuple(
-            Sweep(
-                sweep.over, tuple(Reduction(r.result, r.reducer, rewrite(r.body)) for r in sweep.reductions)
-            )
+            replace(sweep, reductions=tuple(replace(r, body=rewrite(r.body)) for r in sweep.reductions))
             for sweep in self.sweeps
         )
         outputs = tuple(
@@ -158,7 +120,7 @@ def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
         )
 
     domain = axes(kernel.shape)
-    sweeps, values, checks = _sweeps(kernel)
+    sweeps, values, checks = sweeps_of(kernel)
     outputs = []
     for write, value in zip(kernel.writes, values, strict=True):
         layout, shape = by_name[write.tensor.name], write.tensor.shape
@@ -196,65 +158,6 @@ def stride(index: Index, var: Var) -> int:
     return abs(near) or abs(far)
 
 
-@lru_cache(maxsize=256)
-def _sweeps(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tuple[FaultKind, Expr], ...]]:
-    """Take the reductions out of a kernel's values, in an order in which they can run."""
-    domain = frozenset(axes(kernel.shape))
-    groups: dict[tuple[int, tuple[int, ...]], tuple[tuple[Var, ...], list[Reduction]]] = {}
-    depths: dict[Node, int] = {}
-    done: dict[Node, Any] = {}
-    terms: dict[tuple[Var, ...], int] = {}  # of each Fold, with those inside it
-    numbers = count()
-
-    def extract(node: Node) -> Any:
-        if node not in done:
-            if isinstance(node, Require):
-                done[node] = extract(node.value)
-            elif isinstance(node, Reduce):
-                done[node] = closed(node) if node.variables <= domain else nested(node)
-            else:
-                done[node] = node.rebuilt(extract)
-        return done[node]
-
-    def nested(node: Reduce) -> Expr:
-        if node.length > FOLD_TERMS:
-            raise Refused(f"a reduction of {node.length} terms would be repeated inside another")
-        body = extract(node.body)
-        length = node.length * max((terms[inner.over] for inner in _folds(body)), default=1)
-        if length > _NESTED_FOLD_TERMS:
-            raise Refused(f"reductions inside each other would be written out as {length} terms")
-        over = tuple(Unrolled(f"f{next(numbers)}", var.extent) for var in node.over)
-        terms[over] = length
-        return Fold(node.reducer, over, _renamed(body, node.over, over))
-
-    def closed(node: Reduce) -> Expr:
-        body = extract(node.body)
-        depth = 1 + max((depths.get(inner, 0) for inner in walk([body])), default=0)
-        extents = tuple(var.extent for var in node.over)
-        named = tuple(Var(f"r{len(groups)}_{place}", extent) for place, extent in enumerate(extents))
-        over, members = groups.setdefault((depth, extents), (named, []))
-        result = Register(
-            f"{'sum' if node.reducer == 'add' else node.reducer}{len(depths)}", ZERO, node.dtype, None
-        )
-        depths[result] = depth
-        members.append(Reduction(result, node.reducer, _renamed(body, node.over, over)))
-        return result
-
-    values = [extract(write.value) for write in kernel.writes]
-    checks = [pair for write in kernel.writes for pair in faults(write.value, narrow=True).items()]
-    flags = tuple((kind, extract(fault)) for kind, fault in checks)
-    ordered = sorted(groups.items(), key=lambda group: group[0][0])
-    return tuple(Sweep(over, tuple(members)) for _, (over, members) in ordered), values, flags
-
-
-def _folds(expr: Expr) -> Iterator[Fold]:
-    return (node for node in walk([expr]) if isinstance(node, Fold))
-
-
-def _renamed(body: Expr, old: Sequence[Var], new: Sequence[Var]) -> Expr:
-    return substitute(body, {a: b.index for a, b in zip(old, new, strict=True)})
-
-
 def _replaced(nest: Nest, changes: Mapping[Var, tuple[Index, tuple[Var, ...]]]) -> Nest:
     """Give each changed variable its value in terms of the variables that take its place."""
 
@@ -262,7 +165,7 @@ def _replaced(nest: Nest, changes: Mapping[Var, tuple[Index, tuple[Var, ...]]]) 
         return tuple(dict.fromkeys(new for old in variables for new in changes.get(old, (0, (old,)))[1]))
 
     nest = nest.rewritten(substituter({var: index for var, (index, _) in changes.items()}))
-    sweeps = tuple(Sweep(swapped(sweep.over), sweep.reductions) for sweep in nest.sweeps)
+    sweeps = tuple(replace(sweep, over=swapped(sweep.over)) for sweep in nest.sweeps)
     return replace(nest, axes=swapped(nest.axes), sweeps=sweeps)
 
 

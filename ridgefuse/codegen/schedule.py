@@ -7,7 +7,7 @@ from typing import Literal
 
 from ridgefuse.ir.program import Form
 
-Skeleton = Literal["map", "row", "contraction"]
+Skeleton = Literal["map", "row", "contraction", "attention"]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ridgefuse.codegen.nest import FOLD_TERMS, Nest, Sweep, stride
+from ridgefuse.codegen.attention import build_attention
+from ridgefuse.codegen.nest import Nest, stride
 from ridgefuse.codegen.schedule import AnySchedule, Forms, SharedSchedule, Skeleton
 from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
+from ridgefuse.codegen.sweeps import FOLD_TERMS, Sweep
 from ridgefuse.codegen.tiled import build_tiled
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.index import Div, Index, Var
@@ -32,6 +34,7 @@ _BLOCKS = (
     ((32, 64, 16), (4, 4)),
     ((32, 32, 16), (4, 4)),
 )
+_ATTENTION_WIDTHS = (128, 64, 32, 16, 4)
 Sizes = tuple[int, ...]
 
 
@@ -63,7 +66,7 @@ class Family:
 def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
     if isinstance(schedule, SharedSchedule):
         return build_staged(nest, schedule, device)
-    return build_tiled(nest, schedule, device)
+    return (build_attention if nest.is_online else build_tiled)(nest, schedule, device)
 
 
 def access_forms(features: Features) -> list[Forms]:
@@ -97,6 +100,8 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
     teams = tuple((size, team) for size in sizes for team in sizes if 1 < team <= min(size, longest // 2))
     teams = tuple(pair for pair in teams if pair[0] in (pair[1], sizes[1]) and not pair[1] & (pair[1] - 1))
 
+    if nest.is_online:
+        return tuple(dict.fromkeys(_attentions(nest, alone, teams)))
     rows = frozenset[Var]().union(*nest.result_axes.values())
     if nest.sweeps and len(rows) < len(nest.axes):
         spread = tuple(axis for axis in everything if nest.axes[axis] in rows)
@@ -163,6 +168,25 @@ def _contractions(
         yield Family("contraction", lanes, numbered((*sides.batch, *other)), directions, alone)
     small = tuple(Direction(numbered(own)[-1:], 8) for own in sides.own)
     yield Family("contraction", numbered(nest.axes), (), small, alone[-1:] + teams[:1])
+
+
+def _attentions(
+    nest: Nest, alone: tuple[tuple[int, int], ...], teams: tuple[tuple[int, int], ...]
+) -> Iterator[Family]:
+    """Each tile of a query's results works its scores out again, so those tiles are few and wide."""
+    peak, _, mixed = next(sweep for sweep in nest.sweeps if sweep.online).reductions
+    everything, scored = tuple(range(len(nest.axes))), nest.result_axes[peak.result]
+    queries = tuple(a for a in everything if nest.axes[a] in scored - mixed.factors[1].variables)
+    others = tuple(axis for axis in everything if axis not in queries)
+    for most in _ATTENTION_WIDTHS:
+        fixed, room = [], most
+        for axis in reversed([a for a in everything if nest.axes[a] not in scored]):
+            fixed.append((axis, min(nest.axes[axis].extent, room)))
+            room //= fixed[-1][1]
+        grown = (Direction(queries[-1:], 4),)
+        yield Family("attention", everything, (), grown, alone[-1:] + teams, tuple(fixed))
+        if queries:
+            yield Family("attention", queries, others, grown, alone, tuple(fixed))
 
 
 def coarse_variables(position: Index) -> dict[Var, int]:

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 
 from ridgefuse.codegen.builder import Bound, Builder, looped, start_value, unrolled
 from ridgefuse.codegen.memory import typed
-from ridgefuse.codegen.nest import Nest, Reduction, Sweep, guarded_variables
+from ridgefuse.codegen.nest import Nest, guarded_variables
 from ridgefuse.codegen.schedule import Schedule
+from ridgefuse.codegen.sweeps import Reduction, Sweep
 from ridgefuse.ir.expr import Expr, Reducer, guard, op, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten, unflatten
 from ridgefuse.ir.program import (
@@ -37,10 +38,10 @@ _ONE_LOOP_TILE = 32
 
 
 def build_tiled(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
-    return _Tiled(nest, schedule, device).build()
+    return Tiled(nest, schedule, device).build()
 
 
-class _Tiled(Builder):
+class Tiled(Builder):
     def __init__(self, nest: Nest, schedule: Schedule, device: DeviceInfo) -> None:
         super().__init__(nest, device, schedule.forms)
         self.schedule = schedule
@@ -54,7 +55,7 @@ class _Tiled(Builder):
     def build(self) -> Program:
         workgroup = self._launch()
         for number, sweep in enumerate(self.nest.sweeps):
-            self._sweep(sweep, self.schedule.unroll[number], number)
+            self.sweep(sweep, self.schedule.unroll[number], number)
         self._results()
         return self.finish(str(self.schedule), workgroup, self.invocation)
 
@@ -89,19 +90,27 @@ class _Tiled(Builder):
         self.indices[var] = step * self.schedule.tile[axis] + self.tiles[axis][1]
         self.bounds.append((self.indices[var], var.extent))
 
-    def _digits(self, axes: Sequence[int], used: frozenset[Var]) -> tuple[Var, ...]:
-        return tuple(var for axis in axes if self.nest.axes[axis] in used for var in self.tiles[axis][0])
+    def tile_of(self, reduction: Reduction) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
+        """The unrolled variables along which its result differs: the workgroups', and the invocations'."""
+        used = self.nest.result_axes[reduction.result]
+        outer, inner = (
+            tuple(var for axis in axes if self.nest.axes[axis] in used for var in self.tiles[axis][0])
+            for axes in (self.schedule.groups, self.schedule.lanes)
+        )
+        return outer, inner
 
-    def _sweep(self, sweep: Sweep, unroll: tuple[int, ...], number: int) -> None:
-        schedule = self.schedule
+    def loops(
+        self, sweep: Sweep, unroll: tuple[int, ...], number: int, *, joined: bool
+    ) -> tuple[list[Var], tuple[Var, ...], dict[Var, Index]]:
+        """A sweep's loops, its unrolled steps, and where every variable stands inside them."""
         sizes = dict(zip(sweep.over, unroll, strict=True))
         shared = max(sweep.over, key=lambda var: var.extent / sizes[var])
         # Guarded variables loop outermost, which takes their guards out of the innermost loop.
         guarded = frozenset[Var]().union(*(guarded_variables(r.body) for r in sweep.reductions))
         ordered = sorted(sweep.over, key=lambda var: var not in guarded)
-        teams = [schedule.team if var is shared else 1 for var in ordered]
+        teams = [self.schedule.team if var is shared else 1 for var in ordered]
         trips = [-(-var.extent // (sizes[var] * team)) for var, team in zip(ordered, teams, strict=True)]
-        if math.prod(schedule.tile) >= _ONE_LOOP_TILE:
+        if joined:
             loops = [Var(f"k{number}", math.prod(trips))]
             counters = unflatten(loops[0].index, trips)
         else:
@@ -112,24 +121,31 @@ class _Tiled(Builder):
             digits, within = unrolled(f"s{depth}", sizes[var])
             indices[var] = (counter * team + (self.member.index if team > 1 else 0)) * sizes[var] + within
             steps += digits
+        return loops, tuple(steps), indices
+
+    def sweep(self, sweep: Sweep, unroll: tuple[int, ...], number: int) -> None:
+        schedule = self.schedule
+        loops, steps, indices = self.loops(
+            sweep, unroll, number, joined=math.prod(schedule.tile) >= _ONE_LOOP_TILE
+        )
         place = substituter(indices)
         statements, totals = [], []
         for reduction in sweep.reductions:
-            used = self.nest.result_axes[reduction.result]
-            outer, inner = self._digits(schedule.groups, used), self._digits(schedule.lanes, used)
+            outer, inner = self.tile_of(reduction)
             tile = (*outer, *inner)
-            slot = flatten([var.index for var in tile], [var.extent for var in tile])
-            register = Register(reduction.result.name, slot, reduction.result.dtype, None)
-            self.body.append(Assign(tile, register, start_value(reduction.reducer, register.dtype)))
+            register = Register(reduction.result.name, slot_of(tile), reduction.result.dtype, None)
+            neutral = start_value(reduction.reducer, register.dtype)
+            self.body.append(Assign(tile, register, neutral))
             over = (*steps, *tile) if schedule.steps_outside else (*outer, *steps, *inner)
-            term = _term(reduction, [place(factor) for factor in reduction.factors], sweep, indices)
+            # Guarding the factors costs less than guarding each product.
+            term = reduction.term([padded(place(f), sweep, indices, neutral) for f in reduction.factors])
             statements.append(Assign(over, register, self.lower(term, loops, over), reduction.reducer))
             totals.append((reduction, register, tile))
         self.body += looped(loops, statements)
         for reduction, register, tile in totals:
-            self.registers[reduction.result] = self._team_total(register, reduction.reducer, tile)
+            self.registers[reduction.result] = self.team_total(register, reduction.reducer, tile)
 
-    def _team_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
+    def team_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
         team = self.schedule.team
         if team == 1:
             return part
@@ -178,9 +194,12 @@ class _Tiled(Builder):
         self.body += looped(loops, self.write(self.indices, loops, over, self.bounds))
 
 
-def _term(reduction: Reduction, factors: list[Expr], sweep: Sweep, indices: dict[Var, Index]) -> Expr:
-    """The reduction's body, made neutral past the end. Guarding the factors costs less than each product."""
-    neutral = start_value(reduction.reducer, reduction.result.dtype)
+def slot_of(tile: Sequence[Var]) -> Index:
+    return flatten([var.index for var in tile], [var.extent for var in tile])
+
+
+def padded(value: Expr, sweep: Sweep, indices: dict[Var, Index], neutral: Expr) -> Expr:
+    """`value`, made neutral past the sweep's end."""
     for var in sweep.over:
-        factors = [guard(indices[var], var.extent, factor, neutral) for factor in factors]
-    return op("mul", *factors) if len(factors) == 2 else factors[0]
+        value = guard(indices[var], var.extent, value, neutral)
+    return value

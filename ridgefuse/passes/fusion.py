@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from ridgefuse.codegen.nest import FOLD_TERMS, Refused
+from ridgefuse.codegen.refusal import Refused
+from ridgefuse.codegen.sweeps import FOLD_TERMS
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.passes.attention import attention_before
 from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.groups import Group, merge
@@ -27,15 +29,20 @@ Relayout = Callable[[Tensor, Sequence[Group]], bool]
 
 @dataclass(frozen=True)
 class Candidate:
-    """`first`, merged into each of `others`."""
+    """`first`, merged into each of `others`, and with it all that lies `between`."""
 
     kind: str
     first: Group
     others: tuple[Group, ...]
+    between: tuple[Group, ...] = ()
 
     @property
     def groups(self) -> tuple[Group, ...]:
-        return (self.first, *self.others)
+        return (self.first, *self.between, *self.others)
+
+    @property
+    def within_operator(self) -> bool:
+        return len(frozenset[str]().union(*(group.owners for group in self.groups))) <= 1
 
 
 def fuse(
@@ -48,14 +55,16 @@ def fuse(
 ) -> tuple[list[Group], list[Fusion]]:
     fuser = Fuser(Dataflow(groups, outputs), pricer, overrides, relayout)
     # One operator's own stages are merged by cost in every mode: a baseline gets the same kernels.
-    fuser.run(lambda candidate: len(frozenset[str]().union(*(g.owners for g in candidate.groups))) <= 1)
+    fuser.run(lambda candidate: candidate.within_operator and candidate.kind != "attention")
+    fuser.run(lambda candidate: candidate.within_operator and candidate.kind == "attention")
     fuser.decisions.clear()
     if overrides.together:
         fuser.run(fuser.is_forced)
     if mode == "rules":
         fuser.run(fuser.follows_rule, by_rule=True)
     elif mode == "auto":
-        fuser.run(lambda candidate: candidate.kind != "siblings")
+        # Whole groups come last, so that they must beat the best that pairs can do.
+        fuser.run(lambda candidate: candidate.kind not in ("siblings", "attention"))
         fuser.run(lambda _: True)
     if mode != "none" or overrides.together:
         fuser.record_rest(lambda candidate: mode != "none" or fuser.is_forced(candidate), mode)
@@ -119,6 +128,8 @@ class Fuser:
         for consumer in flow.consumers(group):
             yield self._edge(group, consumer)
         yield from self._recomputation(group)
+        if before := attention_before(group, flow):
+            yield Candidate("attention", before[0], (group,), before[1:])
         for tensor in group.activations[: -len(group.outputs)]:
             if len(flow.readers[tensor]) <= _NEAR_SIBLINGS:
                 for other in flow.readers[tensor]:
@@ -138,7 +149,7 @@ class Fuser:
         return candidate.kind in ("chain", "epilogue") and same_size and not consumer.is_partial
 
     def weigh(self, candidate: Candidate, by_rule: bool) -> Fusion:
-        second = tuple(dict.fromkeys(node for group in candidate.others for node in group.nodes))
+        second = tuple(dict.fromkeys(node for group in candidate.groups[1:] for node in group.nodes))
 
         def decided(fused: bool, reason: str, forced: bool = False) -> Fusion:
             return Fusion(
@@ -169,6 +180,8 @@ class Fuser:
     def apply(self, candidate: Candidate, decision: Fusion) -> list[Group]:
         merged = [priced.group for priced in decision.together]
         self.flow.replace(candidate.first, candidate.others, merged, self._delayed(candidate))
+        for group in candidate.between:
+            self.flow.remove(group)
         return merged
 
     def _against_epilogue(
@@ -228,7 +241,7 @@ class Fuser:
         return [Candidate("recompute", producer, tuple(consumers))] if len(consumers) > 1 else []
 
     def _kept(self, candidate: Candidate) -> list[Tensor]:
-        if candidate.kind == "recompute":
+        if candidate.kind in ("recompute", "attention"):
             return []
         return self.flow.needed_besides(candidate.first, candidate.others[0])
 
@@ -240,7 +253,10 @@ class Fuser:
         if _is_long(first) and len(candidate.others) > 1 and any(map(_is_long, candidate.others)):
             raise Refused("a long reduction would be repeated inside another")
         self._delayed(candidate)
-        return [merge(first, other, self._kept(candidate)) for other in candidate.others]
+        others = list(candidate.others)
+        for group in (*reversed(candidate.between), first):
+            others = [merge(group, other, self._kept(candidate)) for other in others]
+        return others
 
 
 def _is_long(group: Group) -> bool:

@@ -184,6 +184,8 @@ class _Sketch:
                     total = total + trips * times * self.operation_ns(reduction.reducer, reduction.body.dtype)
             overhead = (costs["loop"] + slots * costs["carried"]) * (trips > 1)
             overhead = overhead + np.maximum(1.5 * length - LONG_BODY, 0) * costs["fetch"]
+            if sweep.online:
+                overhead = overhead + slots * costs["alu"]  # the rescaling
             total = total + trips * overhead + self.values_ns(roots, frozenset(sweep.over), trips)
             total = total + slots * self.team_ns()
             kept, all_trips, fmas = kept + slots, all_trips + 1.5 * trips, fmas + trips * length

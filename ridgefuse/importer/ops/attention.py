@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import LOWERINGS, Context, lowers
 from ridgefuse.importer.ops.common import at as broadcast_read
@@ -14,8 +12,7 @@ from ridgefuse.importer.ops.common import broadcasts_to, choice, reshape, transp
 from ridgefuse.importer.ops.reduce_rows import converted, need_floats, need_one_type, need_shape, rows_along
 from ridgefuse.ir.expr import Expr, Tensor, cast, guard, lookup, op, reduce, require, value_of
 from ridgefuse.ir.index import Index
-
-_LOWEST = float(np.finfo(np.float32).min)
+from ridgefuse.ir.softmax import LOWEST
 
 
 def concatenated(context: Context, tensors: list[Tensor], axis: int) -> Tensor:
@@ -84,7 +81,7 @@ def _probabilities(context: Context, scores: Tensor, may_be_hidden: bool) -> Ten
     peak = rows.reduce(context, "max", lambda at: scores[at])
 
     def weight(*i: Index) -> Expr:
-        return op("exp", scores[i] - at_least(peak[rows.row(i)], _LOWEST))
+        return op("exp", scores[i] - at_least(peak[rows.row(i)], LOWEST))
 
     total = rows.reduce(context, "add", lambda at: weight(*at))
     # A row that sees any key sums to at least 1.
