@@ -24,6 +24,10 @@ OUTSIDE_RUNS = 7
 Row = dict[str, Any]
 
 
+class Unsound(Exception):
+    """A model's times would mean nothing."""
+
+
 def measure(entry: Entry, fusion: str, target: rf.Target, runs: int) -> Row:
     inputs = entry.inputs()
     plan = rf.plan(entry.path, target, dims=entry.dims, fusion=fusion)
@@ -31,11 +35,11 @@ def measure(entry: Entry, fusion: str, target: rf.Target, runs: int) -> Row:
     if any(
         kernel.counts == sample.counts for kernel in plan.kernels for sample in target.calibration.samples
     ):
-        raise SystemExit(f"the calibration holds a kernel of {entry.name}. Run: ridgefuse calibrate")
+        raise Unsound(f"the calibration holds a kernel of {entry.name}. Run: ridgefuse calibrate")
     with rf.compile(plan) as model:
         error = common.worst_error(model.run(inputs), common.reference_outputs(entry.path, inputs))
         if error > common.FP32_TOLERANCE:
-            raise SystemExit(f"{entry.name} with fusion={fusion} is wrong: relative L2 error {error:.2g}")
+            raise Unsound(f"it is wrong: relative L2 error {error:.2g}")
         first = model.profile(inputs, runs=runs)
         outside_ms = []
         for _ in range(OUTSIDE_RUNS):
@@ -58,6 +62,26 @@ def measure(entry: Entry, fusion: str, target: rf.Target, runs: int) -> Row:
             [planned.predicted_ms, planned.roofline_ms, one.measured_ms, two.measured_ms]
             for planned, one, two in zip(plan.kernels, first.kernels, again.kernels, strict=True)
         ],
+    }
+
+
+def measure_all(entries: Sequence[Entry], runs: int) -> dict[str, Any]:
+    """A model that fails is listed, and the others are still measured."""
+    target, rows, failures = common.calibrated_target(), [], []
+    for entry in entries:
+        for fusion in ("auto", "none"):
+            what = f"{entry.name}, fusion={fusion}"
+            try:
+                rows.append(measure(entry, fusion, target, runs))
+                common.progress(f"{what}: {errors(rows[-1])['corrected']:+.0%}")
+            except (Unsound, rf.RidgefuseError) as error:
+                failures.append(f"{what}: {error}")
+    return {
+        "device": target.name,
+        "host": common.describe_host(),
+        "rows": rows,
+        "summary": summary(rows) if rows else None,
+        "failures": failures,
     }
 
 
@@ -159,17 +183,13 @@ def main() -> None:
     if arguments.earlier:
         results = [json.loads(path.read_text(encoding="utf-8")) for path in arguments.earlier]
     else:
-        target, rows = common.calibrated_target(), []
-        for entry in common.chosen_models(parser, arguments.models, "fp32"):
-            for fusion in ("auto", "none"):
-                rows.append(measure(entry, fusion, target, arguments.runs))
-                common.progress(f"{entry.name}, fusion={fusion}: {errors(rows[-1])['corrected']:+.0%}")
-        results = [
-            {"device": target.name, "host": common.describe_host(), "rows": rows, "summary": summary(rows)}
-        ]
-        show(results[0])
+        results = [measure_all(common.chosen_models(parser, arguments.models, "fp32"), arguments.runs)]
+        if results[0]["rows"]:
+            show(results[0])
         if arguments.json:
             common.write_json(arguments.json, results[0])
+        if failures := results[0]["failures"]:
+            raise SystemExit("\n".join(f"failed: {failure}" for failure in failures))
     if arguments.plot:
         plot(results, arguments.plot)
 

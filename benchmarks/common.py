@@ -7,7 +7,9 @@ import os
 import platform
 import statistics
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from benchmarks.built import BUILT, built
 from models.catalog import ZOO, Arrays, Entry
+from ridgefuse.files import replacing
 
 if TYPE_CHECKING:
     from ridgefuse.target.schema import Target
@@ -66,7 +70,12 @@ def reference_outputs(path: Path, inputs: Arrays) -> Arrays:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds `MODEL ...`, for `chosen_models`."""
-    parser.add_argument("models", nargs="*", metavar="MODEL", help='zoo names, or "small"; default: all')
+    parser.add_argument(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help='zoo names; "small"; or "built", which needs no export. Default: the zoo',
+    )
 
 
 def chosen_models(
@@ -78,10 +87,12 @@ def chosen_models(
     for name in names or offered:
         if name == "small":
             chosen |= {entry.name: entry for entry in offered.values() if entry.small}
+        elif name == "built" or name in BUILT:
+            chosen |= {each: built(each) for each in BUILT if name in ("built", each)}
         elif name in offered:
             chosen[name] = offered[name]
         else:
-            parser.error(f"cannot use the model {name!r}. Choose from: small, {', '.join(offered)}")
+            parser.error(f"cannot use the model {name!r}. Choose from: small, built, {', '.join(offered)}")
     if absent := [name for name, entry in chosen.items() if not entry.path.exists()]:
         parser.error(f"the zoo lacks some models. Write them: python -m models.export {' '.join(absent)}")
     return list(chosen.values())
@@ -111,24 +122,12 @@ def describe_host() -> str:
     return f"{processor}, {os.cpu_count()} cores, {platform.system()}"
 
 
-def describe_drivers() -> list[str]:
-    """Each device that the Vulkan loader offers, with its driver, as the engines will see them."""
-    import vulkan as vk
+def describe_device() -> str:
+    """The device that Ridgefuse chooses, with its driver."""
+    from ridgefuse.runtime import open_device
 
-    application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 1, 0))
-    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
-    descriptions = []
-    for device in vk.vkEnumeratePhysicalDevices(instance):
-        driver = vk.VkPhysicalDeviceDriverProperties()
-        both = vk.VkPhysicalDeviceProperties2(pNext=vk.ffi.addressof(driver))
-        vk.lib.vkGetPhysicalDeviceProperties2(device, vk.ffi.addressof(both))
-        name, driver_name, version = (
-            vk.ffi.string(text).decode()
-            for text in (both.properties.deviceName, driver.driverName, driver.driverInfo)
-        )
-        descriptions.append(f"{name}, driver {driver_name} {version}".strip())
-    vk.vkDestroyInstance(instance, None)
-    return descriptions
+    identity = open_device().identity
+    return f"{identity.name}, driver {identity.driver} {identity.driver_version}".strip()
 
 
 def progress(message: str) -> None:
@@ -149,11 +148,17 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
 def write_json(path: Path, result: Mapping[str, Any]) -> None:
     """Writes strict JSON: a number that is not finite becomes null."""
     finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
-    path.write_text(json.dumps(finite, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    with replacing(path) as file:
+        file.write((json.dumps(finite, indent=2, ensure_ascii=False) + "\n").encode(errors="replace"))
 
 
 def calibrated_target() -> "Target":
-    """The current device's stored calibration, which is made first if it is missing, stale or quick."""
+    """The current device's stored calibration, which is made first if it is missing, stale or quick.
+
+    It comes without tuning winners, since the benchmarks judge the cost model's own choices.
+    """
+    from msgspec.structs import replace
+
     from ridgefuse.measure.calibrate import calibrate
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import store_target, stored_target
@@ -163,4 +168,14 @@ def calibrated_target() -> "Target":
     if not target or not target.calibration or target.calibration.quick or target.staleness(device.info):
         progress(f"calibrating {device.info.identity.name}")
         store_target(target := calibrate(device))
-    return target
+    return replace(target, winners={})
+
+
+@contextmanager
+def calibration_file() -> Iterator[Path]:
+    """`calibrated_target`, for other processes."""
+    from ridgefuse.target.store import save_target
+
+    with tempfile.TemporaryDirectory() as folder:
+        save_target(calibrated_target(), path := Path(folder, "target.json"))
+        yield path

@@ -33,6 +33,8 @@ class Job:
     dims: dict[str, int]
     inputs: Arrays
     output_shapes: dict[str, tuple[int, ...]]
+    device: str | None = None  # its whole name; None leaves the choice to the engine
+    target: Path | None = None  # Ridgefuse's calibration
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,22 @@ def _host_remark(op_types: Iterable[str]) -> str:
 
 
 def load_ridgefuse(job: Job) -> Loaded:
-    from importlib.metadata import version
-
     import ridgefuse as rf
 
-    return Loaded(rf.compile(job.path, dims=job.dims).run, version("ridgefuse"))
+    return Loaded(rf.compile(job.path, job.target, dims=job.dims, device=job.device).run, rf.__version__)
 
 
 def load_ncnn(job: Job) -> Loaded:
     import ncnn
 
-    if ncnn.get_gpu_count() == 0:  # ncnn would quietly use its CPU kernels
-        raise EngineError("found no Vulkan device")
+    names = [ncnn.get_gpu_info(index).device_name() for index in range(ncnn.get_gpu_count())]
+    if not names or job.device not in (None, *names):  # ncnn would quietly use its CPU kernels
+        raise EngineError(f"found no Vulkan device {job.device or ''}".strip())
     net = ncnn.Net()
     net.opt.use_vulkan_compute = True  # Winograd, packing and subgroup operations are on by default
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     net.opt.openmp_blocktime = 0
-    net.set_vulkan_device(ncnn.get_default_gpu_index())
+    net.set_vulkan_device(names.index(job.device) if job.device else ncnn.get_default_gpu_index())
 
     lines = (job.path / NCNN_PARAM).read_text().splitlines()[2:]  # a magic number and counts come first
     if unknown := sorted({kind for line in lines if ncnn.layer_to_index(kind := line.split()[0]) < 0}):

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -81,14 +82,19 @@ def serve(descriptor: int) -> None:
 class Worker:
     """The benchmark's end of a worker process. Close it when done."""
 
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, environment: Mapping[str, str] | None = None) -> None:
         self._connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         program = f"from benchmarks.peers_worker import serve; serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
                 [python, "-c", program],
-                env={**os.environ, "PYTHONPATH": str(ROOT), "OMP_WAIT_POLICY": "passive"},
+                env={
+                    **os.environ,
+                    "PYTHONPATH": str(ROOT),
+                    "OMP_WAIT_POLICY": "passive",
+                    **(environment or {}),
+                },
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

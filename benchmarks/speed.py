@@ -4,6 +4,7 @@
 
 The engines take turns round by round, because a machine's speed drifts by more than the differences
 of interest. Every turn's output is checked. Exits with 1 if Ridgefuse fails or is wrong on a model.
+Ridgefuse plans with the device's calibration, which is made first if need be, and without tuning.
 """
 
 import argparse
@@ -11,8 +12,9 @@ import shutil
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from benchmarks import common
@@ -20,6 +22,8 @@ from benchmarks.peers import ENGINES, VULKAN_PEERS, WEBGPU_ENGINES, EngineError,
 from benchmarks.peers_convert import ncnn_folder
 from benchmarks.peers_worker import Turn, Worker
 from models.catalog import Arrays, Entry
+from ridgefuse.errors import DeviceError
+from ridgefuse.runtime import list_devices, open_device
 
 # The share of a core that a waiting engine may use before the report says that it disturbed the others.
 IDLE_SHARE = 0.1
@@ -70,7 +74,13 @@ class Result:
 Race = dict[str, Result]  # by engine
 
 
-def race(entry: Entry, pythons: Mapping[str, str | None], rounds: int) -> Race:
+def race(
+    entry: Entry,
+    pythons: Mapping[str, str | None],
+    rounds: int,
+    device: str | None = None,
+    target: Path | None = None,
+) -> Race:
     """Times one model. `pythons` gives the interpreter of each engine that takes part."""
     inputs = entry.inputs()
     expected = common.reference_outputs(entry.path, inputs)
@@ -88,7 +98,7 @@ def race(entry: Entry, pythons: Mapping[str, str | None], rounds: int) -> Race:
                 with results[engine].noting_failure():
                     path = ncnn_folder(entry) if engine == "ncnn" else entry.path
                     workers[engine] = stack.enter_context(closing(Worker(python)))
-                    turn = workers[engine].load(engine, Job(path, entry.dims, inputs, shapes))
+                    turn = workers[engine].load(engine, Job(path, entry.dims, inputs, shapes, device, target))
                     results[engine].record(turn, expected)
         order = list(workers)
         for _ in range(rounds):
@@ -179,18 +189,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _only_driver(parser: argparse.ArgumentParser) -> str:
-    """Each engine picks its own device, so the race is fair only when there is just one."""
+def _device_name(parser: argparse.ArgumentParser, *, with_webgpu: bool) -> str:
+    """Ridgefuse's choice, which ncnn is given too. WebGPU cannot be told, so it must see no other."""
     try:
-        drivers = common.describe_drivers()
-    except Exception as error:  # the vulkan package's errors cannot be named where its import fails
-        parser.exit(3, f"error: Vulkan does not start ({error!r}). See what is missing: ridgefuse devices\n")
-    if len(drivers) != 1:
+        names, chosen = [identity.name for identity in list_devices()], open_device().identity.name
+    except DeviceError as error:
+        parser.exit(3, f"error: {error}\n")
+    if with_webgpu and len(names) != 1:
         parser.error(
-            f"the engines must see exactly one Vulkan device, not {len(drivers)} ({'; '.join(drivers)}). "
+            f"with WebGPU the engines must see exactly one Vulkan device, not {'; '.join(names)}. "
             "Choose a driver with VK_ICD_FILENAMES or scripts/on."
         )
-    return drivers[0]
+    return chosen
 
 
 def main() -> int:
@@ -204,12 +214,14 @@ def main() -> int:
         for engine in ENGINES
         if engine not in arguments.without
     }
-    device, host = _only_driver(parser), common.describe_host()
+    name = _device_name(parser, with_webgpu=any(pythons.get(engine) for engine in WEBGPU_ENGINES))
+    device, host = common.describe_device(), common.describe_host()
 
     races = {}
-    for entry in entries:
-        common.progress(f"Timing {entry.name}")
-        races[entry.name] = race(entry, pythons, arguments.rounds)
+    with common.calibration_file() if "ridgefuse" in pythons else nullcontext() as target:
+        for entry in entries:
+            common.progress(f"Timing {entry.name}")
+            races[entry.name] = race(entry, pythons, arguments.rounds, name, target)
 
     print_report(races, f"{device}, on {host}", arguments.rounds)
     if None in pythons.values():

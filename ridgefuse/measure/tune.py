@@ -155,7 +155,7 @@ def _stored_inputs(
     inputs = valid_inputs(model.manifest.inputs, planned.source.whole.graph, given, model.run)
     stored = {}
     for done in model.step(inputs):
-        # A kernel may overwrite its input, so that is read first. The first one's are the model's, which stay.
+        # A kernel may overwrite its input, so that is read first. None overwrites the model's inputs.
         for number in wanted.intersection((done + 1,) if done else (0, 1)):
             group = kernels[number].group
             stored[number] = {
