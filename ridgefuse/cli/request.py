@@ -12,6 +12,7 @@ from ridgefuse.api import model as api
 from ridgefuse.api.targets import calibrated_target, device_target, named_target
 from ridgefuse.cli import options as o
 from ridgefuse.cli.arrays import input_files, read_inputs
+from ridgefuse.codegen.support import compilable
 from ridgefuse.engine.arrays import named_arrays
 from ridgefuse.engine.cache import compile_cached
 from ridgefuse.engine.compiled import Compiled, Planned, plan_model
@@ -53,7 +54,7 @@ class Request:
 
     def planned(self) -> tuple[Planned, dict[str, Array]]:
         options, (source, arrays) = self.options, self._source(complete=False)
-        return plan_model(source, self._target(), options, dump=self.dump), arrays
+        return plan_model(source, compilable(self._target()), options, dump=self.dump), arrays
 
     def compiled(self) -> Compiled:
         options, (source, _) = self.options, self._source(complete=False)
@@ -100,5 +101,5 @@ class Request:
 
     def _compile(self, source: Source, target: Target, options: Options) -> Compiled:
         if self.dump:
-            return plan_model(source, target, options, dump=self.dump).compile()
+            return plan_model(source, compilable(target), options, dump=self.dump).compile()
         return compile_cached(source, target, options)

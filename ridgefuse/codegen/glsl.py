@@ -8,6 +8,19 @@ from ridgefuse.codegen.spelling import comment, library
 from ridgefuse.codegen.statements import array_name, statement_lines, vector_type
 from ridgefuse.ir.program import Binding, Program, view_of
 
+# What a shader compiler must know for each feature that a Program can need.
+EXTENSIONS = {
+    "subgroup_shuffle": ("GL_KHR_shader_subgroup_shuffle",),
+    "int64": ("GL_EXT_shader_explicit_arithmetic_types_int64",),
+    "device_address": ("GL_EXT_buffer_reference",),
+    "int8_dot": ("GL_EXT_spirv_intrinsics",),
+    "cooperative_matrix": (
+        "GL_KHR_cooperative_matrix",
+        "GL_KHR_memory_scope_semantics",
+        "GL_EXT_shader_explicit_arithmetic_types_float16",
+    ),
+}
+
 
 def workgroup_grid(workgroups: int, per_axis: int) -> tuple[int, int, int]:
     rows = -(-workgroups // per_axis)
@@ -17,13 +30,8 @@ def workgroup_grid(workgroups: int, per_axis: int) -> tuple[int, int, int]:
 def to_glsl(program: Program, per_axis: int, header: Sequence[str] = ()) -> str:
     """`per_axis` is the most workgroups that one axis of a dispatch may have."""
     body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body)])
-    extensions = {
-        "subgroup_shuffle": "GL_KHR_shader_subgroup_shuffle",
-        "int64": "GL_EXT_shader_explicit_arithmetic_types_int64",
-        "device_address": "GL_EXT_buffer_reference",
-    }
     top = ["#version 450", *map(comment, (*header, program.schedule))]
-    top += [f"#extension {extensions[feature]} : require" for feature in program.features]
+    top += [f"#extension {name} : require" for feature in program.features for name in EXTENSIONS[feature]]
     size = f"layout(local_size_x = {program.launch.invocation.extent}) in;"
     parts = ["\n".join(top), "\n".join([size, *_declarations(program)]), *library(body)]
     return "\n\n".join([*parts, f"void main() {{\n{body}\n}}\n"])

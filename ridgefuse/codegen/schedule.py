@@ -68,7 +68,35 @@ class SharedSchedule:
         return f"contraction in shared memory, block {block}, tile {tile}, {self.forms.varying} loads"
 
 
-AnySchedule = Schedule | SharedSchedule
+@dataclass(frozen=True)
+class MatrixSchedule:
+    """A contraction in shared memory whose products are cooperative matrices."""
+
+    shape: tuple[int, int, int]  # rows, columns and depth of the device's product
+    tile: tuple[int, int]  # matrices that a subgroup keeps, down and across
+    subgroups: tuple[int, int]  # of a workgroup, down and across
+    depth: int  # reduction steps between barriers
+    forms: Forms = Forms()
+
+    skeleton = "matrix"
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        rows, columns = (self.shape[side] * self.tile[side] * self.subgroups[side] for side in (0, 1))
+        return rows, columns, self.depth
+
+    @property
+    def shared_bytes(self) -> int:
+        rows, columns, depth = self.block
+        return (rows + columns) * (2 * depth + 16) + 4 * rows * columns
+
+    def __str__(self) -> str:
+        block, shape = "x".join(map(str, self.block)), "x".join(map(str, self.shape))
+        return f"contraction in {shape} cooperative matrices, block {block}, {self.forms.varying} loads"
+
+
+BlockSchedule = SharedSchedule | MatrixSchedule
+AnySchedule = Schedule | BlockSchedule
 
 
 def _product(sizes: tuple[int, ...]) -> str:

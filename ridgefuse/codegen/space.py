@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from ridgefuse.codegen.attention import build_attention
+from ridgefuse.codegen.matrices import build_matrices, can_use_matrices
 from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import AnySchedule, Forms, SharedSchedule, Skeleton
+from ridgefuse.codegen.schedule import AnySchedule, Forms, MatrixSchedule, SharedSchedule, Skeleton
 from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
 from ridgefuse.codegen.sweeps import FOLD_TERMS, Sweep
 from ridgefuse.codegen.tiled import build_tiled
@@ -34,6 +35,8 @@ _BLOCKS = (
     ((32, 64, 16), (4, 4)),
     ((32, 32, 16), (4, 4)),
 )
+# Matrices in a subgroup, and subgroups in a workgroup.
+_MATRIX_BLOCKS = (((4, 2), (2, 2)), ((2, 4), (2, 2)), ((2, 2), (2, 2)), ((1, 1), (2, 2)))
 _ATTENTION_WIDTHS = (128, 64, 32, 16, 4)
 Sizes = tuple[int, ...]
 
@@ -66,6 +69,8 @@ class Family:
 def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
     if isinstance(schedule, SharedSchedule):
         return build_staged(nest, schedule, device)
+    if isinstance(schedule, MatrixSchedule):
+        return build_matrices(nest, schedule, device)
     return (build_attention if nest.is_online else build_tiled)(nest, schedule, device)
 
 
@@ -87,6 +92,25 @@ def shared_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[Share
         for schedule in schedules
         if schedule.invocations <= device.limits.invocations
         and 4 * (sum(schedule.block[:2]) + 8) * schedule.block[2] <= device.limits.shared_bytes
+    ]
+
+
+def matrix_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[MatrixSchedule]:
+    shape, plain = device.features.half_matrix, Forms(forms.varying, forms.varying, False, forms.wide)
+    if shape is None or not can_use_matrices(nest):
+        return []
+    schedules = [
+        MatrixSchedule((shape.m, shape.n, shape.k), tile, subgroups, depth, plain)
+        for tile, subgroups in _MATRIX_BLOCKS
+        for depth in (2 * shape.k, 4 * shape.k)
+    ]
+    return [
+        schedule
+        for schedule in schedules
+        if (size := math.prod(schedule.subgroups) * device.features.subgroup_size)
+        <= device.limits.invocations
+        and math.prod(schedule.block[:2]) % (4 * size) == 0
+        and schedule.shared_bytes <= device.limits.shared_bytes
     ]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ridgefuse.codegen.builder import Builder, looped
 from ridgefuse.codegen.nest import Nest, Refused, stride
-from ridgefuse.codegen.schedule import SharedSchedule
+from ridgefuse.codegen.schedule import Forms, SharedSchedule
 from ridgefuse.ir.expr import Expr, Read, const, guard, substitute
 from ridgefuse.ir.index import Index, Var, flatten, unflatten
 from ridgefuse.ir.node import walk
@@ -39,6 +39,13 @@ class Sides:
     own: tuple[tuple[Var, ...], tuple[Var, ...]]
     batch: tuple[Var, ...]
 
+    @property
+    def extents(self) -> list[int]:
+        return [math.prod(var.extent for var in own) for own in self.own]
+
+    def swapped(self) -> Sides:
+        return Sides(self.operands[::-1], self.own[::-1], self.batch)
+
 
 def sides_of(nest: Nest) -> Sides | None:
     """The sides of the kernel's longest sum of products, if it has one."""
@@ -64,30 +71,51 @@ def build_staged(nest: Nest, schedule: SharedSchedule, device: DeviceInfo) -> Pr
     return _Staged(nest, schedule, device).build()
 
 
-class _Staged(Builder):
-    def __init__(self, nest: Nest, schedule: SharedSchedule, device: DeviceInfo) -> None:
-        super().__init__(nest, device, schedule.forms)
+class Blocked(Builder):
+    """A product in blocks of rows, columns and depth, one workgroup to a block."""
+
+    def __init__(
+        self, nest: Nest, device: DeviceInfo, forms: Forms, block: tuple[int, int, int], invocations: int
+    ) -> None:
+        super().__init__(nest, device, forms)
         sides = sides_of(nest)
         assert sides is not None
-        self.schedule, self.sides = schedule, sides
-        self.invocation = Var("invocation", schedule.invocations)
+        self.sides, self.block = sides, block
+        self.invocation = Var("invocation", invocations)
         self.across_invocations = [self.invocation]
         over = nest.sweeps[0].over
         self.reduced = sorted(over, key=lambda var: -min(self._stride(side, var) for side in sides.operands))
         self.length = math.prod(var.extent for var in over)
-        self.loop = Var("k", -(-self.length // schedule.block[2]))
+        self.loop = Var("k", -(-self.length // block[2]))
 
-    def build(self) -> Program:
-        sides, (*block, depth), tile = self.sides, self.schedule.block, self.schedule.tile
-        extents = [math.prod(var.extent for var in own) for own in sides.own]
-        counts = [var.extent for var in sides.batch] + [
-            -(-n // b) for n, b in zip(extents, block, strict=True)
-        ]
+    def launch(self) -> tuple[Var, dict[Var, Index], list[Index]]:
+        """The workgroup, its place on the batch axes, and its first row and column."""
+        sides, block = self.sides, self.block
+        counts = [var.extent for var in sides.batch] + [-(-sides.extents[s] // block[s]) for s in (0, 1)]
         workgroup = Var("workgroup", math.prod(counts))
         names = [f"batch{place}" for place in range(len(sides.batch))] + ["row_block", "column_block"]
         self.across_workgroups = self.launch_order = self.spread(workgroup.index, names, counts)
-        *batch, row_block, column_block = self.across_workgroups
+        *batch, row, column = self.across_workgroups
         indices = {axis: var.index for axis, var in zip(sides.batch, batch, strict=True)}
+        return workgroup, indices, [row.index * block[0], column.index * block[1]]
+
+    def runs_down(self, side: int) -> bool:
+        operand, own = self.sides.operands[side], self.sides.own[side]
+        return self._stride(operand, self.reduced[-1]) == 1 and self._stride(operand, own[-1]) != 1
+
+    def _stride(self, operand: Expr, var: Var) -> int:
+        reads = [n for n in walk([operand]) if isinstance(n, Read) and not self.nest.is_constant(n)]
+        return min((stride(r.indices[0], var) for r in reads if var in r.variables), default=1 << 30)
+
+
+class _Staged(Blocked):
+    def __init__(self, nest: Nest, schedule: SharedSchedule, device: DeviceInfo) -> None:
+        super().__init__(nest, device, schedule.forms, schedule.block, schedule.invocations)
+        self.schedule = schedule
+
+    def build(self) -> Program:
+        sides, (*block, depth), tile = self.sides, self.schedule.block, self.schedule.tile
+        workgroup, indices, starts = self.launch()
         threads = [b // t for b, t in zip(block, tile, strict=True)]
         # Neighbouring invocations take neighbouring outputs, so that their stores coalesce.
         fast = int(self.nest.axes[-1] not in sides.own[0])
@@ -99,8 +127,7 @@ class _Staged(Builder):
         step = Unrolled("step", depth)
         fills: list[Statement] = []
         factors, digits, bounds = [], list[Var](), []
-        for side, number in enumerate((row_block, column_block)):
-            start = number.index * block[side]
+        for side, start in enumerate(starts):
             size = self._row(side, step.index).high + block[side] // 4
             access = self.memory.shared(("rows", "columns")[side], size * 4, 4, sides.operands[0].dtype)
             fills.append(self._fill(side, indices, start, access))
@@ -109,14 +136,15 @@ class _Staged(Builder):
             loaded = Load(access, self._row(side, step.index) + along, size, self.loop)
             factors.append(Component(loaded, lane.index))
             digits += [var for var in (vector, lane) if var.extent > 1]
-            bounds.append((start + along * 4 + lane.index, extents[side]))
+            bounds.append((start + along * 4 + lane.index, sides.extents[side]))
         for own, (position, _) in zip(sides.own, bounds, strict=True):
-            indices.update(_unflattened(position, own))
+            indices.update(unflattened(position, own))
 
-        result = self.nest.sweeps[0].reductions[0].result
+        reduction = self.nest.sweeps[0].reductions[0]
+        result = reduction.result
         slot = flatten([var.index for var in digits], [var.extent for var in digits])
         total = self.registers[result] = Register(result.name, slot, result.dtype, None)
-        product = Assign((step, *digits), total, factors[0] * factors[1], "add")
+        product = Assign((step, *digits), total, reduction.term(factors), "add")
         self.body.append(Assign(tuple(digits), total, const(0, total.dtype)))
         self.body += looped([self.loop], [*fills, Barrier(), product, Barrier()])
         self.body += self.write(indices, [], digits, bounds)
@@ -128,7 +156,7 @@ class _Staged(Builder):
         vectors, depth = self.schedule.block[side] // 4, self.schedule.block[2]
         lane = Unrolled("fill_l", 4)
         # An operand that is contiguous along the reduction is read in 4×4 pieces.
-        down = self._runs_down(side)
+        down = self.runs_down(side)
         deep = Unrolled("fill_k", 4 if down else 1)
         layers = depth // deep.extent
         round_ = Unrolled("fill_h", -(-vectors * layers // self.invocation.extent))
@@ -142,8 +170,8 @@ class _Staged(Builder):
         reduced = self.loop.index * depth + step
         indices = {
             **batch,
-            **_unflattened(start + along * 4 + lane.index, own),
-            **_unflattened(reduced, self.reduced),
+            **unflattened(start + along * 4 + lane.index, own),
+            **unflattened(reduced, self.reduced),
         }
         value = guard(reduced, self.length, substitute(operand, indices), 0)
         over = tuple(var for var in (round_, deep) if var.extent > 1)
@@ -158,17 +186,9 @@ class _Staged(Builder):
         step spreads them evenly over the banks.
         """
         layers = self.schedule.block[2] // 4
-        padding = max(_BANK_VECTORS // layers, 1) if self._runs_down(side) else 0
+        padding = max(_BANK_VECTORS // layers, 1) if self.runs_down(side) else 0
         return step * (self.schedule.block[side] // 4) + step // 4 * padding
 
-    def _runs_down(self, side: int) -> bool:
-        operand, own = self.sides.operands[side], self.sides.own[side]
-        return self._stride(operand, self.reduced[-1]) == 1 and self._stride(operand, own[-1]) != 1
 
-    def _stride(self, operand: Expr, var: Var) -> int:
-        reads = [n for n in walk([operand]) if isinstance(n, Read) and not self.nest.is_constant(n)]
-        return min((stride(r.indices[0], var) for r in reads if var in r.variables), default=1 << 30)
-
-
-def _unflattened(position: Index, variables: Sequence[Var]) -> dict[Var, Index]:
+def unflattened(position: Index, variables: Sequence[Var]) -> dict[Var, Index]:
     return dict(zip(variables, unflatten(position, [var.extent for var in variables]), strict=True))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from ridgefuse.codegen import spelling
+from ridgefuse.codegen.matrix_spelling import matrix_lines
 from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer
 from ridgefuse.ir.index import Atom, Div, Index, Mod, Var
 from ridgefuse.ir.node import Node
@@ -21,6 +22,7 @@ from ridgefuse.ir.program import (
     Let,
     Load,
     Loop,
+    Place,
     Register,
     Shuffle,
     Statement,
@@ -88,6 +90,12 @@ class _Printer:
                         self._assign(statement)
                 case Store():
                     self._stores(statement)
+                case _:
+                    for line in matrix_lines(statement, self._locate):
+                        self._line(line)
+
+    def _locate(self, place: Place, offset: int) -> str:
+        return f"{array_name(place.access)}, {self._sum(place.position + offset)[0]}"
 
     def _copies(self, over: Sequence[Var]) -> Iterator[None]:
         for values in product(*(range(var.extent) for var in over)):

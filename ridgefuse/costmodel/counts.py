@@ -20,6 +20,10 @@ from ridgefuse.ir.program import (
     Let,
     Load,
     Loop,
+    Matrices,
+    MatrixProduct,
+    MatrixStart,
+    MatrixStore,
     Program,
     Shuffle,
     Statement,
@@ -42,14 +46,19 @@ def operation_counts(name: str, dtype: DType) -> dict[str, float]:
     """The instructions of one scalar operation on operands of `dtype`."""
     if name == "cast":
         return {"alu": 1}
+    if name == "dot":
+        return {"dot": 1}
     row = OPS[name]
     if is_float(dtype):
         return {"alu": row.alu, "special": row.special, "divide": row.divisions}
     return {"alu": 6, "int_divide": 1} if row.divisions else {"alu": 96 if name == "pow" else 1}
 
 
-def is_product(reducer: str | None, term: Expr) -> bool:
-    return reducer == "add" and type(term) is Op and term.name == "mul" and is_float(term.dtype)
+def product_class(reducer: str | None, term: Expr) -> str | None:
+    """The class of the one instruction that both multiplies and adds this term, if there is one."""
+    if reducer != "add" or type(term) is not Op:
+        return None
+    return "dot" if term.name == "dot" else "fma" if term.name == "mul" and is_float(term.dtype) else None
 
 
 def count(program: Program, machine: Machine) -> Counts:
@@ -116,6 +125,14 @@ class _Counter:
                     self._assign(statement)
                 case Store():
                     self._store(statement)
+                case MatrixStart(Matrices((m, n, k), (rows, columns))):
+                    words = rows * columns * m * n + (rows * m + columns * n) * k // 2
+                    self.kept += words // self.lanes
+                case MatrixProduct(Matrices(_, (rows, columns)), _, _):
+                    self.add("matrix", rows * columns)
+                    self.add("load.matrix", rows + columns)
+                case MatrixStore(Matrices(_, (rows, columns)), _):
+                    self.add("store.matrix", rows * columns)
 
     def _assign(self, statement: Assign) -> None:
         over, register, term, reducer = statement
@@ -132,8 +149,8 @@ class _Counter:
         self._note_live(over, term)
 
     def _combine(self, reducer: str, term: Expr, times: float, level: int) -> None:
-        if is_product(reducer, term):
-            self.add("fma", times, level)
+        if kind := product_class(reducer, term):
+            self.add(kind, times, level)
             self.values(term.children)
         else:
             for name, each in operation_counts(reducer, term.dtype).items():
@@ -161,7 +178,7 @@ class _Counter:
             self.signatures[node] = signature(node, self.signatures)
             self.levels[node] = max([self.depths.get(var, 0) for var in node.variables], default=0)
         # The product under a Fold is part of its multiply-adds.
-        self.counted.update(n.body for n in nodes if type(n) is Fold and is_product(n.reducer, n.body))
+        self.counted.update(n.body for n in nodes if type(n) is Fold and product_class(n.reducer, n.body))
         nodes = [node for node in nodes if node not in self.counted]
         self.counted.update(nodes)
         for node in nodes:

@@ -17,10 +17,10 @@ from ridgefuse.target.schema import Counts, Target
 
 
 def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -> dict[str, Any]:
-    """Fields of a KernelPrediction. All arithmetic is float32, whatever is stored."""
+    """Fields of a KernelPrediction."""
     priced = estimate(counts, target)
     cold_bytes = sum(size for size, distance in counts.traffic if distance < 0)
-    floor = roofline(flops, moved_bytes, cold_bytes, target.roofs, "fp32")
+    floor = roofline(flops, moved_bytes, cold_bytes, target.roofs, _precision(counts, target))
     bound, dominant = verdict(priced, flops, target.roofs, floor.precision)
     return {
         "bound": bound,
@@ -37,6 +37,12 @@ def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -
         "memory_ms": priced.memory_terms_ms,
         "occupancy": priced.occupancy,
     }
+
+
+def _precision(counts: Counts, target: Target) -> str:
+    """The roof that its products run under. All other arithmetic is float32, whatever is stored."""
+    roofs = (roof for kind, roof in (("matrix", "matrix"), ("dot", "int8")) if kind in counts.instructions)
+    return next((roof for roof in roofs if roof in target.roofs.flops_per_second), "fp32")
 
 
 def model_times(

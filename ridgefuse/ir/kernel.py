@@ -73,6 +73,6 @@ def operations(values: Iterable[Expr]) -> int:
     total = 0
     for node in walk(values):
         if isinstance(node, Reduce) or (isinstance(node, Op) and node.name != "cast"):
-            repeats = node.length if isinstance(node, Reduce) else 1
+            repeats = node.length if isinstance(node, Reduce) else 7 if node.name == "dot" else 1
             total += repeats * math.prod(var.extent for var in node.variables)
     return total

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from ridgefuse.target.device import MatrixShape
+
 Role = Literal["constant", "arena", "input", "output", "status"]
 # "storage" is a storage buffer and "address" a device address; the rest are uniform texel buffers' formats.
 View = Literal["storage", "address", "r32f", "rgba32f", "r32i", "rgba32i"]
@@ -73,10 +75,11 @@ class Fault(Struct, frozen=True):
 class Requirements(Struct, frozen=True):
     """What the shaders need. The limits that buffers, bindings and dispatches need follow from those."""
 
-    features: tuple[str, ...] = ()  # names of boolean fields of a device's Features
+    features: tuple[str, ...] = ()  # names of fields of a device's Features
     invocations: int = 1
     shared_bytes: int = 0
     loop_trips: int = 0
+    matrices: tuple[MatrixShape, ...] = ()  # the cooperative products that they use
 
 
 class Manifest(Struct, frozen=True):

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ridgefuse.ir.expr import Expr, FaultKind, Reducer, Tensor, const
+from ridgefuse.ir.expr import Expr, FaultKind, Op, Reducer, Tensor, const
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.manifest import View
-from ridgefuse.ir.node import Rewrite
+from ridgefuse.ir.node import Rewrite, walk
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import DType
@@ -198,7 +199,39 @@ class Loop(NamedTuple):
     body: tuple[Statement, ...]
 
 
-Statement = Let | Assign | Store | Barrier | Loop
+class Matrices(NamedTuple):
+    """The cooperative matrices in which a subgroup keeps its sums."""
+
+    shape: tuple[int, int, int]  # rows, columns and depth of one product
+    tile: tuple[int, int]  # how many there are, down and across
+
+
+class Place(NamedTuple):
+    """A block of shared memory: its first vector, and the vectors from one row to the next."""
+
+    access: Access
+    position: Index
+    pitch: int
+
+
+class MatrixStart(NamedTuple):
+    matrices: Matrices
+
+
+class MatrixProduct(NamedTuple):
+    """Add `left` times `right` transposed, both float16."""
+
+    matrices: Matrices
+    left: Place
+    right: Place
+
+
+class MatrixStore(NamedTuple):
+    matrices: Matrices
+    place: Place
+
+
+Statement = Let | Assign | Store | Barrier | Loop | MatrixStart | MatrixProduct | MatrixStore
 
 
 @dataclass(frozen=True)
@@ -253,11 +286,17 @@ class Program:
         return loop_trips(self.body)
 
     @property
+    def matrix_shape(self) -> tuple[int, int, int] | None:
+        return next((each.matrices.shape for each in self.body if isinstance(each, MatrixStart)), None)
+
+    @cached_property
     def features(self) -> tuple[str, ...]:
         needed = {
             "subgroup_shuffle": self.launch.lane is not None,
             "int64": any(access.width == 8 for access in self.accesses),
             "device_address": any(access.form == "address" for access in self.accesses),
+            "int8_dot": any(type(node) is Op and node.name == "dot" for node in walk(_values(self.body))),
+            "cooperative_matrix": self.matrix_shape is not None,
         }
         return tuple(name for name, used in needed.items() if used)
 
@@ -279,6 +318,14 @@ def loop_trips(body: tuple[Statement, ...]) -> int:
     return sum(1 + loop.var.extent * (1 + loop_trips(loop.body)) for loop in body if isinstance(loop, Loop))
 
 
+def _values(body: tuple[Statement, ...]) -> Iterator[Expr]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from _values(statement.body)
+        elif isinstance(statement, Assign | Store):
+            yield statement.value
+
+
 def _lines(body: tuple[Statement, ...], indent: str) -> Iterator[str]:
     for statement in body:
         match statement:
@@ -295,6 +342,16 @@ def _lines(body: tuple[Statement, ...], indent: str) -> Iterator[str]:
                 yield f"{indent}{_each(over)}{target} = {_each(lanes)}{expression_text([value])}{when}"
             case Barrier():
                 yield f"{indent}barrier"
+            case MatrixStart(matrices):
+                yield f"{indent}{matrices} = 0"
+            case MatrixProduct(_, left, right):
+                yield f"{indent}matrices add= {_place(left)} times {_place(right)}"
+            case MatrixStore(_, place):
+                yield f"{indent}{_place(place)} = matrices"
+
+
+def _place(place: Place) -> str:
+    return f"{place.access.region}[{place.position}]"
 
 
 def _each(over: tuple[Var, ...]) -> str:

@@ -40,6 +40,12 @@ def _power(a: Array, b: Array) -> Any:
     return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b % 2), 0), a ** np.maximum(b, 0))
 
 
+def _dot(a: Array, b: Array) -> Any:
+    return sum(
+        (a >> bits).astype(np.int8).astype(np.int32) * (b >> bits).astype(np.int8) for bits in (0, 8, 16, 24)
+    )
+
+
 def _erf(a: Array) -> Any:
     from scipy.special import erf  # slow to import, and seldom needed
 
@@ -98,5 +104,7 @@ OPS: dict[str, ScalarOp] = {
     "not": ScalarOp(np.invert, None, "~{0}", "!{0}", overflows=True),
     "shl": ScalarOp(np.left_shift, None, "rf_shl({0}, {1})", overflows=True),
     "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
+    # The sum of the products of two words' four signed bytes. It needs the feature int8_dot.
+    "dot": ScalarOp(_dot, None, "rf_dot({0}, {1}, 0)"),
     "where": ScalarOp(np.where, _SELECT, _SELECT, _SELECT),
 }

@@ -12,10 +12,10 @@ from random import Random
 from ridgefuse.codegen.builder import Builder, looped
 from ridgefuse.codegen.nest import Nest, Refused, nest_of
 from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
-from ridgefuse.codegen.space import shared_schedules
+from ridgefuse.codegen.space import matrix_schedules, shared_schedules
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
-from ridgefuse.ir.expr import Expr, Read, Tensor, const, lookup, op, reduce
+from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
@@ -53,6 +53,8 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         yield _banks(tiler, step)
     for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
         yield from _register_tile(tiler, tile)
+    yield from _dots(tiler) if features.int8_dot else ()
+    yield from _matrices(tiler) if features.half_matrix else ()
 
 
 def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
@@ -211,6 +213,37 @@ def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
         return tiler.price(nest, Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0]))
 
     yield from _trial(f"register tile {tile[0]}x{tile[1]}", layer, tiler, choose)
+
+
+def _dots(tiler: Tiler) -> Iterator[Trial]:
+    def layer(batch: int) -> Stage:
+        x, w = Tensor("x", (batch * 256, 44), "int32"), Tensor("w", (44, 80), "int32")
+        return define(
+            "y", (x.shape[0], 80), lambda m, n: reduce("add", [44], lambda k: op("dot", x[m, k], w[k, n]))
+        )
+
+    yield from _trial("dot products", layer, tiler, _planned(tiler))
+
+
+def _matrices(tiler: Tiler) -> Iterator[Trial]:
+    """Blocks and depths that differ, which tells products, loads and stores apart."""
+    for number, depth in enumerate((176, 176, 24, 88)):
+
+        def layer(batch: int, depth: int = depth) -> Stage:
+            x, w = Tensor("x", (batch * 128, depth), "float16"), Tensor("w", (depth, 160), "float16")
+
+            def element(m: Index, n: Index) -> Expr:
+                return reduce("add", [depth], lambda k: cast(x[m, k], "float32") * cast(w[k, n], "float32"))
+
+            return define("y", (x.shape[0], 160), element)
+
+        def choose(nest: Nest, number: int = number) -> Choice:
+            offered = matrix_schedules(nest, tiler.target.device, tiler.forms[0])
+            if not offered:
+                raise Refused("no block of matrices is within the device's limits")
+            return tiler.price(nest, offered[7 * number % len(offered)])
+
+        yield from _trial(f"cooperative matrices {number}", layer, tiler, choose)
 
 
 def _banks(tiler: Tiler, step: int) -> Trial:

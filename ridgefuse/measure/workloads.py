@@ -273,6 +273,33 @@ def heads(random: Random) -> Layer:
     return layer
 
 
+def attention(random: Random) -> Layer:
+    tokens, size, count = (
+        random.choice(_TOKENS[:6]),
+        random.choice((24, 40, 48, 80)),
+        random.choice((2, 5, 7)),
+    )
+    queries = random.choice((tokens, 1))
+
+    def layer(batch: int) -> Stage:
+        x = _tensor("queries", batch, queries, count * size)
+        keys, values = (_tensor(name, batch, tokens, count * size) for name in ("keys", "values"))
+
+        def element(n: Index, h: Index, q: Index, d: Index) -> Expr:
+            def score(t: Index) -> Expr:
+                return reduce("add", [size], lambda k: x[n, q, h * size + k] * keys[n, t, h * size + k]) * 0.2
+
+            top = reduce("max", [tokens], score)
+            total = reduce("add", [tokens], lambda t: op("exp", score(t) - top))
+            return reduce(
+                "add", [tokens], lambda t: op("exp", score(t) - top) / total * values[n, t, h * size + d]
+            )
+
+        return define("y", (batch, count, queries, size), element)
+
+    return layer
+
+
 def normalisation(random: Random) -> Layer:
     length, softmax = random.choice(_TOKENS + _CHANNELS[4:]), random.random() < 0.5
     rows = max(random.choice((0, 40_000, 250_000)) // length, 1)
@@ -310,5 +337,5 @@ MIX: tuple[Callable[[Random], Layer], ...] = (
         pooling,
     ),
     *(pointwise, linear, flat, transform, stem, depthwise, transposition, separable, convolution, vector),
-    *(pointwise, linear),
+    *(pointwise, linear, attention),
 )

@@ -11,6 +11,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.passes import simplify, splitting
 from ridgefuse.passes.arena import Arenas, plan_arenas
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
+from ridgefuse.passes.dots import choose_dots
 from ridgefuse.passes.fitting import split_large
 from ridgefuse.passes.fold_affine import fold_affine
 from ridgefuse.passes.fusion import fuse
@@ -99,6 +100,7 @@ def rewrite(
     pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
     graph = shown("winograd", choose_winograd(graph, pricer))
+    graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=fusing))
     if options.precision == "fp16":
         graph = shown("halved", simplify.prune(halve_weights(graph)))
     graph = splitting.split_reductions(graph, pricer)

@@ -15,17 +15,17 @@ from itertools import product
 import numpy as np
 
 from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, SharedSchedule
-from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, shared_schedules, unrollings
-from ridgefuse.codegen.staged import sides_of
-from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, is_product, operation_counts
+from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
+from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, unrollings
+from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, operation_counts, product_class
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import NO_VARIABLES, walk
 from ridgefuse.ir.program import Fold, Register, Unrolled
 from ridgefuse.ir.types import Array, per_word
-from ridgefuse.target.classes import LINE_BYTES, load_class, store_class
+from ridgefuse.passes.sketch_blocks import load_ns, ranked_shared
+from ridgefuse.target.classes import LINE_BYTES, store_class
 from ridgefuse.target.schema import Target
 
 # Larger tiles and longer unrolled bodies take a driver seconds to compile, and gain little.
@@ -65,11 +65,6 @@ def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, An
     yield from staged
 
 
-def ranked_shared(nest: Nest, target: Target, forms: Forms) -> list[tuple[float, SharedSchedule]]:
-    schedules = shared_schedules(nest, target.device, forms)
-    return sorted(((_staged_ms(nest, s, target), s) for s in schedules), key=lambda pair: pair[0])
-
-
 def candidates_of(nest: Nest, target: Target) -> Candidates:
     return _candidates(
         tuple(var.extent for var in nest.axes),
@@ -100,16 +95,6 @@ def schedule_at(nest: Nest, candidates: Candidates, row: int, target: Target, fo
         lanes > groups,
         fits,
     )
-
-
-def load_ns(target: Target, forms: Forms, width: int, uniform: bool) -> float:
-    """The cost of one word, loaded `width` at a time."""
-    costs = target.costs_ns
-    if uniform and forms.shuffled:
-        return costs["shuffle"] + load_ns(target, forms, width, False) / target.machine.lanes
-    form = forms.uniform if uniform else forms.varying
-    width = 8 if width == 4 and forms.wide and form == "storage" else width
-    return (costs.get(load_class(form, width, uniform), math.inf) + costs["index"]) / width
 
 
 @lru_cache(maxsize=256)
@@ -176,9 +161,9 @@ class _Sketch:
                 used = nest.result_axes[reduction.result]
                 times = self.copies(used.union(sweep.over))
                 slots, length = slots + self.copies(used), length + times
-                if is_product(reduction.reducer, reduction.body):
+                if kind := product_class(reduction.reducer, reduction.body):
                     roots += reduction.factors
-                    total = total + trips * times * costs["fma"]
+                    total = total + trips * times * costs[kind]
                 else:
                     roots.append(reduction.body)
                     total = total + trips * times * self.operation_ns(reduction.reducer, reduction.body.dtype)
@@ -250,7 +235,9 @@ class _Sketch:
         total = np.zeros(len(trips))
         used: dict[object, frozenset[Var]] = {}
         nodes = [node for node in walk(roots) if isinstance(node, Expr)]
-        products = {node.body for node in nodes if type(node) is Fold and is_product(node.reducer, node.body)}
+        products = {
+            n.body: kind for n in nodes if type(n) is Fold and (kind := product_class(n.reducer, n.body))
+        }
         for node in nodes:
             variables = NO_VARIABLES.union(*[used.get(child, child.variables) for child in node.children])
             if type(node) is Register:
@@ -261,7 +248,7 @@ class _Sketch:
                     1 if loop.isdisjoint(node.variables) else trips
                 )
             elif node in products:
-                arithmetic[variables]["fma"] += 1
+                arithmetic[variables][products[node]] += 1
             elif type(node) is Op:
                 arithmetic[variables].update(operation_counts(node.name, node.args[-1].dtype))
             elif type(node) is Fold and node.body not in products:
@@ -341,25 +328,3 @@ class _Sketch:
             if self.nest.layouts[output.memory.name].packed:
                 fills = fills & self.is_vector(output.position, 4)
         return fills
-
-
-def _staged_ms(nest: Nest, schedule: SharedSchedule, target: Target) -> float:
-    sides, costs, machine = sides_of(nest), target.costs_ns, target.machine
-    assert sides is not None
-    (rows, columns, depth), tile = schedule.block, math.prod(schedule.tile)
-    extents = [
-        math.prod(var.extent for var in part) for part in (*sides.own, sides.batch, nest.sweeps[0].over)
-    ]
-    workgroups = -(-extents[0] // rows) * -(-extents[1] // columns) * extents[2]
-    filled = (rows + columns) * depth / schedule.invocations
-    step = (
-        depth * (tile * costs["fma"] + sum(schedule.tile) / 4 * costs["load.shared4"]) + 2 * costs["barrier"]
-    )
-    step += filled * (load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4)
-    ns = -(-extents[3] // depth) * step + tile * costs["store.storage4"] / 4
-    registers = BASE_REGISTERS + tile + sum(schedule.tile)
-    ns += extents[3] * tile * spilled(machine, registers) * costs["spill"]
-    _, subgroups, resident = residency(
-        machine, workgroups, schedule.invocations, registers, 4 * (rows + columns) * depth
-    )
-    return float(subgroups * ns * stall(machine, resident) / 1e6)

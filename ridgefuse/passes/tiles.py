@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from ridgefuse.codegen.nest import Nest, Refused, nest_of
-from ridgefuse.codegen.schedule import AnySchedule, Forms, SharedSchedule
+from ridgefuse.codegen.schedule import AnySchedule, BlockSchedule, Forms
 from ridgefuse.codegen.space import access_forms, build
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate
@@ -17,7 +17,8 @@ from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
-from ridgefuse.passes.sketch import load_ns, ranked, ranked_shared
+from ridgefuse.passes.sketch import ranked
+from ridgefuse.passes.sketch_blocks import load_ns, ranked_shared
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -111,7 +112,7 @@ class _Search:
         weighted = {v for n in nest.nodes if type(n) is Read and nest.is_constant(n) for v in n.variables}
         ways: dict[object, AnySchedule] = {}
         for _, schedule in islice(ranked(nest, tiler.target, tiler.forms[0]), 20 * _MOST_PACKINGS):
-            if isinstance(schedule, SharedSchedule):
+            if isinstance(schedule, BlockSchedule):
                 ways.setdefault(schedule, schedule)
             else:
                 tile = [(size, axis in schedule.lanes) for axis, size in enumerate(schedule.tile)]
@@ -127,7 +128,7 @@ class _Search:
     def _shared_rival(self) -> list[Choice]:
         """The best shared-memory schedule, where counting shows that the sketch flattered another family."""
         first = self.built[0]
-        if not isinstance(first.schedule, SharedSchedule):
+        if not isinstance(first.schedule, BlockSchedule):
             for rough_ms, schedule in ranked_shared(self.nest, self.tiler.target, self.tiler.forms[0])[:1]:
                 with suppress(Refused):
                     if rough_ms < first.estimate.ms - first.estimate.dispatch_ms:

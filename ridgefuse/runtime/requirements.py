@@ -21,6 +21,11 @@ def unmet(manifest: Manifest, info: DeviceInfo) -> list[str]:
         for name in _features(manifest)
         if not getattr(info.features, name, False)
     ]
+    reasons += [
+        f"it needs {shape.m}x{shape.n}x{shape.k} cooperative matrices, which the device lacks"
+        for shape in manifest.requires.matrices
+        if shape not in info.features.cooperative_matrix
+    ]
     offered = info.features.subgroup_size
     for size in sorted({shader.subgroup_size for shader in manifest.shaders} - {0, offered}):
         has = f"has subgroups of {offered}" if offered else "has no dependable subgroups"

@@ -213,3 +213,7 @@ int rf_ipow(int a, int b) {
 int rf_shl(int a, int b) { return uint(b) < 32u ? a << (b & 31) : 0; }
 
 int rf_shr(int a, int b) { return a >> min(uint(b), 31u); }
+
+// OpSDot on packed words, which GLSL reaches only as an intrinsic. Format 0 is four 8-bit integers.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+int rf_dot(int a, int b, spirv_literal int format);

@@ -26,6 +26,13 @@ WORK = {
     "subgroup": "starting a subgroup",
     "workgroup": "starting a workgroup (per workgroup)",
 }
+# Work that only some devices can do.
+DOTS = {"dot": "adding the products of two words' four bytes"}
+MATRICES = {
+    "matrix": "a product of cooperative matrices",
+    "load.matrix": "a cooperative matrix loaded from shared memory",
+    "store.matrix": "a cooperative matrix stored to shared memory",
+}
 # Waiting for memory, per 64-byte line. A device that hides its latency pays nothing here.
 WAITS = {
     "line.cold": "a line of weights, read for the first time in this run",
@@ -62,6 +69,7 @@ def classes(features: Features) -> list[str]:
     widths = (1, 4, 8) if features.int64 else (1, 4)
     loads = [("storage", width) for width in widths] + [("texel", 1), ("texel", 4)]
     names = [*WORK, *WAITS, *STARTS]
+    names += [*DOTS] * features.int8_dot + [*MATRICES] * bool(features.half_matrix)
     names += [load_class(form, width, uniform) for form, width in loads for uniform in (False, True)]
     names += [load_class("address", width, True) for width in (1, 4) if features.device_address]
     names += [load_class("shared", width, False) for width in (1, 4)]

@@ -48,6 +48,7 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     memory_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)]
     cache_mb: Figure = 2  # the last level
     fp16_ratio: Figure = 1  # to the fp32 rate
+    matrix_ratio: Figure = 1  # the same for cooperative matrices of float16, summed in float32
     subgroup_size: Count = 32
     registers: Count = 128  # per invocation
     register_file_kb: Count = 256  # per unit, as are the next four
@@ -118,6 +119,8 @@ def _roofs(sheet: Datasheet) -> Roofs:
         flops["fp16"] = flops["fp32"] * sheet.fp16_ratio
     if sheet.features.int8_dot:
         flops["int8"] = flops["fp32"] * 4
+    if sheet.features.half_matrix:
+        flops["matrix"] = flops["fp32"] * sheet.matrix_ratio
     dram = 1e9 * sheet.memory_gb_per_s * DRAM_EFFICIENCY
     cache = Level("cache", max(cached * LAST_CACHE_SHARE, dram), round(sheet.cache_mb * 2**20))
     host = 1e9 * sheet.host_gb_per_s * LINK_EFFICIENCY
@@ -156,6 +159,7 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
     shared_word = cached_word / 2 if sheet.shared_in_cache else SHARED_EXPOSED * banked_word
     cycles = {
         "fma": slot,
+        "dot": slot,
         "alu": slot,
         "index": 1.5 * slot,  # integer multiplies run at half rate
         "special": 4 * slot,  # a quarter as many lanes
@@ -178,6 +182,10 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
     # Other subgroups run while one waits for a line. What lines cost is bandwidth, which the roofs price.
     # What starting costs is part of the dispatch.
     cycles |= dict.fromkeys((*WAITS, *STARTS), 0.0)
+    if shape := sheet.features.half_matrix:
+        cycles["matrix"] = shape.m * shape.n * shape.k / (sheet.lanes_per_unit * sheet.matrix_ratio)
+        cycles["load.matrix"] = 2 * shape.m * shape.k / sheet.shared_bytes_per_clock
+        cycles["store.matrix"] = 4 * shape.m * shape.n / sheet.shared_bytes_per_clock
     for width in (1, 4, 8):
         cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = max(width * shared_word, slot)
         cycles[f"store.storage{width}"] = slot + width * cached_word

@@ -57,6 +57,17 @@ class Features(Struct, frozen=True, forbid_unknown_fields=True):
     # Device-local memory is host visible and cached, so inputs and outputs need no staging.
     unified_memory: bool = False
 
+    @property
+    def half_matrix(self) -> MatrixShape | None:
+        """The cooperative product that kernels use: float16 into float32, with rows of whole vectors."""
+        usable = (
+            shape
+            for shape in self.cooperative_matrix
+            if (shape.operands, shape.accumulator) == ("float16", "float32")
+            and shape.m % 4 == shape.n % 4 == shape.k % 8 == 0 < min(shape.m, shape.n, shape.k)
+        )
+        return next(usable, None) if self.subgroup_size and self.subgroup_shuffle and self.float16 else None
+
 
 class DeviceInfo(Struct, frozen=True, forbid_unknown_fields=True):
     identity: Identity

@@ -146,8 +146,11 @@ def dequantize_linear(
     dtype = _type_named(output_dtype) if output_dtype else scale.dtype
     find, exact = _finder(x.shape, axis, block_size), "float32" if is_float(x.dtype) else "int32"
 
+    uniform = None if is_float(x.dtype) else _uniform(context, zero)
+
     def element(*i: Index) -> Expr:
-        steps = cast(x[i], exact) - (0 if zero is None else cast(find(zero, i), exact))
+        offset = const(0, exact) if zero is None else cast(find(zero, i), exact)
+        steps = cast(x[i], exact) - (offset if uniform is None else uniform)
         return cast(cast(steps, "float32") * cast(find(scale, i), "float32"), dtype)
 
     return context.stage(x.shape, element)

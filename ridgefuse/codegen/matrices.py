@@ -1,0 +1,129 @@
+"""The contraction skeleton for matrix units: subgroups multiply float16 blocks from shared memory.
+
+It is offered only where both operands are float16 already, so it rounds nothing that others would not.
+Sums are float32, and pass through shared memory so that any epilogue can follow.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ridgefuse.codegen.builder import looped
+from ridgefuse.codegen.nest import Nest
+from ridgefuse.codegen.refusal import Refused
+from ridgefuse.codegen.schedule import MatrixSchedule
+from ridgefuse.codegen.staged import Blocked, can_stage, sides_of, unflattened
+from ridgefuse.ir.expr import Const, Expr, Guard, Op, cast, guard, op, substitute
+from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.program import (
+    Access,
+    Barrier,
+    Component,
+    Load,
+    Matrices,
+    MatrixProduct,
+    MatrixStart,
+    MatrixStore,
+    Place,
+    Program,
+    Statement,
+    Store,
+    Unrolled,
+    in_range,
+)
+from ridgefuse.target.device import DeviceInfo
+
+_HALVES = 8  # in a vector of four words
+
+
+def can_use_matrices(nest: Nest) -> bool:
+    sides = sides_of(nest)
+    return can_stage(nest) and sides is not None and all(map(_is_half, sides.operands))
+
+
+def build_matrices(nest: Nest, schedule: MatrixSchedule, device: DeviceInfo) -> Program:
+    shape = device.features.half_matrix
+    if shape is None or (shape.m, shape.n, shape.k) != schedule.shape:
+        raise Refused("the target has no cooperative matrices of that shape")
+    if not can_use_matrices(nest):
+        raise Refused("it is not one product of two float16 matrices")
+    return _Matrices(nest, schedule, device).build()
+
+
+def _is_half(value: Expr) -> bool:
+    if isinstance(value, Guard):
+        return _is_half(value.inside) and _is_half(value.outside)
+    if isinstance(value, Op) and value.name == "cast" and value.dtype == "float32":
+        return value.args[0].dtype == "float16"
+    return isinstance(value, Const) and value.value == 0
+
+
+class _Matrices(Blocked):
+    def __init__(self, nest: Nest, schedule: MatrixSchedule, device: DeviceInfo) -> None:
+        size = device.features.subgroup_size
+        super().__init__(nest, device, schedule.forms, schedule.block, math.prod(schedule.subgroups) * size)
+        self.schedule, self.uses_subgroups = schedule, True
+        # Sums leave shared memory along their rows, so the columns must be the output's fastest axis.
+        if nest.axes[-1] in self.sides.own[0]:
+            self.sides = self.sides.swapped()
+
+    def build(self) -> Program:
+        schedule, (*block, depth) = self.schedule, self.block
+        workgroup, indices, starts = self.launch()
+        subgroup = self.invocation.index // self.lane.extent
+        places = subgroup // schedule.subgroups[1], subgroup % schedule.subgroups[1]
+        firsts = [
+            place * (size // n) for place, size, n in zip(places, block, schedule.subgroups, strict=True)
+        ]
+        matrices = Matrices(schedule.shape, schedule.tile)
+
+        pitch = depth // _HALVES + 1  # the odd vector spreads rows over the banks
+        fills: list[Statement] = []
+        operands, step = [], Var("step", depth // schedule.shape[2])
+        for side, name in enumerate(("rows", "columns")):
+            access = self.memory.shared(name, 4 * block[side] * pitch, 4, "int32")
+            fills.append(self._fill(side, indices, starts[side], access, pitch))
+            operands.append(
+                Place(access, firsts[side] * pitch + step.index * (schedule.shape[2] // _HALVES), pitch)
+            )
+        product = looped([step], [MatrixProduct(matrices, operands[0], operands[1])])
+        self.body.append(MatrixStart(matrices))
+        self.body += looped([self.loop], [*fills, Barrier(), *product, Barrier()])
+
+        across = block[1] // 4
+        sums = self.memory.shared("sums", 4 * block[0] * across, 4, "float32")
+        self.body += [
+            MatrixStore(matrices, Place(sums, firsts[0] * across + firsts[1] // 4, across)),
+            Barrier(),
+        ]
+        trip, lane = Var("part", block[0] * across // self.invocation.extent), Unrolled("u_l", 4)
+        trip_index = trip.index * self.invocation.extent + self.invocation.index
+        result = self.nest.sweeps[0].reductions[0].result
+        self.registers[result] = Component(Load(sums, trip_index, block[0] * across, None), lane.index)
+        positions = starts[0] + trip_index // across, starts[1] + trip_index % across * 4 + lane.index
+        for own, position in zip(self.sides.own, positions, strict=True):
+            indices.update(unflattened(position, own))
+        bounds = list(zip(positions, self.sides.extents, strict=True))
+        self.body += looped([trip], self.write(indices, [trip], [lane], bounds))
+        return self.finish(str(schedule), workgroup, self.invocation)
+
+    def _fill(self, side: int, batch: dict[Var, Index], start: Index, access: Access, pitch: int) -> Store:
+        """Copy one operand's block into shared memory, with the reduction along its rows."""
+        rows, layers = self.block[side], self.block[2] // _HALVES
+        lanes = Unrolled("fill_m", 2), Unrolled("fill_l", 4)
+        round_ = Unrolled("fill_h", -(-rows * layers // self.invocation.extent))
+        piece = round_.index * self.invocation.extent + self.invocation.index
+        if self.runs_down(side):
+            row, layer = piece // layers % rows, piece % layers
+        else:
+            row, layer = piece % rows, piece // rows % layers
+        reduced = self.loop.index * self.block[2] + layer * _HALVES + lanes[0].index * 4 + lanes[1].index
+        indices = {
+            **batch,
+            **unflattened(start + row, self.sides.own[side]),
+            **unflattened(reduced, self.reduced),
+        }
+        value = guard(reduced, self.length, substitute(self.sides.operands[side], indices), 0)
+        over = (round_,) if round_.extent > 1 else ()
+        half = cast(op("unrounded", self.lower(value, [self.loop], (*over, *lanes))), "float16")
+        return Store(over, access, row * pitch + layer, lanes, half, in_range(piece, rows * layers))

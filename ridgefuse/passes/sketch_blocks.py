@@ -1,0 +1,80 @@
+"""Rough times for the schedules that pass a product's operands through shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from ridgefuse.codegen.nest import Nest
+from ridgefuse.codegen.schedule import BlockSchedule, Forms, MatrixSchedule, SharedSchedule
+from ridgefuse.codegen.space import matrix_schedules, shared_schedules
+from ridgefuse.codegen.staged import sides_of
+from ridgefuse.costmodel.counts import BASE_REGISTERS, product_class
+from ridgefuse.costmodel.timing import residency, spilled, stall
+from ridgefuse.target.classes import load_class
+from ridgefuse.target.schema import Target
+
+
+def ranked_shared(nest: Nest, target: Target, forms: Forms) -> list[tuple[float, BlockSchedule]]:
+    times: list[tuple[float, BlockSchedule]] = [
+        (_staged_ms(nest, each, target), each) for each in shared_schedules(nest, target.device, forms)
+    ]
+    if "matrix" in target.costs_ns:
+        times += [(_matrix_ms(nest, s, target), s) for s in matrix_schedules(nest, target.device, forms)]
+    return sorted(times, key=lambda pair: pair[0])
+
+
+def load_ns(target: Target, forms: Forms, width: int, uniform: bool) -> float:
+    """The cost of one word, loaded `width` at a time."""
+    costs = target.costs_ns
+    if uniform and forms.shuffled:
+        return costs["shuffle"] + load_ns(target, forms, width, False) / target.machine.lanes
+    form = forms.uniform if uniform else forms.varying
+    width = 8 if width == 4 and forms.wide and form == "storage" else width
+    return (costs.get(load_class(form, width, uniform), math.inf) + costs["index"]) / width
+
+
+def _staged_ms(nest: Nest, schedule: SharedSchedule, target: Target) -> float:
+    costs, reduction = target.costs_ns, nest.sweeps[0].reductions[0]
+    (rows, columns, depth), tile = schedule.block, math.prod(schedule.tile)
+    registers = BASE_REGISTERS + tile + sum(schedule.tile)
+    product = costs[product_class(reduction.reducer, reduction.body) or "fma"]
+    product += spilled(target.machine, registers) * costs["spill"]
+    filled = (rows + columns) * depth / schedule.invocations
+    step = depth * (tile * product + sum(schedule.tile) / 4 * costs["load.shared4"])
+    step += filled * (load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4)
+    shared_bytes = 4 * (rows + columns) * depth
+    return _launch_ms(nest, schedule, target, schedule.invocations, registers, shared_bytes, step, 0)
+
+
+def _matrix_ms(nest: Nest, schedule: MatrixSchedule, target: Target) -> float:
+    costs, (rows, columns, depth), tile = target.costs_ns, schedule.block, math.prod(schedule.tile)
+    invocations = math.prod(schedule.subgroups) * target.device.features.subgroup_size
+    words, sums = (rows + columns) * depth / 2 / invocations, rows * columns // invocations
+    step = depth / schedule.shape[2] * (tile * costs["matrix"] + sum(schedule.tile) * costs["load.matrix"])
+    step += words * (
+        load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4 + 4 * costs["alu"]
+    )
+    last = tile * costs["store.matrix"] + sums * costs["load.shared4"] / 4
+    registers = BASE_REGISTERS + 2 * sums
+    return _launch_ms(nest, schedule, target, invocations, registers, schedule.shared_bytes, step, last)
+
+
+def _launch_ms(
+    nest: Nest,
+    schedule: BlockSchedule,
+    target: Target,
+    invocations: int,
+    registers: int,
+    shared_bytes: int,
+    step_ns: float,
+    last_ns: float,
+) -> float:
+    """From what a subgroup spends on one block's depth, and once at the end besides its stores."""
+    sides, costs, (rows, columns, depth) = sides_of(nest), target.costs_ns, schedule.block
+    assert sides is not None
+    batch, length = (math.prod(var.extent for var in part) for part in (sides.batch, nest.sweeps[0].over))
+    workgroups = -(-sides.extents[0] // rows) * -(-sides.extents[1] // columns) * batch
+    ns = -(-length // depth) * (step_ns + 2 * costs["barrier"]) + last_ns
+    ns += rows * columns / invocations * costs["store.storage4"] / 4
+    _, subgroups, resident = residency(target.machine, workgroups, invocations, registers, shared_bytes)
+    return float(subgroups * ns * stall(target.machine, resident) / 1e6)
