@@ -1,0 +1,100 @@
+// A manifest's dispatches, bound to their memory and recorded.
+#include "model.h"
+
+static const VkFormat FORMATS[] = {
+    [RF_R32F] = VK_FORMAT_R32_SFLOAT,
+    [RF_R32I] = VK_FORMAT_R32_SINT,
+    [RF_RGBA32F] = VK_FORMAT_R32G32B32A32_SFLOAT,
+    [RF_RGBA32I] = VK_FORMAT_R32G32B32A32_SINT,
+};
+
+static bool make_pool(rf_model *model, VkDescriptorPool *pool, rf_error *error) {
+    const rf_manifest *manifest = model->manifest;
+    // Vulkan allows no count of zero.
+    VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1},
+                                    {VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER, 1}};
+    for (size_t i = 0; i < manifest->dispatch_count; i++) {
+        rf_binding_counts counts = rf_count_bindings(&manifest->dispatches[i]);
+        sizes[0].descriptorCount += counts.storage;
+        sizes[1].descriptorCount += counts.texel;
+    }
+    const VkDescriptorPoolCreateInfo description = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+        .maxSets = (uint32_t)manifest->dispatch_count + 1,
+        .poolSizeCount = RF_COUNT(sizes),
+        .pPoolSizes = sizes,
+    };
+    return RF_CREATE(&model->scope, DescriptorPool, &description, pool, error);
+}
+
+static bool write_descriptor(rf_model *model, VkDescriptorSet set, uint32_t number, const rf_binding *binding,
+                             rf_error *error) {
+    const rf_region *region = &model->regions[binding->buffer];
+    const VkDescriptorBufferInfo range = {region->buffer, region->offset + binding->offset, binding->bytes};
+    VkBufferView view = VK_NULL_HANDLE;
+    if (rf_is_texel(binding->view)) {
+        const VkBufferViewCreateInfo description = {
+            .sType = VK_STRUCTURE_TYPE_BUFFER_VIEW_CREATE_INFO,
+            .buffer = range.buffer,
+            .format = FORMATS[binding->view],
+            .offset = range.offset,
+            .range = range.range - range.range % rf_element_bytes(binding->view),
+        };
+        RF_TRY(RF_CREATE(&model->scope, BufferView, &description, &view, error));
+    }
+    const VkWriteDescriptorSet write = {
+        .sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+        .dstSet = set,
+        .dstBinding = number,
+        .descriptorCount = 1,
+        .descriptorType = rf_descriptor_type(binding->view),
+        .pBufferInfo = view ? NULL : &range,
+        .pTexelBufferView = view ? &view : NULL,
+    };
+    model->device->vk.UpdateDescriptorSets(model->device->handle, 1, &write, 0, NULL);
+    return true;
+}
+
+bool rf_bind_dispatches(rf_model *model, rf_error *error) {
+    const rf_manifest *manifest = model->manifest;
+    VkDescriptorPool pool;
+    RF_TRY(make_pool(model, &pool, error) &&
+           RF_NEW(&model->scope.pool, model->sets, manifest->dispatch_count, error));
+    for (size_t i = 0; i < manifest->dispatch_count; i++) {
+        const VkDescriptorSetAllocateInfo request = {
+            .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+            .descriptorPool = pool,
+            .descriptorSetCount = 1,
+            .pSetLayouts = &model->pipelines[i].set_layout,
+        };
+        RF_TRY(RF_DEVICE_CALL(model->device, error, AllocateDescriptorSets, &request, &model->sets[i]));
+        const rf_dispatch *dispatch = &manifest->dispatches[i];
+        uint32_t number = 0;
+        for (size_t j = 0; j < dispatch->binding_count; j++)
+            if (dispatch->bindings[j].view != RF_ADDRESS)
+                RF_TRY(write_descriptor(model, model->sets[i], number++, &dispatch->bindings[j], error));
+    }
+    return true;
+}
+
+void rf_record_dispatch(const rf_model *model, VkCommandBuffer commands, size_t index) {
+    const rf_vk *vk = &model->device->vk;
+    const rf_dispatch *dispatch = &model->manifest->dispatches[index];
+    const rf_pipeline *pipeline = &model->pipelines[index];
+    vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    vk->CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->layout, 0, 1,
+                              &model->sets[index], 0, NULL);
+
+    VkDeviceAddress addresses[RF_MOST_ADDRESSES];
+    uint32_t count = 0;
+    for (size_t i = 0; i < dispatch->binding_count; i++) {
+        const rf_binding *binding = &dispatch->bindings[i];
+        if (binding->view == RF_ADDRESS)
+            addresses[count++] = model->regions[binding->buffer].address + binding->offset;
+    }
+    if (count)
+        vk->CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 * count,
+                             addresses);
+    const uint64_t *workgroups = dispatch->workgroups;
+    vk->CmdDispatch(commands, (uint32_t)workgroups[0], (uint32_t)workgroups[1], (uint32_t)workgroups[2]);
+}

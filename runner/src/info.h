@@ -1,0 +1,32 @@
+// What a device allows, in the compiler's terms: the DeviceInfo of ridgefuse/target/device.py.
+#pragma once
+
+#include "physical.h"
+
+typedef struct {
+    uint64_t workgroups_per_axis, invocations, shared_bytes, storage_bindings, texel_bindings;
+    uint64_t binding_bytes, texel_elements, allocation_bytes, offset_alignment;
+    uint64_t loop_trips; // 0 where loops have no cap
+} rf_limits;
+
+typedef struct {
+    uint32_t m, n, k;
+    const char *operands, *accumulator;
+} rf_matrix_shape;
+
+typedef struct {
+    rf_limits limits;
+    uint32_t subgroup_size;
+    bool subgroup_shuffle, subgroup_arithmetic, int64, float16, int8_dot, device_address, preserve_nan;
+    size_t matrix_shape_count;
+    rf_matrix_shape *matrix_shapes;
+    bool unified_memory;
+} rf_info;
+
+// All that needs no probe: loops have no cap yet, and the subgroup size is only claimed.
+bool rf_info_claimed(rf_info *info, const rf_vk *vk, const rf_physical *physical, rf_pool *pool,
+                     rf_error *error);
+// By a manifest's name for it. No device has a feature whose name is unknown.
+bool rf_info_has(const rf_info *info, const char *feature);
+// As JSON, to be freed with cJSON_free.
+char *rf_info_describe(const rf_info *info, const rf_physical *physical, rf_error *error);

@@ -1,0 +1,90 @@
+// Whether a sound manifest can run on a device.
+#include "device.h"
+#include "model.h"
+#include "spirv.h"
+
+// The most that anything in the manifest needs of each limit.
+static rf_limits demands(const rf_manifest *manifest, uint64_t *addresses) {
+    rf_limits most = {
+        .invocations = manifest->requirements.invocations,
+        .shared_bytes = manifest->requirements.shared_bytes,
+        .loop_trips = manifest->requirements.loop_trips,
+    };
+    for (size_t i = 0; i < manifest->shader_count; i++)
+        most.invocations = rf_max(most.invocations, rf_spirv_invocations(&manifest->shaders[i]));
+    for (size_t i = 0; i < manifest->buffer_count; i++)
+        most.allocation_bytes = rf_max(most.allocation_bytes, manifest->buffers[i].bytes);
+    for (size_t i = 0; i < manifest->dispatch_count; i++) {
+        const rf_dispatch *dispatch = &manifest->dispatches[i];
+        rf_binding_counts counts = rf_count_bindings(dispatch);
+        most.storage_bindings = rf_max(most.storage_bindings, counts.storage);
+        most.texel_bindings = rf_max(most.texel_bindings, counts.texel);
+        *addresses = rf_max(*addresses, counts.address);
+        for (int axis = 0; axis < 3; axis++)
+            most.workgroups_per_axis = rf_max(most.workgroups_per_axis, dispatch->workgroups[axis]);
+        for (size_t j = 0; j < dispatch->binding_count; j++) {
+            const rf_binding *binding = &dispatch->bindings[j];
+            if (binding->view == RF_STORAGE)
+                most.binding_bytes = rf_max(most.binding_bytes, binding->bytes);
+            else if (rf_is_texel(binding->view))
+                most.texel_elements =
+                    rf_max(most.texel_elements, binding->bytes / rf_element_bytes(binding->view));
+        }
+    }
+    return most;
+}
+
+// These two add a line to the error for what is lacking.
+static bool within(rf_error *error, uint64_t needed, uint64_t allowed, const char *what) {
+    return needed <= allowed ||
+           rf_explain(error, "\n  it needs %" PRIu64 " %s, and the device allows %" PRIu64, needed, what,
+                      allowed);
+}
+
+static bool has(rf_error *error, const rf_info *info, const char *feature) {
+    return rf_info_has(info, feature) ||
+           rf_explain(error, "\n  it needs the feature %.100s, which the device lacks", feature);
+}
+
+static bool has_subgroups(rf_error *error, const rf_info *info, const rf_manifest *manifest) {
+    for (size_t i = 0; i < manifest->shader_count; i++) {
+        uint64_t size = manifest->shaders[i].subgroup_size;
+        if (!size || size == info->subgroup_size)
+            continue;
+        rf_explain(error, "\n  it needs subgroups of %" PRIu64 ", and the device has ", size);
+        return info->subgroup_size ? rf_explain(error, "subgroups of %" PRIu32, info->subgroup_size)
+                                   : rf_explain(error, "no dependable subgroups");
+    }
+    return true;
+}
+
+bool rf_check_requirements(const rf_device *device, const rf_manifest *manifest, rf_error *error) {
+    const rf_info *info = &device->info;
+    const rf_limits *allowed = &info->limits;
+    uint64_t addresses = 0;
+    const rf_limits needed = demands(manifest, &addresses);
+
+    rf_error refusal;
+    rf_fail(&refusal, RF_ERROR_DEVICE,
+            "this bundle cannot run on %s:", device->physical.properties.deviceName);
+    bool met = true;
+    for (size_t i = 0; i < manifest->requirements.feature_count; i++)
+        met &= has(&refusal, info, manifest->requirements.features[i]);
+    met = met && (!addresses || has(&refusal, info, "device_address")); // it is usually listed too
+    met &= has_subgroups(&refusal, info, manifest);
+    met &= within(&refusal, needed.invocations, allowed->invocations, "invocations in a workgroup");
+    met &= within(&refusal, needed.shared_bytes, allowed->shared_bytes, "bytes of shared memory");
+    met &= !allowed->loop_trips || within(&refusal, needed.loop_trips, allowed->loop_trips, "loop trips");
+    met &= within(&refusal, needed.allocation_bytes, allowed->allocation_bytes, "bytes in one allocation");
+    met &=
+        within(&refusal, needed.workgroups_per_axis, allowed->workgroups_per_axis, "workgroups on one axis");
+    met &= within(&refusal, needed.storage_bindings, allowed->storage_bindings, "storage bindings");
+    met &= within(&refusal, needed.texel_bindings, allowed->texel_bindings, "texel bindings");
+    met &= within(&refusal, addresses, RF_MOST_ADDRESSES, "device addresses");
+    met &= within(&refusal, needed.binding_bytes, allowed->binding_bytes, "bytes in one binding");
+    met &= within(&refusal, needed.texel_elements, allowed->texel_elements, "texels in one binding");
+    if (met)
+        return true;
+    *error = refusal;
+    return rf_explain(error, "\nCompile the model for this device, or with --target portable.");
+}

@@ -1,0 +1,3 @@
+from tests.runner.build import runner, sanitized
+
+__all__ = ["runner", "sanitized"]
