@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec.structs import replace as changed
+
 from ridgefuse.api.targets import calibrated_target, notify
 from ridgefuse.api.variations import gains, unforced
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
+from ridgefuse.engine.bundle import read_bundle
 from ridgefuse.engine.specialise import Variants
 from ridgefuse.engine.times import repriced
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import arithmetic
 from ridgefuse.measure.inputs import valid_inputs
+from ridgefuse.measure.remote_files import read_timings
 from ridgefuse.measure.results import Progress
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import plural
@@ -100,6 +105,33 @@ def profile(
     arrays = valid_inputs(ports, graph, given, executable.run)
     measurement = measure(device, executable, arrays, target, runs=runs, progress=progress)
     return Profile(Report(prediction, measurement, glsl=variant.glsl), target)
+
+
+def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Report:
+    """A bundle's prediction beside the runner's timings of it. With a `target`, it is priced on that."""
+    from ridgefuse.measure.profile import summarised
+
+    compiled = read_bundle(bundle)
+    manifest, prediction = compiled.image.manifest, compiled.prediction
+    command = shlex.join(["ridgefuse-run", "run", bundle.name, "--zeros", "--timings", timings.name])
+    timed = read_timings(timings, bundle, len(manifest.dispatches), command)
+    if target:
+        try:
+            prediction = repriced(prediction, manifest, target)
+        except Unpriced as error:
+            raise InputError(f"the bundle cannot be priced on {target.name!r}, since {error}") from None
+    used, device, remarks = target or compiled.target, timed.device.identity.name, []
+    if used.device.identity.name != device:
+        remarks.append(
+            f"The prediction is for {used.device.identity.name}, and the times are of {device}. "
+            "Give that device's calibration with --target."
+        )
+    elif used.calibrated:
+        remarks.append("Drift was not measured, since the runner times only the model.")
+        if (why := used.staleness(timed.device)) and not prediction.target.stale:
+            prediction = changed(prediction, target=changed(prediction.target, stale=why))
+    measurement = summarised(device, timed.dispatch_ms, timed.plain_wall_ms, timed.clock, remarks=remarks)
+    return Report(prediction, measurement, glsl=compiled.image.glsl)
 
 
 def full_report(result: Profile, variants: Variants, *, with_gains: bool) -> Report:

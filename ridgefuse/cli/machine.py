@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import shlex
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ridgefuse.cli import options as o
 from ridgefuse.cli.outputs import check_outputs, check_picture, write_all
 from ridgefuse.cli.streams import console, progress_bar, say, show, show_json
+from ridgefuse.errors import InputError
+
+if TYPE_CHECKING:
+    from ridgefuse.measure.remote import Errand
 
 
 def devices(json: o.Json = False) -> None:
@@ -34,12 +39,17 @@ def calibrate(
         o.File, Option("--plot", metavar="FILE", help="Draw the curves, as .svg or .png.")
     ] = None,
     device: o.Device = None,
+    remote: Annotated[
+        o.File,
+        Option("--remote", metavar="DIR", help="Measure through the runner. DIR holds its device.json."),
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Measure the device, and store its Target."""
     from ridgefuse.api.machine import target_json
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibrate import calibrate as measure_target
+    from ridgefuse.measure.remote import Errand, advance
     from ridgefuse.report.terminal import print_calibration
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import save_target
@@ -51,14 +61,45 @@ def calibrate(
 
     check_picture("--plot", plot)
     check_outputs([output, plot])
-    opened = open_device(device)
-    say("device", opened.identity.name)
-    with progress_bar() as progress:
-        target = measure_target(opened, quick=quick, progress=progress)
-    stored = keep(target)
+    if remote is None:
+        opened = open_device(device)
+        say("device", opened.identity.name)
+        with progress_bar() as progress:
+            target = measure_target(opened, quick=quick, progress=progress)
+        stored = keep(target)
+    else:
+        if device is not None:
+            raise InputError("with --remote the runner chooses the device, so --device does not apply")
+        with progress_bar() as progress:
+            reached = advance(remote, quick=quick, progress=progress)
+        if isinstance(reached, Errand):
+            _send(reached, remote, {"--output": output, "--plot": plot}, json)
+            return
+        # Not in the cache, where it would replace the calibration of a local device of the same name.
+        target, stored = reached, remote / "target.json"
+        save_target(target, stored)
     write_all({output: partial(save_target, target), plot: draw})
     if json:
         show_json({**target_json(target), "stored": stored and str(stored)})
     else:
         print_calibration(target, console())
         show(*(f"Stored in {path}" for path in (stored, output) if path))
+
+
+def _send(errand: Errand, folder: Path, files: dict[str, Path | None], json: bool) -> None:
+    from ridgefuse.report.document import FORMAT
+
+    given = {"--remote": folder, **files}
+    words = [word for option, path in given.items() if path for word in (option, str(path))]
+    then = shlex.join(["ridgefuse", "calibrate", *words])
+    if json:
+        show_json({"format": FORMAT, "calibrated": False, **vars(errand), "then": then})
+        return
+    show(
+        f"Trip {errand.trip} of 2. Copy these from {folder} to the device: {' '.join(errand.carry)}",
+        "Run there:",
+        *(f"  {command}" for command in errand.commands),
+        f"Copy these back into {folder}: {' '.join(errand.fetch)}",
+        "Then run here:",
+        f"  {then}",
+    )

@@ -29,6 +29,10 @@ def profile(
     learn: Annotated[
         bool, Option("--learn", help="Add these times to the device's Target, and refit.")
     ] = False,
+    timings: Annotated[
+        o.File,
+        Option("--timings", metavar="FILE.json", help="Show the runner's times of a bundle; use no device."),
+    ] = None,
     all_kernels: o.AllKernels = False,
     gains: o.Gains = False,
     json: o.Json = False,
@@ -44,21 +48,33 @@ def profile(
 ) -> None:
     """Show each kernel's predicted time beside its measured time."""
     from ridgefuse.api.limits import Limits
-    from ridgefuse.api.profile import check_learnable, full_report, learn_from
+    from ridgefuse.api.profile import check_learnable, full_report, learn_from, timed_elsewhere
+    from ridgefuse.api.targets import named_target
     from ridgefuse.cli.request import Request
     from ridgefuse.report.terminal import print_profile
 
     request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
     files = ReportFiles(html, csv, trace, graph, roofline)
-    files.check(*request.files, baseline)
+    files.check(*request.files, baseline, timings)
     limits = Limits.read("measured_ms", max_ms, baseline, tolerance)
-    with progress_bar() as progress:
-        opened, arrays = request.open(progress, calibrating=True)
-        with opened:
-            if learn and target is not None:
-                check_learnable(opened.target, opened._device)
-            result = opened.profile(arrays, runs=runs, progress=progress)
-            report = full_report(result, opened._variants, with_gains=gains or bool(html))
+    if timings:
+        if not o.is_bundle(model):
+            raise InputError(
+                f"--timings are of a bundle, and {str(model)!r} is none. Give the one that was timed."
+            )
+        others = {**vars(request), "model": None, "target": None, "inputs": None}
+        others |= {"input": inputs, "runs": runs, "learn": learn, "gains": gains}
+        if given := [name for name, value in others.items() if value]:
+            raise InputError(f"the bundle has been timed already, so --{given[0]} does not apply")
+        report = timed_elsewhere(model, timings, None if target is None else named_target(target))
+    else:
+        with progress_bar() as progress:
+            opened, arrays = request.open(progress, calibrating=True)
+            with opened:
+                if learn and target is not None:
+                    check_learnable(opened.target, opened._device)
+                result = opened.profile(arrays, runs=runs, progress=progress)
+                report = full_report(result, opened._variants, with_gains=gains or bool(html))
     files.write(report)
     if learn:
         say("learned", learn_from(result, opened._device, target))

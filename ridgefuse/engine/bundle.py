@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +25,8 @@ from ridgefuse.target.schema import Target
 FORMAT = 1
 SUFFIX = ".rfz"
 _INDEX = "bundle.json"
+# In place of a model's prediction and Target, a bundle of calibration kernels has this entry.
+CALIBRATION = "calibration.json"
 # What zipfile and msgspec raise on damaged data.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -51,20 +53,24 @@ class _Index(_Header):
 
 
 def write_bundle(compiled: Compiled, path: Path) -> None:
+    documents = {"prediction.json": compiled.prediction, "target.json": compiled.target}
+    write_image(compiled.image, documents, path)
+
+
+def write_image(image: Image, documents: Mapping[str, msgspec.Struct], path: Path) -> None:
+    """`documents` are entries, by name, that replaying the image does not need."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         checksums = {}
-        for name, data in _entries(compiled):
+        for name, data in _entries(image, documents):
             checksums[name] = hashlib.sha256(data).hexdigest()
             # A bare ZipInfo has a fixed date, so equal models give equal files.
             archive.writestr(zipfile.ZipInfo(name), data)
         archive.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(_Index(FORMAT, __version__, checksums)))
 
 
-def _entries(compiled: Compiled) -> Iterator[tuple[str, bytes]]:
-    image = compiled.image
-    yield "manifest.json", _json(image.manifest)
-    yield "prediction.json", _json(compiled.prediction)
-    yield "target.json", _json(compiled.target)
+def _entries(image: Image, documents: Mapping[str, msgspec.Struct]) -> Iterator[tuple[str, bytes]]:
+    for name, document in {"manifest.json": image.manifest, **documents}.items():
+        yield name, _json(document)
     for number, (glsl, spirv) in enumerate(zip(image.glsl, image.spirv, strict=True)):
         yield f"shaders/{number}.glsl", glsl.encode()
         yield f"shaders/{number}.spv", spirv
@@ -81,15 +87,36 @@ def _constants(manifest: Manifest) -> list[int]:
     return [number for number, buffer in enumerate(manifest.buffers) if buffer.role == "constant"]
 
 
+def manifest_checksum(path: Path) -> str:
+    """By it, the runner's timings say which bundle they are of."""
+    with _reading(repr(str(path))), zipfile.ZipFile(path) as archive:
+        return _parsed(archive, _INDEX, _Index).sha256["manifest.json"]
+
+
 def read_bundle(path: Path) -> Compiled:
     """Every entry is checked now. The file stays open, and weights are read from it at upload."""
+    return _read(path, _contents)
+
+
+def read_calibration(path: Path, kind: type[T]) -> T:
+    """The CALIBRATION entry of a bundle of calibration kernels."""
+
+    def contents(archive: zipfile.ZipFile, _: str) -> T:
+        with archive:
+            return _parsed(archive, CALIBRATION, kind)
+
+    return _read(path, contents)
+
+
+def _read(path: Path, contents: Callable[[zipfile.ZipFile, str], T]) -> T:
     what = repr(str(path))
     if not path.is_file():
         raise ModelError(f"{what} {'is not a regular file' if path.exists() else 'does not exist'}")
     with _reading(what):
         archive = zipfile.ZipFile(path)
         try:
-            return _contents(archive, what)
+            _check(archive, what)
+            return contents(archive, what)
         except BaseException:
             archive.close()
             raise
@@ -108,25 +135,32 @@ def _reading(what: str) -> Iterator[None]:
         ) from None
 
 
-def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
-    def parsed(name: str, kind: type[T]) -> T:
-        return msgspec.json.decode(archive.read(name), type=kind)
+def _parsed(archive: zipfile.ZipFile, name: str, kind: type[T]) -> T:
+    return msgspec.json.decode(archive.read(name), type=kind)
 
-    def constant(number: int) -> Array:
-        with _reading(what):
-            return np.frombuffer(archive.read(f"weights/{number}.bin"), np.uint8)
 
+def _check(archive: zipfile.ZipFile, what: str) -> None:
     if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
         raise ValueError("it has compressed entries")
-    header = parsed(_INDEX, _Header)
+    header = _parsed(archive, _INDEX, _Header)
     if header.format != FORMAT:
         advice = "Upgrade Ridgefuse" if header.format > FORMAT else "Compile the model again"
         raise ModelError(
             f"{what} has format {header.format}, from Ridgefuse {header.version}, "
             f"and version {__version__} reads format {FORMAT}. {advice}."
         )
-    _check_sums(archive, parsed(_INDEX, _Index).sha256)
-    manifest, prediction = parsed("manifest.json", Manifest), parsed("prediction.json", Prediction)
+    _check_sums(archive, _parsed(archive, _INDEX, _Index).sha256)
+
+
+def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
+    def constant(number: int) -> Array:
+        with _reading(what):
+            return np.frombuffer(archive.read(f"weights/{number}.bin"), np.uint8)
+
+    if CALIBRATION in archive.namelist():
+        raise ModelError(f"{what} holds calibration kernels, and no model. Time it with ridgefuse-run.")
+    manifest = _parsed(archive, "manifest.json", Manifest)
+    prediction = _parsed(archive, "prediction.json", Prediction)
     if len(prediction.kernels) != len(manifest.dispatches):
         raise ValueError("its prediction is of other kernels")
     if any(port.dtype not in DEVICE_TYPES for port in (*manifest.inputs, *manifest.outputs)):
@@ -136,7 +170,9 @@ def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
     shaders = range(len(manifest.shaders))
     glsl = tuple(archive.read(f"shaders/{number}.glsl").decode() for number in shaders)
     spirv = tuple(archive.read(f"shaders/{number}.spv") for number in shaders)
-    return Compiled(Image(manifest, glsl, spirv, constant), prediction, parsed("target.json", Target))
+    return Compiled(
+        Image(manifest, glsl, spirv, constant), prediction, _parsed(archive, "target.json", Target)
+    )
 
 
 def _check_sums(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:

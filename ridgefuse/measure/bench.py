@@ -16,19 +16,23 @@ from ridgefuse.ir.constants import Constant, Source
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, lookup
 from ridgefuse.ir.index import unflatten
+from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, is_float
 from ridgefuse.measure.micro import shader_file
 from ridgefuse.passes.arena import ALIGNMENT
 from ridgefuse.passes.pricing import Priced
-from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
 
-_DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
+DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
 _MOST_TOUCHED_BYTES = 64 << 20
 _CHECKED_ELEMENTS = 24
 _TOLERANCE = 2e-3  # of the largest checked value
+_NOISE_PERIOD = (1 << 18) + 3
+Kernels = Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
+Places = Mapping[Tensor, tuple[int, int]]  # where a kernel's activations lie: a buffer, and an offset in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +43,45 @@ class Trial:
     stage: Stage
     kernel: Priced
 
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.kernel.choice.schedule})"
 
-def noise(words: int) -> Array:
+    @property
+    def output_layout(self) -> Layout:
+        return self.kernel.layouts[self.kernel.group.activations.index(self.stage.output)]
+
+
+def noise(words: int, period: int = _NOISE_PERIOD) -> Array:
     """Floats from 0.5 to 1.5. Read as integers, they are large and positive."""
-    return np.resize(np.random.default_rng(0).random((1 << 18) + 3, np.float32) + np.float32(0.5), words)
+    return _repeated(np.random.default_rng(0).random(period, np.float32) + np.float32(0.5), words)
 
 
-def weights_of(stage: Stage) -> dict[Tensor, Constant]:
+def _repeated(values: Array, size: int) -> Array:
+    return np.tile(values, -(-size // values.size))[:size]
+
+
+def weights_of(stage: Stage, period: int = _NOISE_PERIOD) -> dict[Tensor, Constant]:
+    """Values repeat after `period` elements. Indices never do, since they decide what memory is read."""
+
     def values(tensor: Tensor) -> Callable[[], Array]:
-        if is_float(tensor.dtype):
-            return lambda: (noise(tensor.size).reshape(tensor.shape) - 1).astype(tensor.dtype)
-        high = 100 if tensor.dtype == "int8" else tensor.size
-        return lambda: np.random.default_rng(1).integers(1, high, tensor.shape).astype(tensor.dtype)
+        def make() -> Array:
+            random = np.random.default_rng(1)
+            if is_float(tensor.dtype):
+                flat = _repeated((noise(period, period) - 1).astype(tensor.dtype), tensor.size)
+            elif tensor.dtype == "int8":
+                flat = _repeated(random.integers(1, 100, period, np.int8), tensor.size)
+            else:
+                flat = random.integers(1, tensor.size, tensor.size).astype(tensor.dtype)
+            return flat.reshape(tensor.shape)
+
+        return make
 
     # The output's name keeps apart the weights of different trials, so that none finds them in a cache.
     return {
-        tensor: Source(f"noise for {stage.output.name} {tensor}", tensor.shape, tensor.dtype, values(tensor))
+        tensor: Source(
+            f"noise {period} for {stage.output.name} {tensor}", tensor.shape, tensor.dtype, values(tensor)
+        )
         for tensor in stage.inputs
         if tensor.name.startswith("w")
     }
@@ -63,41 +90,45 @@ def weights_of(stage: Stage) -> dict[Tensor, Constant]:
 class Bench:
     """Kernels that all read one buffer and write another, each just after its part of both was touched."""
 
-    def __init__(
-        self, device: Device, target: Target, kernels: Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
-    ) -> None:
-        assembler, used = Assembler(target), []
-        assembler.buffers = [Buffer("input", 0), Buffer("arena", 0)]
-        self.places: list[dict[Tensor, tuple[int, int]]] = []  # where each kernel's activations lie
-        for number, (kernel, constants) in enumerate(kernels):
-            ends, assembler.places = [0, 0], {}
-            for tensor, layout in zip(kernel.group.activations, kernel.layouts, strict=True):
-                buffer = int(tensor in kernel.group.outputs)
-                assembler.places[tensor] = buffer, ends[buffer]
-                ends[buffer] += -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
-            assembler.add(f"k{number}", kernel, constants)
-            self.places.append(assembler.places)
-            used.append([max(end, ALIGNMENT) for end in ends])
-        sizes = [max(ends) for ends in zip(*used, strict=True)]
-        assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
-        # The inputs are noise, so the faults that they raise mean nothing.
-        assembler.faults.clear()
-        assembler.buffers = [changed(b, role="arena") if b.role == "status" else b for b in assembler.buffers]
-        image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
-        self.data = noise(sizes[0] // 4)
-        self.executable = device.load(_touching(image, used, target.device.limits.binding_bytes))
+    def __init__(self, device: Device, target: Target, kernels: Kernels) -> None:
+        image, self.places = bench_image(target, kernels)
+        self.data = noise(image.manifest.buffers[0].bytes // 4)
+        self.executable = device.load(image)
 
     def steps(self) -> Iterator[int]:
         """Run each kernel once, on noise, and yield its number."""
         for dispatch in self.executable.step({"x": self.data}):
-            if dispatch % _DISPATCHES == _DISPATCHES - 1:
-                yield dispatch // _DISPATCHES
+            if dispatch % DISPATCHES == DISPATCHES - 1:
+                yield dispatch // DISPATCHES
 
     def time_ms(self) -> Sequence[float]:
-        return self.executable.time(None).kernel_ms[_DISPATCHES - 1 :: _DISPATCHES]
+        return self.executable.time(None).kernel_ms[DISPATCHES - 1 :: DISPATCHES]
 
     def close(self) -> None:
         self.executable.close()
+
+
+def bench_image(target: Target, kernels: Kernels) -> tuple[Image, list[Places]]:
+    """A Bench's image. Kernels read buffer 0, which is its input, and write buffer 1."""
+    assembler, used = Assembler(target), []
+    assembler.buffers = [Buffer("input", 0), Buffer("arena", 0)]
+    places: list[Places] = []
+    for number, (kernel, constants) in enumerate(kernels):
+        ends, assembler.places = [0, 0], {}
+        for tensor, layout in zip(kernel.group.activations, kernel.layouts, strict=True):
+            buffer = int(tensor in kernel.group.outputs)
+            assembler.places[tensor] = buffer, ends[buffer]
+            ends[buffer] += -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
+        assembler.add(f"k{number}", kernel, constants)
+        places.append(assembler.places)
+        used.append([max(end, ALIGNMENT) for end in ends])
+    sizes = [max(ends) for ends in zip(*used, strict=True)]
+    assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
+    # The inputs are noise, so the faults that they raise mean nothing.
+    assembler.faults.clear()
+    assembler.buffers = [changed(b, role="arena") if b.role == "status" else b for b in assembler.buffers]
+    image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
+    return _touching(image, used, target.device.limits.binding_bytes), places
 
 
 def _touching(image: Image, used: Sequence[Sequence[int]], binding_bytes: int) -> Image:
@@ -123,7 +154,11 @@ def load_trials(
     bench = Bench(device, target, [(trial.kernel, own) for trial, own in zip(trials, weights, strict=True)])
     try:
         for number in bench.steps():
-            _check(trials[number], bench.executable, bench.places[number], bench.data, weights[number])
+            trial, places = trials[number], bench.places[number]
+            output, layout = trial.stage.output, trial.output_layout
+            chosen, expected = expected_values(trial, places, bench.data, weights[number])
+            stored = bench.executable.read(*places[output], layout.bytes(output))
+            check_values(trial.label, layout.decode(stored, output).reshape(-1)[chosen], expected)
             advance()
     except BaseException:
         bench.close()
@@ -131,20 +166,15 @@ def load_trials(
     return bench
 
 
-def _check(
-    trial: Trial,
-    executable: Executable,
-    places: Mapping[Tensor, tuple[int, int]],
-    data: Array,
-    weights: Mapping[Tensor, Constant],
-) -> None:
+def expected_values(
+    trial: Trial, places: Places, data: Array, weights: Mapping[Tensor, Constant]
+) -> tuple[Array, Array]:
+    """A few row-major positions in the trial's output, and their values when buffer 0 holds `data`."""
     stage, values = trial.stage, {tensor: constant.value() for tensor, constant in weights.items()}
     for tensor, layout in zip(trial.kernel.group.activations, trial.kernel.layouts, strict=True):
-        (buffer, offset), size = places[tensor], layout.bytes(tensor)
-        stored = (
-            executable.read(buffer, offset, size) if buffer else data[offset // 4 :][: size // 4].tobytes()
-        )
-        values[tensor] = layout.decode(stored, tensor)
+        buffer, offset = places[tensor]
+        if buffer == 0:
+            values[tensor] = layout.decode(data[offset // 4 :][: layout.bytes(tensor) // 4].tobytes(), tensor)
     size = math.prod(stage.shape)
     chosen = np.random.default_rng(2).integers(0, size, _CHECKED_ELEMENTS, np.int32)
     chosen[:2] = 0, size - 1
@@ -152,9 +182,9 @@ def _check(
     sample = define(
         "sample", chosen.shape, lambda s: stage.at(unflatten(lookup(table[s], size), stage.shape))
     )
-    expected = evaluate(sample, {**values, table: chosen}).astype(np.float64)
-    found = values[stage.output].reshape(-1)[chosen]
+    return chosen, evaluate(sample, {**values, table: chosen}).astype(np.float64)
+
+
+def check_values(label: str, found: Array, expected: Array) -> None:
     if not np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
-        raise DeviceError(
-            f"the device gave a wrong result in calibration: {trial.name} ({trial.kernel.choice.schedule})"
-        )
+        raise DeviceError(f"the device gave a wrong result in calibration: {label}")

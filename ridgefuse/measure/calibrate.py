@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
 from scipy.ndimage import median_filter
 
+from ridgefuse.codegen.support import compilable
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.bench import Trial, load_trials
 from ridgefuse.measure.drift import load_reference
-from ridgefuse.measure.micro import Timer, load_micro, round_robin, timer
+from ridgefuse.measure.micro import Micro, Timer, load_micro, round_robin, sized, timer
 from ridgefuse.measure.results import Measurement, Progress, silent
-from ridgefuse.measure.roofs import read_roofs, roof_benchmarks, time_transfers
+from ridgefuse.measure.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
 from ridgefuse.measure.trials import layers, probes
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.runtime import Device
-from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Machine, Roofs, Sample, Target
+from ridgefuse.target.device import DeviceInfo
+from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Counts, Machine, Roofs, Sample, Target
 from ridgefuse.target.store import generic_target
 
 # Layers in each batch, and the share of them with schedules off the beaten track. Each batch is planned
@@ -31,22 +34,34 @@ from ridgefuse.target.store import generic_target
 _BATCHES = ((44, 0.7), (88, 0.25), (154, 0.1))
 _QUICK_BATCHES = ((22, 0.5), (44, 0.1))
 # Kernels timed between two runs of the reference.
-_SUITE = 24
+SUITE = 24
 _SPELL = 3
 _FEWEST_ROUNDS, _TIMING_SECONDS = 7, 60  # a slow device gets fewer rounds
 _ROUNDS, _QUICK_ROUNDS, _INTERIM_ROUNDS = 25, 9, 3
 
 
+def batches_of(quick: bool) -> Sequence[tuple[int, float]]:
+    return _QUICK_BATCHES if quick else _BATCHES
+
+
+def rounds_for(quick: bool, round_seconds: float) -> int:
+    """How many rounds a calibration times, if each takes that long."""
+    most = _QUICK_ROUNDS if quick else _ROUNDS
+    return min(max(int(_TIMING_SECONDS / round_seconds), _FEWEST_ROUNDS), most)
+
+
+def assumed_target(info: DeviceInfo) -> Target:
+    identity = info.identity
+    name = f"{identity.name}, {identity.driver_version}".rstrip(", ")
+    return replace(compilable(generic_target(info)), name=name)
+
+
 def calibrate(device: Device, *, quick: bool = False, progress: Progress = silent) -> Target:
-    batches = _QUICK_BATCHES if quick else _BATCHES
+    batches, assumed = batches_of(quick), assumed_target(device.info)
     rounds = _QUICK_ROUNDS if quick else _ROUNDS
-    identity = device.info.identity
-    assumed = replace(
-        generic_target(device.info), name=f"{identity.name}, {identity.driver_version}".rstrip(", ")
-    )
     with ExitStack() as stack:
         progress("Sizing the microbenchmarks", 0, 1)
-        micros = list(roof_benchmarks(device, assumed.machine.lanes))
+        micros = list(roof_benchmarks(device.info, assumed.machine.lanes, partial(sized, device)))
         loaded = [timer(stack.enter_context(load_micro(device, micro))) for micro in micros]
         transfers = time_transfers(device, micros[0], rounds)
         first_times = dict(zip(micros, round_robin(loaded, 2 * _INTERIM_ROUNDS), strict=True))
@@ -63,10 +78,10 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
         suites: list[Timer] = []
         for seed, (size, explore) in enumerate(batches):
             if suites:
-                target = fit(assumed, _samples(trials, round_robin(suites, _INTERIM_ROUNDS)))
+                target = fit(assumed, _samples(_counted(trials), round_robin(suites, _INTERIM_ROUNDS)))
             trials += islice(layers(Tiler(target), seed, explore=explore), size)
             while done < len(trials):
-                bench = load_trials(device, target, trials[done:][:_SUITE], advance)
+                bench = load_trials(device, target, trials[done:][:SUITE], advance)
                 suites.append(stack.enter_context(closing(bench)).time_ms)
 
         # The reference runs beside every part of a round, so that each is corrected for its own drift.
@@ -78,14 +93,30 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
             progress("Timing", len(parts), rounds)
             parts.append(round_robin(order, 1))
     times = [np.concatenate(own) for own in zip(*parts, strict=True)]
-    roofs, machine, curves = read_roofs(dict(zip(micros, times, strict=False)), assumed.machine, transfers)
-    references = np.array([ms.sum(axis=1) for ms in times[len(micros) :: 2]])
+    progress("Fitting", rounds, rounds)
+    micro_times = dict(zip(micros, times, strict=False))
+    return fitted(assumed, micro_times, transfers, _counted(trials), times[len(micros) :], quick=quick)
+
+
+def fitted(
+    assumed: Target,
+    micro_times: Mapping[Micro, np.ndarray],
+    transfers: Transfers,
+    trials: Sequence[tuple[str, Counts]],
+    parts: Sequence[np.ndarray],
+    *,
+    quick: bool,
+) -> Target:
+    """The Target that the times show. They are in ms, by round and kernel, wherever they were taken.
+
+    `parts` are the reference and the suites of trials in turn, beginning and ending with the reference.
+    """
+    roofs, machine, curves = read_roofs(micro_times, assumed.machine, transfers)
+    references = np.array([ms.sum(axis=1) for ms in parts[::2]])
     # Slow spells outlast several runs of the reference, and its own jitter does not.
-    spells = median_filter(references.T.ravel(), _SPELL).reshape(len(parts), -1).T
+    spells = median_filter(references.T.ravel(), _SPELL).reshape(-1, len(references)).T
     drifts = (spells[:-1] + spells[1:]) / 2 / np.median(references)
-    samples = _samples(
-        trials, [ms / d[:, None] for ms, d in zip(times[len(micros) + 1 :: 2], drifts, strict=True)]
-    )
+    samples = _samples(trials, [ms / drift[:, None] for ms, drift in zip(parts[1::2], drifts, strict=True)])
     calibration = Calibration(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         kernels_version=KERNELS_VERSION,
@@ -94,7 +125,6 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
         curves=curves,
         samples=samples,
     )
-    progress("Fitting", rounds, rounds)
     return replace(fit(_rescaled(assumed, roofs, machine), samples), calibration=calibration)
 
 
@@ -134,9 +164,12 @@ def _rescaled(assumed: Target, roofs: Roofs, machine: Machine) -> Target:
     return replace(assumed, roofs=roofs, machine=machine, costs_ns=costs)
 
 
-def _samples(trials: Sequence[Trial], times_ms: Sequence[np.ndarray]) -> tuple[Sample, ...]:
+def _counted(trials: Sequence[Trial]) -> list[tuple[str, Counts]]:
+    return [(trial.name, trial.kernel.choice.counts) for trial in trials]
+
+
+def _samples(trials: Sequence[tuple[str, Counts]], times_ms: Sequence[np.ndarray]) -> tuple[Sample, ...]:
     medians = np.median(np.hstack(times_ms), axis=0)
     return tuple(
-        Sample(trial.name, trial.kernel.choice.counts, max(float(ms), 1e-6))
-        for trial, ms in zip(trials, medians, strict=True)
+        Sample(name, counts, max(float(ms), 1e-6)) for (name, counts), ms in zip(trials, medians, strict=True)
     )

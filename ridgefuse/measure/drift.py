@@ -22,9 +22,9 @@ _SEED, _LAYERS = 7, 12
 
 def load_reference(device: Device) -> Bench:
     """Its time is the sum of its kernels'."""
-    return load_trials(device, generic_target(device.info), _trials(device.info), lambda: None)
+    return load_trials(device, generic_target(device.info), reference_trials(device.info), lambda: None)
 
 
 @cache
-def _trials(info: DeviceInfo) -> list[Trial]:
+def reference_trials(info: DeviceInfo) -> list[Trial]:
     return list(islice(layers(Tiler(generic_target(info)), _SEED, explore=0), _LAYERS))

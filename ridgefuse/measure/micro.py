@@ -14,9 +14,9 @@ from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Po
 from ridgefuse.runtime import Device, Executable
 
 Timer = Callable[[], Sequence[float]]
-_MOST_WORKGROUPS = 1 << 18
+MOST_WORKGROUPS = 1 << 18
 # Work this long dwarfs a dispatch's own cost on any device.
-_LONG_ENOUGH_MS = 3.0
+LONG_ENOUGH_MS = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,13 @@ class Micro:
     view: View = "storage"
     repeats: int = 1  # dispatches, one after another
     subgroup_size: int = 0
+    features: tuple[str, ...] = ()
+
+    def check(self, results: np.ndarray) -> None:
+        if (wrong := results[results != self.expected]).size:
+            raise DeviceError(
+                f"the device computed {wrong[0]} for {self.expected} in the {self.name} microbenchmark"
+            )
 
 
 def shader_file(name: str) -> bytes:
@@ -52,25 +59,23 @@ def load_micro(device: Device, micro: Micro) -> Executable:
     )
     ones = Image(manifest, ("",), (micro.spirv,), lambda _: np.ones(micro.data_bytes // 4, np.float32))
     executable = device.load(ones)
-    found = executable.run({})["results"]
-    if not np.all(found == micro.expected):
+    try:
+        micro.check(executable.run({})["results"])
+    except BaseException:
         executable.close()
-        wrong = found[found != micro.expected][0]
-        raise DeviceError(
-            f"the device computed {wrong} for {micro.expected} in the {micro.name} microbenchmark"
-        )
+        raise
     return executable
 
 
-def sized(device: Device, micro: Micro, long_ms: float = _LONG_ENOUGH_MS) -> Micro:
-    """With as many workgroups, a power of two, as it takes to run for about `long_ms`."""
+def sized(device: Device, micro: Micro) -> Micro:
+    """With as many workgroups, a power of two, as it takes to run for long enough."""
     while True:
         with load_micro(device, micro) as executable:
             ms = min(executable.time(None).kernel_ms[-1] for _ in range(3))
-        if ms >= long_ms / 1.5 or micro.workgroups >= _MOST_WORKGROUPS:
+        if ms >= LONG_ENOUGH_MS / 1.5 or micro.workgroups >= MOST_WORKGROUPS:
             return micro
-        growth = 1 << min(max(round(np.log2(long_ms / max(ms, 1e-4))), 1), 4)
-        micro = replace(micro, workgroups=min(micro.workgroups * growth, _MOST_WORKGROUPS))
+        growth = 1 << min(max(round(np.log2(LONG_ENOUGH_MS / max(ms, 1e-4))), 1), 4)
+        micro = replace(micro, workgroups=min(micro.workgroups * growth, MOST_WORKGROUPS))
 
 
 def timer(executable: Executable) -> Timer:

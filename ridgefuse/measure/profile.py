@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import repeat
 
 import numpy as np
 
@@ -51,32 +52,52 @@ def measure(
             walls_ms.append(run_ms())
             references_ms += [sum(reference.time_ms())] if reference else []
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
-    totals_ms = kernels_ms.sum(axis=1)
     drift = (
         float(np.median(references_ms)) / target.calibration.reference_ms
         if reference and target.calibration
         else 1.0
     )
     statistics = executable.statistics()
-    kernels = []
-    for dispatch, times_ms in zip(executable.manifest.dispatches, kernels_ms.T, strict=True):
-        own = statistics[dispatch.shader] if statistics else {}
-        kernels.append(KernelMeasurement(*_summary(times_ms), own.get("registers"), own.get("spills")))
-    wall_ms, method = float(np.median(walls_ms)), timings[-1].method
+    return summarised(
+        device.info.identity.name,
+        kernels_ms,
+        walls_ms,
+        timings[-1].method,
+        drift=drift,
+        validating=device.validating,
+        statistics=[statistics[each.shader] for each in executable.manifest.dispatches] if statistics else (),
+        remarks=[f"Drift was not measured, since {no_drift}."] if no_drift and target.calibrated else (),
+    )
+
+
+def summarised(
+    device: str,
+    kernels_ms: Array,
+    walls_ms: Sequence[float],
+    method: str,
+    *,
+    drift: float = 1.0,
+    validating: bool = False,
+    statistics: Sequence[Mapping[str, int]] = (),
+    remarks: Sequence[str] = (),
+) -> Measurement:
+    """`kernels_ms` are by run and kernel, and the driver's `statistics`, if there are any, by kernel."""
+    kernels = tuple(
+        KernelMeasurement(*_summary(times_ms), own.get("registers"), own.get("spills"))
+        for times_ms, own in zip(kernels_ms.T, statistics or repeat({}), strict=False)
+    )
+    totals_ms, wall_ms = kernels_ms.sum(axis=1), float(np.median(walls_ms))
     return Measurement(
-        device=device.info.identity.name,
-        kernels=tuple(kernels),
+        device=device,
+        kernels=kernels,
         measured_ms=sum(kernel.measured_ms for kernel in kernels),
         p95_ms=_summary(totals_ms)[1],
         spread=_summary(totals_ms)[2],
         wall_ms=wall_ms,
         drift=drift,
-        runs=runs,
+        runs=len(kernels_ms),
         method=method,
-        warnings=(
-            *warnings(totals_ms, wall_ms, drift, method, device.validating),
-            *([f"Drift was not measured, since {no_drift}."] if no_drift and target.calibrated else []),
-        ),
+        warnings=(*warnings(totals_ms, wall_ms, drift, method, validating), *remarks),
     )
 
 

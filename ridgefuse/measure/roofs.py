@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,14 @@ from msgspec.structs import replace as changed
 
 from ridgefuse.codegen.glslc import compile_glsl, compiler_supports
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
-from ridgefuse.measure.micro import Micro, shader_file, sized
+from ridgefuse.measure.micro import Micro, shader_file
 from ridgefuse.runtime import Device
+from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import Level, Machine, Roofs
 
 Curve = tuple[tuple[float, float], ...]
+# Bytes a second to the device and back, and the milliseconds of a run that moves almost nothing.
+Transfers = tuple[float, float, float]
 _SIZE = 64
 # A smaller working set must be this much faster to count as another level of cache.
 _LEVEL_STEP = 1.3
@@ -23,8 +27,9 @@ _TRANSFER_BYTES = 8 << 20
 _VIEWS = {"STORAGE": "storage", "TEXELS": "rgba32f"}
 
 
-def roof_benchmarks(device: Device, lanes: int) -> Iterator[Micro]:
-    features, limits = device.info.features, device.info.limits
+def roof_benchmarks(info: DeviceInfo, lanes: int, sized: Callable[[Micro], Micro]) -> Iterator[Micro]:
+    """`sized` gives a microbenchmark the workgroups that suit the device, a power of two."""
+    features, limits = info.features, info.limits
 
     def micro(
         name: str, kind: str, expected: float, work: float, size: int, trips: int, more: str = ""
@@ -38,12 +43,13 @@ def roof_benchmarks(device: Device, lanes: int) -> Iterator[Micro]:
         return micro(name, kind, 1 + 16 * trips, 2 * 256 * size, size, trips)
 
     yield replace(micro("dispatch", "EMPTY", 1, 0, _SIZE, 1), workgroups=2, repeats=16)
-    peak = sized(device, chains("fp32", "FP32", _SIZE, 64))
+    peak = sized(chains("fp32", "FP32", _SIZE, 64))
     yield peak
     if features.float16:
-        yield sized(device, chains("fp16", "FP16", _SIZE, 64))
+        yield sized(replace(chains("fp16", "FP16", _SIZE, 64), features=("float16",)))
     if features.int8_dot and compiler_supports("GL_EXT_spirv_intrinsics"):
-        yield sized(device, micro("int8", "INT8", (1 + 16 * 33) % 256, 8 * 128 * _SIZE, _SIZE, 33))
+        dots = micro("int8", "INT8", (1 + 16 * 33) % 256, 8 * 128 * _SIZE, _SIZE, 33)
+        yield sized(replace(dots, features=("int8_dot",)))
     shape = next(
         (s for s in features.cooperative_matrix if (s.operands, s.accumulator) == ("float16", "float32")),
         None,
@@ -53,8 +59,8 @@ def roof_benchmarks(device: Device, lanes: int) -> Iterator[Micro]:
         matrix = micro(
             "matrix", "MATRIX", 1 + 1.875**2 * shape.k * 32, 8 * shape.m * shape.n * shape.k, lanes, 64, sizes
         )
-        yield sized(device, replace(matrix, subgroup_size=lanes))
-    yield sized(device, micro("shared", "SHARED", 4 * 64, 64 * _SIZE, _SIZE, 64))
+        yield sized(replace(matrix, subgroup_size=lanes, features=("cooperative_matrix", "float16")))
+    yield sized(micro("shared", "SHARED", 4 * 64, 64 * _SIZE, _SIZE, 64))
 
     # One subgroup, then one unit's worth of them, then ever more workgroups.
     widest = 1 << (min(limits.invocations, 1024).bit_length() - 1)
@@ -65,7 +71,7 @@ def roof_benchmarks(device: Device, lanes: int) -> Iterator[Micro]:
 
     for kind, view in _VIEWS.items():
         reader = replace(micro(kind, kind, 4 * 16, 64 * _SIZE, _SIZE, 16), view=view)  # type: ignore[arg-type]
-        reader = sized(device, reader)
+        reader = sized(replace(reader, name=f"{kind} {reader.data_bytes}"))
         largest = min(
             limits.binding_bytes, 256 << 20, 16 * limits.texel_elements if kind == "TEXELS" else 1 << 40
         )
@@ -82,7 +88,7 @@ def roof_benchmarks(device: Device, lanes: int) -> Iterator[Micro]:
 
 
 def read_roofs(
-    times_ms: Mapping[Micro, np.ndarray], assumed: Machine, transfers: tuple[float, float, float]
+    times_ms: Mapping[Micro, np.ndarray], assumed: Machine, transfers: Transfers
 ) -> tuple[Roofs, Machine, dict[str, Curve]]:
     """`times_ms` are by round and dispatch. A roof is what the device can do, so its quick rounds count."""
     dispatch_ms = next(float(np.median(ms)) for micro, ms in times_ms.items() if micro.name == "dispatch")
@@ -140,10 +146,9 @@ def levels(curve: Sequence[tuple[float, float]]) -> tuple[Level, ...]:
     return (*found, Level("memory", float(np.median([rate for _, rate in main]))))
 
 
-def time_transfers(device: Device, empty: Micro, rounds: int) -> tuple[float, float, float]:
-    """Bytes a second to the device and back, and the milliseconds of a run that moves almost nothing."""
-    words = _TRANSFER_BYTES // 4
-    runs = []
+def transfer_images(empty: Micro) -> list[Image]:
+    """Runs that do no work: one moves almost nothing, one uploads much, and one downloads much."""
+    words, images = _TRANSFER_BYTES // 4, []
     for sent, received in ((4, 1), (words, 1), (4, words)):
         manifest = Manifest(
             (Buffer("input", 4 * sent), Buffer("output", 4 * received)),
@@ -152,21 +157,26 @@ def time_transfers(device: Device, empty: Micro, rounds: int) -> tuple[float, fl
             (Port("x", "float32", (sent,), 0),),
             (Port("y", "float32", (received,), 1),),
         )
-        image = Image(manifest, ("",), (empty.spirv,), lambda _: np.zeros(0))
-        runs.append((device.load(image), {"x": np.ones(sent, np.float32)}))
-    seconds = np.zeros((rounds, len(runs)))
-    try:
-        for turn, place in np.ndindex(*seconds.shape):
-            executable, inputs = runs[place]
+        images.append(Image(manifest, ("",), (empty.spirv,), lambda _: np.zeros(0)))
+    return images
+
+
+def read_transfers(bare_ms: float, up_ms: float, down_ms: float) -> Transfers:
+    """From the times of whole runs of `transfer_images`."""
+    upload, download = (1e3 * _TRANSFER_BYTES / max(ms - bare_ms, ms / 10) for ms in (up_ms, down_ms))
+    return upload, download, bare_ms
+
+
+def time_transfers(device: Device, empty: Micro, rounds: int) -> Transfers:
+    with ExitStack() as stack:
+        runs = [
+            (stack.enter_context(device.load(image)), np.ones(image.manifest.inputs[0].shape, np.float32))
+            for image in transfer_images(empty)
+        ]
+        times_ms = np.zeros((rounds, len(runs)))
+        for turn, place in np.ndindex(*times_ms.shape):
+            executable, ones = runs[place]
             start = time.perf_counter()
-            executable.run(inputs)
-            seconds[turn, place] = time.perf_counter() - start
-    finally:
-        for executable, _ in runs:
-            executable.close()
-    bare, up, down = map(float, np.median(seconds, axis=0))
-    return (
-        _TRANSFER_BYTES / max(up - bare, up / 10),
-        _TRANSFER_BYTES / max(down - bare, down / 10),
-        1e3 * bare,
-    )
+            executable.run({"x": ones})
+            times_ms[turn, place] = 1e3 * (time.perf_counter() - start)
+    return read_transfers(*map(float, np.median(times_ms, axis=0)))

@@ -77,14 +77,19 @@ def test_trials_cover_every_class_of_work_and_every_skeleton(name):
         "row",
         "contraction",
         "shared",
+        "attention",
+        *["matrix"] * bool(target.device.features.cooperative_matrix),
     }
 
 
 def test_trials_grow_with_the_device():
     def elements(target):
-        return sum(trial.stage.output.size for trial in islice(layers(Tiler(target), 0, explore=0), 4))
+        trials = [*probes(Tiler(target), quick=True), *islice(layers(Tiler(target), 0, explore=0), 4)]
+        return {trial.name: trial.stage.output.size for trial in trials}
 
-    assert elements(resolve_target("h100")) > 4 * elements(software_target(DeviceInfo(Identity("cpu"))))
+    large, small = elements(resolve_target("h100")), elements(software_target(DeviceInfo(Identity("cpu"))))
+    # By the median, since the largest layers reach the cap on a tensor's size on any device.
+    assert np.median([large[name] / small[name] for name in large.keys() & small.keys()]) > 4
 
 
 def test_doubtful_measurements_are_warned_about():
@@ -110,7 +115,7 @@ def test_sides_are_distinct_only_beyond_their_noise():
 @pytest.mark.device
 class TestOnADevice:
     def test_a_microbenchmark_with_a_wrong_result_stops_calibration(self, device):
-        micro = next(roof_benchmarks(device, 8))
+        micro = next(roof_benchmarks(device.info, 8, lambda micro: micro))
         load_micro(device, micro).close()
         with pytest.raises(DeviceError, match="dispatch microbenchmark"):
             load_micro(device, replace(micro, expected=2))
