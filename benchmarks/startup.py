@@ -8,6 +8,7 @@ Neither Ridgefuse's calibration nor ncnn's conversion is counted. Only models wi
 """
 
 import argparse
+import compileall
 import statistics
 import sys
 import tempfile
@@ -151,6 +152,8 @@ def main() -> int:
     parser.add_argument("--json", type=common.output_file)
     arguments = parser.parse_args()
     entries, rows = common.chosen_models(parser, arguments.models or DEFAULT_MODELS, "fp32"), []
+    # As pip does at installation, for ncnn too. A checkout may have no bytecode.
+    compileall.compile_dir(Path(rf.__file__).parent, quiet=1)
     with common.calibration_file() as target:
         for entry in entries:
             common.progress(f"Starting {entry.name}")

@@ -84,6 +84,10 @@ def _trim(newest: Path) -> None:
 @cache
 def _compiler_digest() -> str:
     """An edited checkout plans differently under the same version number."""
-    package = Path(__file__).parent.parent
-    files = sorted(path for pattern in ("*.py", "*.glsl") for path in package.rglob(pattern))
-    return digest(__version__, *(path.read_bytes() for path in files))
+    files = sorted(
+        (folder, name)
+        for folder, _, names in os.walk(Path(__file__).parent.parent)
+        for name in names
+        if name.endswith((".py", ".glsl"))
+    )
+    return digest(__version__, *(Path(*file).read_bytes() for file in files))

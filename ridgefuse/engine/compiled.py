@@ -5,18 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ridgefuse.engine.assemble import Assembly, assemble
 from ridgefuse.engine.dump import Dump
-from ridgefuse.engine.predict import predict
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
 from ridgefuse.ir.manifest import Image
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import Plan, make_plan
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.runtime.pipelines import Progress
 from ridgefuse.target.schema import Target
+
+# The planner is imported when it is first used: a bundle or a cached plan starts a tenth of a second sooner.
+if TYPE_CHECKING:
+    from ridgefuse.engine.assemble import Assembly
+    from ridgefuse.passes.planner import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,8 @@ class Planned:
 
     @cached_property
     def assembly(self) -> Assembly:
+        from ridgefuse.engine.assemble import assemble
+
         return assemble(self.plan, [kernel.name for kernel in self.prediction.kernels])
 
     def glsl(self) -> tuple[str, ...]:
@@ -64,6 +69,9 @@ def plan_model(
     resident: frozenset[str] = frozenset(),
 ) -> Planned:
     """With `partial`, unsupported nodes are left out of the plan instead of being refused."""
+    from ridgefuse.engine.predict import predict
+    from ridgefuse.passes.planner import make_plan
+
     imported = source.partial if partial else source.whole
     if dump is None:
         plan = make_plan(imported.graph, target, options, resident=resident)
