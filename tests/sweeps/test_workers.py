@@ -1,7 +1,6 @@
 """Real processes: local ones, and a Dask cluster on loopback."""
 
 import json
-import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -27,7 +26,7 @@ def check(rows, output):
 
 
 def local_workers():
-    return [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
+    return [child for child in psutil.Process().children() if "sweeps.local" in " ".join(child.cmdline())]
 
 
 def test_a_local_worker_is_killed_midway(tmp_path):
@@ -48,14 +47,25 @@ def test_a_local_worker_is_killed_midway(tmp_path):
 
 
 def test_a_model_that_kills_its_worker_is_an_error_row(monkeypatch):
-    def evaluate(job):
-        from ridgefuse.sweeps.job import Outcome
-
-        return os._exit(1) if job.dims["batch"] == 2 else Outcome(flops=job.dims["batch"])
-
-    monkeypatch.setattr(local, "evaluate", evaluate)
+    serve = (
+        "import os; from ridgefuse.sweeps import job, local; "
+        "local.evaluate = lambda each: os._exit(1) if each.dims['batch'] == 2 else job.evaluate(each); "
+        "local.serve()"
+    )
+    monkeypatch.setattr(local, "_SERVE", serve)
     rows = rf.sweep(tiny.dense("batch"), "t4", dims={"batch": [1, 2, 3]}, workers=2)
-    assert [row["flops"] for row in rows] == [1, None, 3] and "died" in rows[1]["error"]
+    assert [bool(row["flops"]) for row in rows] == [True, False, True] and "died" in rows[1]["error"]
+
+
+def test_an_interruption_stops_the_workers_and_keeps_the_rows(tmp_path):
+    def interrupt(what, done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    output = tmp_path / "rows.jsonl"
+    with pytest.raises(KeyboardInterrupt):
+        rf.sweep(tiny.dense("batch"), "t4", dims={"batch": BATCHES}, output=output, progress=interrupt)
+    assert len(output.read_text().splitlines()) == 3 and not local_workers()
 
 
 @pytest.fixture(scope="module")
