@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ from scipy.stats import kendalltau
 import ridgefuse as rf
 from benchmarks import common
 from models.builders import Block, mobilenet
+from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.source import Source
+from ridgefuse.measure.drift import load_reference
+from ridgefuse.passes.options import Options
+from ridgefuse.runtime import open_device
 
 CLASSES = 100
 SAMPLE_S = 0.5
@@ -108,22 +113,26 @@ def show_scaling(result: Result) -> None:
 def measured_rounds(paths: Sequence[Path], target: rf.Target, size: int, rounds: int) -> Result:
     """Models take turns, in a new order each round, so that a slow spell falls on all alike."""
     inputs = {"input": np.random.default_rng(0).standard_normal((1, 3, size, size), np.float32)}
-    times, drifts = np.zeros((rounds, len(paths))), []
+    device, times, references_ms = open_device(), np.zeros((rounds, len(paths))), []
     with ExitStack() as stack:
-        models = []
+        reference, models = stack.enter_context(closing(load_reference(device))), []
         for path in paths:
             common.progress(f"compiling {path.stem}")
-            models.append(stack.enter_context(rf.compile(path, target)))
+            compiled = plan_model(Source.read(path), target, Options()).compile()
+            models.append(stack.enter_context(closing(compiled.load(device))))
             error = common.worst_error(models[-1].run(inputs), common.reference_outputs(path, inputs))
             if error > common.FP32_TOLERANCE:
                 raise SystemExit(f"{path.stem} is wrong: relative L2 error {error:.2g}")
         for turn in range(rounds):
             common.progress(f"round {turn + 1} of {rounds}")
             for number in np.random.default_rng(turn).permutation(len(models)):
-                profile = models[number].profile(inputs, runs=RUNS_PER_ROUND)
-                times[turn, number] = profile.measured_ms
-                drifts.append(profile.drift)
-    return {"rounds_ms": times.tolist(), "drift": statistics.median(drifts)}
+                models[number].run(inputs)
+                runs_ms = [sum(models[number].time(None).kernel_ms) for _ in range(RUNS_PER_ROUND)]
+                times[turn, number] = statistics.median(runs_ms)
+                references_ms.append(sum(reference.time_ms()))
+    assert target.calibration
+    drift = statistics.median(references_ms) / target.calibration.reference_ms
+    return {"rounds_ms": times.tolist(), "drift": drift}
 
 
 def ranking(count: int, depth: int, size: int, rounds: int) -> Result:
