@@ -49,7 +49,7 @@ def calibrate(
     from ridgefuse.api.machine import target_json
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibrate import calibrate as measure_target
-    from ridgefuse.measure.remote import Errand, advance
+    from ridgefuse.measure.remote import Errand, advance, files_of
     from ridgefuse.report.terminal import print_calibration
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import save_target
@@ -60,7 +60,7 @@ def calibrate(
         write_curves(target, path)
 
     check_picture("--plot", plot)
-    check_outputs([output, plot])
+    check_outputs([output, plot], files_of(remote) if remote else ())
     if remote is None:
         opened = open_device(device)
         say("device", opened.identity.name)

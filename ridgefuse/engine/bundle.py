@@ -25,7 +25,7 @@ from ridgefuse.target.schema import Target
 FORMAT = 1
 SUFFIX = ".rfz"
 _INDEX = "bundle.json"
-# In place of a model's prediction and Target, a bundle of calibration kernels has this entry.
+# In place of a model's prediction, a bundle of calibration kernels has this entry.
 CALIBRATION = "calibration.json"
 # What zipfile and msgspec raise on damaged data.
 _DAMAGE = (
@@ -58,7 +58,7 @@ def write_bundle(compiled: Compiled, path: Path) -> None:
 
 
 def write_image(image: Image, documents: Mapping[str, msgspec.Struct], path: Path) -> None:
-    """`documents` are entries, by name, that replaying the image does not need."""
+    """`documents` are the JSON entries that follow the manifest, by name. The runner needs target.json."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         checksums = {}
         for name, data in _entries(image, documents):
@@ -157,7 +157,7 @@ def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
         with _reading(what):
             return np.frombuffer(archive.read(f"weights/{number}.bin"), np.uint8)
 
-    if CALIBRATION in archive.namelist():
+    if "prediction.json" not in archive.namelist():
         raise ModelError(f"{what} holds calibration kernels, and no model. Time it with ridgefuse-run.")
     manifest = _parsed(archive, "manifest.json", Manifest)
     prediction = _parsed(archive, "prediction.json", Prediction)

@@ -32,6 +32,7 @@ from ridgefuse.passes.tiles import Tiler
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Target
 
+_DEVICE = "device.json"
 _ROUGH, _FINAL = "rough", "final"
 _TRANSFERS = ("bare", "upload", "download")  # in the order of `transfer_images`
 _ROUGH_RUNS, _TRANSFER_RUNS = 3, 25
@@ -78,6 +79,12 @@ class _Job:
         return [f"{self.name}.json", *[f"{self.name}.npy"] * self.has_output]
 
 
+def files_of(folder: Path) -> list[Path]:
+    """Every name that `advance` may read or write there."""
+    names = (name + suffix for name in (*_TRANSFERS, _ROUGH, _FINAL) for suffix in (SUFFIX, ".json", ".npy"))
+    return [folder / name for name in (_DEVICE, *names)]
+
+
 def advance(folder: Path, *, quick: bool = False, progress: Progress = silent) -> Errand | Target:
     """Take the calibration in `folder` as far as its files allow."""
     visit = _Folder(folder, progress)
@@ -100,7 +107,7 @@ def advance(folder: Path, *, quick: bool = False, progress: Progress = silent) -
 class _Folder:
     def __init__(self, path: Path, progress: Progress) -> None:
         self.path, self.progress = path, progress
-        self.info = read_device(path / "device.json")
+        self.info = read_device(path / _DEVICE)
         self.assumed = assumed_target(self.info)
 
     def bundle(self, name: str) -> Path:
@@ -119,7 +126,7 @@ class _Folder:
             return
         empty = next(roof_benchmarks(self.info, self.assumed.machine.lanes, lambda micro: micro))
         for name, image in zip(_TRANSFERS, transfer_images(empty), strict=True):
-            write_image(image, {}, self.bundle(name))
+            write_image(image, {"target.json": self.assumed}, self.bundle(name))
 
     def write_rough(self, quick: bool) -> None:
         seconds, first = LONG_ENOUGH_MS / 1e3, list[int]()
@@ -204,7 +211,7 @@ class _Folder:
         parts = [reference, *(part for suite in suites for part in (suite, reference))]
         image, round = round_image(target, micros, parts, name, self.progress)
         record = _Record(KERNELS_VERSION, self.info, quick, runs, round)
-        write_image(image, {CALIBRATION: record}, self.bundle(name))
+        write_image(image, {CALIBRATION: record, "target.json": target}, self.bundle(name))
 
     def _timings(self, job: _Job, dispatches: int) -> Timings:
         path = self.path / job.results[0]
