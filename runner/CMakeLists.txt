@@ -3,7 +3,6 @@ project(ridgefuse LANGUAGES C)
 
 set(RIDGEFUSE_CJSON_SOURCE "" CACHE PATH "A folder with cJSON.c and cJSON.h, to build in place of the system's")
 option(RIDGEFUSE_STRICT "Make warnings errors" OFF)
-option(RIDGEFUSE_SANITIZE "Build with the address and undefined-behaviour sanitisers" OFF)
 
 if(CMAKE_C_BYTE_ORDER STREQUAL "BIG_ENDIAN")
   message(FATAL_ERROR "Bundles are little-endian, and the runner does not convert them.")
@@ -25,10 +24,6 @@ else()
   add_compile_definitions(_XOPEN_SOURCE=700 _FILE_OFFSET_BITS=64)
   add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
                       -Wformat=2 -Wvla $<$<BOOL:${RIDGEFUSE_STRICT}>:-Werror>)
-endif()
-if(RIDGEFUSE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g)
-  add_link_options(-fsanitize=address,undefined)
 endif()
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*.c)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef _WIN32
+#ifdef _MSC_VER
 #define fseeko _fseeki64
 #define ftello _ftelli64
 #endif

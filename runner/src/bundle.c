@@ -8,7 +8,7 @@
 #include "spirv.h"
 
 enum { FORMAT = 1, CHUNK_BYTES = 256 << 10 };
-static const char INDEX[] = "bundle.json", MANIFEST[] = "manifest.json";
+static const char INDEX[] = "bundle.json", MANIFEST[] = "manifest.json", TARGET[] = "target.json";
 
 // Turns a cause of damage into a whole message.
 static bool refuse(const rf_bundle *bundle, rf_error *error) {
@@ -129,7 +129,10 @@ static bool read_entries(rf_bundle *bundle, rf_error *error) {
 }
 
 static bool read_target(rf_bundle *bundle, rf_error *error) {
-    cJSON *target = read_json(bundle, "target.json", error);
+    rf_error absent; // from a bundle of calibration kernels
+    if (!rf_archive_find(&bundle->archive, TARGET, &absent))
+        return true;
+    cJSON *target = read_json(bundle, TARGET, error);
     RF_TRY(target);
     const cJSON *features = rf_member(rf_member(target, "device"), "features");
     bundle->staging = !cJSON_IsTrue(rf_member(features, "unified_memory"));

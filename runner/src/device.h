@@ -2,7 +2,6 @@
 #pragma once
 
 #include "info.h"
-#include "manifest.h"
 
 struct rf_device {
     rf_pool pool;

@@ -66,6 +66,16 @@ static bool has_unified_memory(const rf_physical *physical) {
     return found && physical->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
 
+bool rf_info_has_matrix(const rf_info *info, const rf_matrix_shape *shape) {
+    for (size_t i = 0; i < info->matrix_shape_count; i++) {
+        const rf_matrix_shape *known = &info->matrix_shapes[i];
+        if (known->m == shape->m && known->n == shape->n && known->k == shape->k &&
+            !strcmp(known->operands, shape->operands) && !strcmp(known->accumulator, shape->accumulator))
+            return true;
+    }
+    return false;
+}
+
 static void add_matrix_shape(rf_info *info, const VkCooperativeMatrixPropertiesKHR *offer) {
     size_t operands = (size_t)offer->AType, accumulator = (size_t)offer->CType;
     if (offer->scope != VK_SCOPE_SUBGROUP_KHR || offer->saturatingAccumulation ||
@@ -74,13 +84,8 @@ static void add_matrix_shape(rf_info *info, const VkCooperativeMatrixPropertiesK
         return;
     const rf_matrix_shape shape = {offer->MSize, offer->NSize, offer->KSize, COMPONENTS[operands],
                                    COMPONENTS[accumulator]};
-    for (size_t i = 0; i < info->matrix_shape_count; i++) {
-        const rf_matrix_shape *known = &info->matrix_shapes[i];
-        if (known->m == shape.m && known->n == shape.n && known->k == shape.k &&
-            known->operands == shape.operands && known->accumulator == shape.accumulator)
-            return;
-    }
-    info->matrix_shapes[info->matrix_shape_count++] = shape;
+    if (!rf_info_has_matrix(info, &shape))
+        info->matrix_shapes[info->matrix_shape_count++] = shape;
 }
 
 static bool list_matrix_shapes(rf_info *info, const rf_vk *vk, VkPhysicalDevice device, rf_pool *pool,

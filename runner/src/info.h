@@ -1,6 +1,7 @@
 // What a device allows, in the compiler's terms: the DeviceInfo of ridgefuse/target/device.py.
 #pragma once
 
+#include "manifest.h"
 #include "physical.h"
 
 typedef struct {
@@ -8,11 +9,6 @@ typedef struct {
     uint64_t binding_bytes, texel_elements, allocation_bytes, offset_alignment;
     uint64_t loop_trips; // 0 where loops have no cap
 } rf_limits;
-
-typedef struct {
-    uint32_t m, n, k;
-    const char *operands, *accumulator;
-} rf_matrix_shape;
 
 typedef struct {
     rf_limits limits;
@@ -28,5 +24,6 @@ bool rf_info_claimed(rf_info *info, const rf_vk *vk, const rf_physical *physical
                      rf_error *error);
 // By a manifest's name for it. No device has a feature whose name is unknown.
 bool rf_info_has(const rf_info *info, const char *feature);
+bool rf_info_has_matrix(const rf_info *info, const rf_matrix_shape *shape);
 // As JSON, to be freed with cJSON_free.
 char *rf_info_describe(const rf_info *info, const rf_physical *physical, rf_error *error);

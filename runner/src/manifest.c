@@ -149,6 +149,16 @@ static bool read_fault(reader *in, const cJSON *item, void *place) {
     return true;
 }
 
+static bool read_matrix(reader *in, const cJSON *item, void *place) {
+    rf_matrix_shape *shape = place;
+    shape->m = rf_json_count(&in->json, item, "m");
+    shape->n = rf_json_count(&in->json, item, "n");
+    shape->k = rf_json_count(&in->json, item, "k");
+    shape->operands = rf_json_text(&in->json, item, "operands");
+    shape->accumulator = rf_json_text(&in->json, item, "accumulator");
+    return true;
+}
+
 bool rf_manifest_read(rf_manifest *manifest, const cJSON *root, rf_pool *pool, rf_error *error) {
     reader in = {{.error = error}, pool, manifest};
     RF_TRY(READ_LIST(&in, root, "buffers", read_buffer, manifest->buffers, manifest->buffer_count));
@@ -163,6 +173,8 @@ bool rf_manifest_read(rf_manifest *manifest, const cJSON *root, rf_pool *pool, r
     needs->invocations = rf_json_count(&in.json, required, "invocations");
     needs->shared_bytes = rf_json_count(&in.json, required, "shared_bytes");
     needs->loop_trips = rf_json_count(&in.json, required, "loop_trips");
+    if (rf_member(required, "matrices"))
+        RF_TRY(READ_LIST(&in, required, "matrices", read_matrix, needs->matrices, needs->matrix_count));
     return READ_LIST(&in, required, "features", read_text, needs->features, needs->feature_count) != NULL;
 }
 

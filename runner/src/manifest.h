@@ -47,9 +47,16 @@ typedef struct {
     const char *message;
 } rf_fault;
 
+// A cooperative-matrix product.
 typedef struct {
-    size_t feature_count;
+    uint64_t m, n, k;
+    const char *operands, *accumulator;
+} rf_matrix_shape;
+
+typedef struct {
+    size_t feature_count, matrix_count;
     const char **features;
+    rf_matrix_shape *matrices;
     uint64_t invocations, shared_bytes, loop_trips;
 } rf_requirements;
 

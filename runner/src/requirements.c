@@ -34,7 +34,7 @@ static rf_limits demands(const rf_manifest *manifest, uint64_t *addresses) {
     return most;
 }
 
-// These two add a line to the error for what is lacking.
+// These add a line to the error for what is lacking.
 static bool within(rf_error *error, uint64_t needed, uint64_t allowed, const char *what) {
     return needed <= allowed ||
            rf_explain(error, "\n  it needs %" PRIu64 " %s, and the device allows %" PRIu64, needed, what,
@@ -44,6 +44,14 @@ static bool within(rf_error *error, uint64_t needed, uint64_t allowed, const cha
 static bool has(rf_error *error, const rf_info *info, const char *feature) {
     return rf_info_has(info, feature) ||
            rf_explain(error, "\n  it needs the feature %.100s, which the device lacks", feature);
+}
+
+static bool has_matrix(rf_error *error, const rf_info *info, const rf_matrix_shape *shape) {
+    return rf_info_has_matrix(info, shape) ||
+           rf_explain(error,
+                      "\n  it needs cooperative matrices of %" PRIu64 "x%" PRIu64 "x%" PRIu64
+                      ", %.20s into %.20s, which the device lacks",
+                      shape->m, shape->n, shape->k, shape->operands, shape->accumulator);
 }
 
 static bool has_subgroups(rf_error *error, const rf_info *info, const rf_manifest *manifest) {
@@ -71,6 +79,8 @@ bool rf_check_requirements(const rf_device *device, const rf_manifest *manifest,
     for (size_t i = 0; i < manifest->requirements.feature_count; i++)
         met &= has(&refusal, info, manifest->requirements.features[i]);
     met = met && (!addresses || has(&refusal, info, "device_address")); // it is usually listed too
+    for (size_t i = 0; i < manifest->requirements.matrix_count; i++)
+        met &= has_matrix(&refusal, info, &manifest->requirements.matrices[i]);
     met &= has_subgroups(&refusal, info, manifest);
     met &= within(&refusal, needed.invocations, allowed->invocations, "invocations in a workgroup");
     met &= within(&refusal, needed.shared_bytes, allowed->shared_bytes, "bytes of shared memory");
