@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from ridgefuse.codegen.support import compilable
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.planner import make_plan
@@ -23,11 +24,11 @@ def target_named(name, info=MINIMUM, seed=0):
     """One of TARGETS, whose plans run on a device with this `info`."""
     if name in ("minimum", "tiny"):
         return software_target(replace(MINIMUM, limits=TINY_LIMITS) if name == "tiny" else MINIMUM)
-    target = software_target(info)
+    target = compilable(software_target(info))
     if name == "software":
         return target
     if name == "slow_fma":  # where Winograd's transforms pay
-        return replace(target, costs_ns=target.costs_ns | {"fma": 100 * target.costs_ns["fma"]})
+        return replace(target, costs_ns=target.costs_ns | {"fma": 1000 * target.costs_ns["fma"]})
     if name == "gpu":
         gpu = resolve_target("h100")
         costs = {kind: gpu.costs_ns.get(kind, ns) for kind, ns in target.costs_ns.items()}
@@ -49,6 +50,12 @@ def eager(info=MINIMUM):
     """A Target on which a dispatch is so dear that whatever can be fused is."""
     target = software_target(info)
     return replace(target, roofs=replace(target.roofs, dispatch_us=1e6))
+
+
+def favouring_dots(info):
+    target = software_target(info)
+    costs = {"fma": 1e3, "alu": 10.0} | ({"dot": 0.01} if "dot" in target.costs_ns else {})
+    return replace(target, costs_ns=target.costs_ns | costs, roofs=replace(target.roofs, dispatch_us=0))
 
 
 def plan_of(model, feeds, target, observe=lambda name, text: None, **options):

@@ -130,9 +130,9 @@ class _Counter:
                     self.kept += words // self.lanes
                 case MatrixProduct(Matrices(_, (rows, columns)), _, _):
                     self.add("matrix", rows * columns)
-                    self.add("load.matrix", rows + columns)
+                    self.add("matrix.load", rows + columns)
                 case MatrixStore(Matrices(_, (rows, columns)), _):
-                    self.add("store.matrix", rows * columns)
+                    self.add("matrix.store", rows * columns)
 
     def _assign(self, statement: Assign) -> None:
         over, register, term, reducer = statement

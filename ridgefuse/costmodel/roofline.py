@@ -13,7 +13,7 @@ from ridgefuse.target.schema import Roofs
 Bound = Literal["compute", "memory", "latency"]
 
 _ARITHMETIC = ("fma", "dot", "matrix", "alu", "special", "divide", "int_divide", "spill")
-_ACCESSES = ("load.", "store.", "line.", "scatter", "bank_conflict", "shuffle")
+_ACCESSES = ("load.", "store.", "matrix.", "line.", "scatter", "bank_conflict", "shuffle")
 # Arithmetic that runs under this share of the device's issue slots is waiting, not computing.
 _WELL_FILLED = 0.5
 # Under this share of the FMA roof, multiply-adds are not what a kernel's time goes on.

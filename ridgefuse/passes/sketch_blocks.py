@@ -50,11 +50,11 @@ def _matrix_ms(nest: Nest, schedule: MatrixSchedule, target: Target) -> float:
     costs, (rows, columns, depth), tile = target.costs_ns, schedule.block, math.prod(schedule.tile)
     invocations = math.prod(schedule.subgroups) * target.device.features.subgroup_size
     words, sums = (rows + columns) * depth / 2 / invocations, rows * columns // invocations
-    step = depth / schedule.shape[2] * (tile * costs["matrix"] + sum(schedule.tile) * costs["load.matrix"])
+    step = depth / schedule.shape[2] * (tile * costs["matrix"] + sum(schedule.tile) * costs["matrix.load"])
     step += words * (
         load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4 + 4 * costs["alu"]
     )
-    last = tile * costs["store.matrix"] + sums * costs["load.shared4"] / 4
+    last = tile * costs["matrix.store"] + sums * costs["load.shared4"] / 4
     registers = BASE_REGISTERS + 2 * sums
     return _launch_ms(nest, schedule, target, invocations, registers, schedule.shared_bytes, step, last)
 

@@ -18,7 +18,7 @@ from ridgefuse.report.lanes import stations
 from ridgefuse.report.model import Report
 from ridgefuse.report.rows import error
 from ridgefuse.report.svg import inline_svg
-from ridgefuse.target.classes import WORK
+from ridgefuse.target.classes import DOTS, MATRICES, WORK
 
 _SHARES = 10
 _LAYERS = 6
@@ -67,7 +67,7 @@ def report_page(report: Report) -> str:
             patterns=decisions.patterns(report),
             layouts=decisions.layout_patterns(report),
             kernel_decisions=_decisions_by_kernel(report),
-            meanings=WORK,
+            meanings=WORK | DOTS | MATRICES,
         )
     )
 

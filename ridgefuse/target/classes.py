@@ -30,8 +30,8 @@ WORK = {
 DOTS = {"dot": "adding the products of two words' four bytes"}
 MATRICES = {
     "matrix": "a product of cooperative matrices",
-    "load.matrix": "a cooperative matrix loaded from shared memory",
-    "store.matrix": "a cooperative matrix stored to shared memory",
+    "matrix.load": "a cooperative matrix loaded from shared memory",
+    "matrix.store": "a cooperative matrix stored to shared memory",
 }
 # Waiting for memory, per 64-byte line. A device that hides its latency pays nothing here.
 WAITS = {

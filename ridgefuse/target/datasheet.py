@@ -184,8 +184,8 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
     cycles |= dict.fromkeys((*WAITS, *STARTS), 0.0)
     if shape := sheet.features.half_matrix:
         cycles["matrix"] = shape.m * shape.n * shape.k / (sheet.lanes_per_unit * sheet.matrix_ratio)
-        cycles["load.matrix"] = 2 * shape.m * shape.k / sheet.shared_bytes_per_clock
-        cycles["store.matrix"] = 4 * shape.m * shape.n / sheet.shared_bytes_per_clock
+        cycles["matrix.load"] = 2 * shape.m * shape.k / sheet.shared_bytes_per_clock
+        cycles["matrix.store"] = 4 * shape.m * shape.n / sheet.shared_bytes_per_clock
     for width in (1, 4, 8):
         cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = max(width * shared_word, slot)
         cycles[f"store.storage{width}"] = slot + width * cached_word

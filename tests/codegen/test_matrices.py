@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace as changed
 
+import ridgefuse as rf
 from ridgefuse.codegen import support
 from ridgefuse.codegen.nest import nest_of
 from ridgefuse.codegen.schedule import Forms
@@ -66,6 +67,12 @@ def test_only_float16_products_use_them():
     assert skeletons(plan_of(*large("float16"), builtin_target("a100"))) == {"matrix"}
     assert skeletons(plan_of(*large("float32"), builtin_target("a100"))) == {"shared"}
     assert skeletons(plan_of(*large("float16"), builtin_target("rx6800xt"))) == {"shared"}
+
+
+def test_their_kernels_are_judged_by_their_own_roof():
+    [kernel] = rf.plan(large("float16")[0], target="a100").to_json()["kernels"]
+    assert kernel["precision"] == "matrix"
+    assert kernel["flops"] / kernel["predicted_ms"] > 19.5e9  # above the fp32 peak
 
 
 def test_a_device_with_other_shapes_is_refused():

@@ -12,19 +12,20 @@ _MOST_ELEMENTS = 6000
 
 
 class RandomGraph:
-    def __init__(self, seed, *, wide_conv=False):
-        """With `wide_conv` it starts with a convolution that has enough channels for every algorithm."""
+    def __init__(self, seed, *, start=None):
+        """It can `start` with a step that is otherwise rare, or too small for its own algorithms."""
         self.random = np.random.default_rng(seed)
         self.nodes, self.weights, self.feeds, self.shapes = [], [], {}, {}
         image = (self.pick(1, 1, 2), self.pick(1, 3, 4, 5, 8, 16, 17), self.size(3, 10), self.size(3, 10))
         tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
-        if wide_conv:
+        if start:
             image = (1, self.pick(16, 20), self.size(8, 12), self.size(8, 12))
-            first = conv_3x3(self, self.input(image), image)
+            shape = tokens if start is attention else image
+            first = start(self, self.input(shape), shape)
             self.shapes[first] = self._evaluated(first).shape
         else:
             self.input(self.pick(image, image, tokens, tokens[1:]))
-        wanted = self.size(1, 4) if wide_conv else self.size(3, 8)
+        wanted = self.size(1, 4) if start else self.size(3, 8)
         while wanted:
             before = len(self.nodes)
             names = list(self.shapes)
@@ -179,6 +180,23 @@ def conv_3x3(g, x, shape):
         g.noise(filters),
         pads=[g.pick(0, 1, 1)] * 4,
     )
+
+
+def quantised(g, x, shape):
+    """Bytes come from a feed, since quantising would turn a rounding error into a whole level."""
+
+    def levels(values, *shape, scale):
+        dtype = g.pick("int8", "uint8")
+        zero = g.random.integers(0, 256, np.shape(scale), np.uint8).view(dtype) * g.pick(False, True, True)
+        whole = values(g.random.integers(0, 256, shape, np.uint8).view(dtype))
+        return g.add("DequantizeLinear", whole, np.float32(scale), zero, axis=0)
+
+    window, channels = g.pick(1, 3), shape[1]
+    source = levels(g.feed, *shape, scale=0.01)
+    weight = levels(
+        np.asarray, channels, channels, window, window, scale=g.random.uniform(1e-4, 1e-3, channels)
+    )
+    return g.add("Add", g.add("Conv", source, weight, pads=[window // 2] * 4), x)
 
 
 def conv_norm(g, x, shape):

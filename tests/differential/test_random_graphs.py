@@ -5,10 +5,12 @@ from itertools import pairwise
 
 import pytest
 
+from ridgefuse.codegen.support import compilable
 from ridgefuse.errors import InputError
+from ridgefuse.passes import precision
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
-from tests.differential.graphs import RandomGraph
-from tests.harness import TARGETS, assert_close, plan_of, run_plan, target_named
+from tests.differential.graphs import RandomGraph, attention, conv_3x3, quantised
+from tests.harness import TARGETS, assert_close, eager, favouring_dots, plan_of, run_plan, target_named
 from tests.importer.harness import reference
 
 USUAL_SEEDS = 24
@@ -18,7 +20,8 @@ SEEDS = int(
 
 
 def graph_of(seed):
-    return RandomGraph(seed, wide_conv=TARGETS[seed % len(TARGETS)] in ("gpu", "slow_fma") and seed % 12 < 6)
+    wide = TARGETS[seed % len(TARGETS)] in ("gpu", "slow_fma") and seed % 12 < 6
+    return RandomGraph(seed, start=conv_3x3 if wide else None)
 
 
 def plans(graph, seed, info, observe=lambda name, text: None):
@@ -43,6 +46,26 @@ def test_a_random_graph_matches_onnx_runtime(device, seed):
     want = reference(graph.model, graph.feeds)
     for plan in plans(graph, seed, device.info):
         assert_close(run_plan(device, plan, graph.feeds), want)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
+@pytest.mark.parametrize(("start", "target"), [(attention, eager), (quantised, favouring_dots)])
+def test_on_a_target_that_favours_a_rare_kernel(device, start, target, seed):
+    graph = RandomGraph(seed, start=start)
+    plan = plan_of(
+        graph.model, graph.feeds, compilable(target(device.info)), layout=graph.pick("auto", "plain")
+    )
+    assert_close(run_plan(device, plan, graph.feeds), reference(graph.model, graph.feeds))
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_half_precision_stays_close(device, seed, monkeypatch):
+    monkeypatch.setattr(precision, "_FEWEST_ELEMENTS", 1)
+    graph, target = graph_of(seed), target_named(TARGETS[seed % len(TARGETS)], device.info, seed)
+    plan = plan_of(graph.model, graph.feeds, target, precision="fp16")
+    assert_close(run_plan(device, plan, graph.feeds), reference(graph.model, graph.feeds), 1e-2)
 
 
 def reached(seed, info):

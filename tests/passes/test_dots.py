@@ -4,24 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from ridgefuse.codegen.support import compilable
 from ridgefuse.ir.graph import interpret
 from ridgefuse.target.builtin import builtin_target
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 from ridgefuse.target.generic import software_target
-from tests.harness import assert_close, plan_of, run_plan
+from tests.harness import assert_close, favouring_dots, plan_of, run_plan
 from tests.importer.harness import build, run
 
 WITH_DOTS = DeviceInfo(Identity("dots"), Limits(storage_bindings=16), Features(int8_dot=True))
 BYTES = st.sampled_from(["int8", "uint8"])
-
-
-def favouring(info=WITH_DOTS):
-    target = software_target(info)
-    dear = {"fma": 1e3, "alu": 10.0} | ({"dot": 0.01} if "dot" in target.costs_ns else {})
-    return replace(target, costs_ns=target.costs_ns | dear, roofs=replace(target.roofs, dispatch_us=0))
 
 
 def whole(dtype, *shape, seed=0):
@@ -60,7 +53,7 @@ def uses_dots(plan):
 @given(st.sampled_from([product, convolution, dequantised]), BYTES, BYTES, st.integers(0, 9))
 def test_the_rewrite_keeps_the_values(case, left, right, seed):
     model, feeds = case(left, right, seed)
-    plan = plan_of(model, feeds, favouring(), fusion="rules", layout="plain")
+    plan = plan_of(model, feeds, favouring_dots(WITH_DOTS), fusion="rules", layout="plain")
     assert uses_dots(plan)
     assert_close([interpret(plan.graph, feeds)[plan.graph.outputs["y"]]], run(model, feeds), 1e-6)
 
@@ -68,7 +61,7 @@ def test_the_rewrite_keeps_the_values(case, left, right, seed):
 @pytest.mark.device
 @pytest.mark.parametrize("case", [product, convolution, dequantised])
 def test_on_the_device(device, case):
-    target = compilable(favouring(device.info))
+    target = compilable(favouring_dots(device.info))
     model, feeds = case("uint8", "int8", 3)
     plan = plan_of(model, feeds, target)
     assert uses_dots(plan) == target.device.features.int8_dot
@@ -79,7 +72,7 @@ def test_a_scale_that_changes_along_the_sum_is_left_alone():
     feeds = {"x": whole("int8", 40, 32)}
     weights = {"w": whole("int8", 32, 40), "s": scales(), "t": scales(32)}
     body = "a = DequantizeLinear(x, s) b = DequantizeLinear<axis=0>(w, t) y = MatMul(a, b)"
-    assert not uses_dots(plan_of(build(body, feeds, weights), feeds, favouring()))
+    assert not uses_dots(plan_of(build(body, feeds, weights), feeds, favouring_dots(WITH_DOTS)))
 
 
 def test_the_target_decides():
