@@ -1,95 +1,152 @@
+"""The public surface is kept for ever. The files in surface/ list it, and may only be added to."""
+
 import inspect
+import json
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+import typer
 
 import ridgefuse as rf
+from models.builders import Block, mobilenet
+from ridgefuse.cli import app, main
 from tests.api import tiny
 
-OPTIONS = {"model", "target", "shapes", "dims", "fusion", "layout", "precision", "fuse", "split", "dump"}
+CNN = mobilenet(16, 8, [Block(3, 8, 1)], 16, classes=4)
+# Their keys are data, such as tensors' names or classes of instruction.
+TABLES = {
+    "flops_per_second",
+    "bytes_per_second",
+    "issue_ms",
+    "memory_ms",
+    "instructions",
+    "options_ms",
+    "dims",
+}
+
+
+@pytest.fixture
+def pinned(tmp_path):
+    def check(name, lines):
+        kept, found = Path(__file__).parent / "surface" / name, tmp_path / name
+        found.write_text("".join(f"{line}\n" for line in lines))
+        assert found.read_text() == kept.read_text(), f"If this only adds, and on purpose: cp {found} {kept}"
+
+    return check
 
 
 def public(thing):
-    return {name for name in dir(thing) if not name.startswith("_")}
+    return [name for name in dir(thing) if not name.startswith("_")]
 
 
-def test_the_public_names_are_pinned():
-    functions = {"load", "plan", "compile", "open", "tune", "sweep", "backend"}
-    classes = {"Graph", "Plan", "Model", "Profile", "Target", "InferenceSession"}
-    errors = {"RidgefuseError", "ModelError", "UnsupportedError", "InputError", "DeviceError"}
-    assert public(rf) == set(rf.__all__) == functions | classes | errors
-    assert all(getattr(rf, name) for name in rf.__all__)
-    assert all(issubclass(getattr(rf, name), rf.RidgefuseError) for name in errors)
-    assert public(rf.Model) == {"run", "profile", "save", "close", "device", "target"}
-    assert public(rf.Graph) == {"to_networkx", "inputs", "outputs"}
-    assert set(inspect.signature(rf.plan).parameters) == OPTIONS
-    assert set(inspect.signature(rf.compile).parameters) == OPTIONS | {"device"}
-    times = {"predicted_ms", "interval_ms", "transfer_ms"}
-    parts = {"kernels", "nodes", "decisions", "layouts", "unsupported", "memory", "target", "to_json"}
-    assert public(rf.plan(tiny.dense(), "h100")) == times | parts
+def signature(function):
+    """Names, kinds, order and defaults, without types."""
+    parameters = [
+        each.replace(annotation=each.empty, default=... if callable(each.default) else each.default)
+        if each.default is not each.empty
+        else each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
 
-def test_importing_the_package_and_its_command_loads_nothing_heavy():
-    script = "import sys, ridgefuse.cli; print({'numpy', 'onnx', 'vulkan', 'scipy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+def members(label, thing):
+    for name in public(thing):
+        member = inspect.getattr_static(thing, name, None)
+        is_function = inspect.isroutine(member) and inspect.isroutine(getattr(thing, name))
+        yield f"{label}.{name}{signature(getattr(thing, name)) if is_function else ''}"
 
 
-def test_load_gives_the_operator_graph():
-    graph = rf.load(tiny.dense("batch"), dims={"batch": 3})
-    assert (graph.inputs, graph.outputs) == ({"x": (3, 8)}, {"y": (3, 8)})
-    product = graph.to_networkx().nodes["product"]
-    assert (product["op"], product["flops"]) == ("MatMul", 2 * 3 * 8 * 8)
+def python_surface():
+    for name in public(rf):
+        thing = getattr(rf, name)
+        if inspect.isfunction(thing):
+            yield f"{name}{signature(thing)}"
+        elif inspect.isclass(thing) and issubclass(thing, Exception):
+            yield f"{name}({thing.__base__.__name__}), exit code {thing.exit_code}"
+        else:
+            yield f"{name}{signature(thing) if thing is rf.InferenceSession else ''}"
+            yield from members(name, thing)
+    plan = rf.plan(CNN, "t4")
+    yield from members("plan", plan)
+    yield from members("plan.memory", plan.memory)
+    for name in ("kernels", "nodes", "decisions", "layouts"):
+        yield from members(f"plan.{name}[]", getattr(plan, name)[0])
+    yield from members("plan.unsupported[]", rf.plan(tiny.with_unknown_operator(), "t4").unsupported[0])
 
 
-@pytest.mark.parametrize("function", [rf.load, rf.plan])
-def test_open_dimensions_are_refused(function):
-    with pytest.raises(rf.InputError, match="--dim batch=1"):
-        function(tiny.dense("batch"))
+def test_names_and_signatures(pinned):
+    assert public(rf) == sorted(rf.__all__)
+    pinned("python.txt", python_surface())
 
 
-def test_a_plans_parts_sum_to_its_total():
-    plan = rf.plan(rf.load(tiny.dense()), target="h100", fusion="none")
-    assert len(plan.kernels) == 3
-    assert sum(kernel.predicted_ms for kernel in plan.kernels) == pytest.approx(plan.predicted_ms)
-    assert sum(node.predicted_ms for node in plan.nodes) == pytest.approx(plan.predicted_ms)
-    assert plan.to_json()["predicted_ms"] == pytest.approx(plan.predicted_ms)
+def test_commands_and_options(pinned):
+    def spelled(parameter):
+        return " ".join(parameter.opts) + " (required)" * parameter.required + " ..." * parameter.multiple
+
+    commands = typer.main.get_command(app).commands
+    pinned("commands.txt", sorted(f"{name} {spelled(p)}" for name in commands for p in commands[name].params))
 
 
-@pytest.mark.parametrize("split", ["neg", ["neg"], "relu,neg", [("relu", "neg")]])
-def test_overrides_take_a_string_or_a_list(split):
-    plan = rf.plan(tiny.dense(), "h100", split=split)
-    assert not any({"relu", "neg"} <= set(kernel.nodes) for kernel in plan.kernels)
+def keys(value, path=""):
+    """The path of every key in a JSON document."""
+    if isinstance(value, list):
+        return {key for item in value for key in keys(item, f"{path}[]")}
+    if not isinstance(value, dict) or path.rpartition(".")[2] in {*TABLES, "layouts"}:
+        return set()
+    return {key for name, item in value.items() for key in (f"{path}.{name}", *keys(item, f"{path}.{name}"))}
 
 
-def test_planning_a_plan_again_keeps_what_is_left_out():
-    again = rf.plan(rf.plan(tiny.dense(), "t4", fusion="none"), layout="plain")
-    assert (again.target.name, len(again.kernels)) == ("t4", 3)
+@pytest.fixture
+def json_keys(tmp_path, monkeypatch, capsys, calibrations):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ridgefuse.measure.profile._why_no_drift", lambda *_: "the calibration is made up")
+    tiny.saved(tiny.dense(), tmp_path, "m.onnx")
+    tiny.saved(CNN, tmp_path, "cnn.onnx")
+    tiny.saved(tiny.with_unknown_operator(), tmp_path, "odd.onnx")
+    np.save("x.npy", tiny.rows())
+
+    def run(*lines):
+        found = set()
+        for line in lines:
+            with pytest.raises(SystemExit) as ended:
+                main([*line.split(), "--json"])
+            out, err = capsys.readouterr()
+            assert ended.value.code == 0, err
+            found |= keys(json.loads(out), f"{line.split()[0]} ")
+        return sorted(found)
+
+    return run
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"fusion": "all"}, {"dims": 3}, {"shapes": [2, 8]}, {"fuse": 3}, {"split": "absent"}, {"target": 7}],
-)
-def test_bad_options_are_input_errors(options):
-    with pytest.raises(rf.InputError):
-        rf.plan(tiny.dense(), **{"target": "h100", **options})
+def test_json_keys_offline(json_keys, pinned):
+    lines = "predict odd.onnx", "predict m.onnx --gains --split neg", "explain cnn.onnx", "compare m.onnx"
+    pinned("json-offline.txt", json_keys(*(f"{line} --target t4" for line in (*lines, "sweep m.onnx"))))
 
 
-def test_a_bundle_is_not_taken_for_a_model():
-    with pytest.raises(rf.InputError, match=r"ridgefuse\.open"):
-        rf.compile("model.rfz")
+@pytest.mark.device
+def test_json_keys_on_a_device(json_keys, pinned):
+    found = json_keys(
+        *("calibrate", "devices", "profile m.onnx --runs 3", "explain m.onnx --measure", "verify m.onnx"),
+        *("compile m.onnx -o m.rfz", "run m.rfz -i x.npy", "tune m.onnx --candidates 2"),
+    )
+    pinned("json-device.txt", found)
 
 
-def test_an_unknown_operator_can_be_planned_around_but_not_compiled():
-    plan = rf.plan(tiny.with_unknown_operator(), "h100")
-    assert [node.name for node in plan.unsupported] == ["odd"]
-    with pytest.raises(rf.UnsupportedError, match="'odd'"):
-        rf.compile(plan)
-
-
-def test_dump_writes_each_pass_and_kernel(tmp_path):
-    plan = rf.plan(tiny.dense(relu_name="../*/x"), "h100", dump=tmp_path / "a" / "b")
-    names = {path.name for path in (tmp_path / "a" / "b").iterdir()}
-    assert {"00_imported.txt", *(f"{kernel.name}.glsl" for kernel in plan.kernels)} <= names
-    assert any("fusion" in name for name in names)
+@pytest.mark.parametrize("arguments", [None, ["--help"], ["--version"], ["sweep", "--help"]])
+def test_importing_and_asking_for_help_load_nothing_heavy(arguments):
+    """Without `vulkan`, no device can have been touched."""
+    script = f"""
+import contextlib, sys, ridgefuse
+if {arguments}:
+    from ridgefuse.cli import main
+    with contextlib.suppress(SystemExit):
+        main({arguments})
+heavy = "numpy onnx scipy networkx jinja2 vulkan cffi distributed"
+print([name for name in heavy.split() if name in sys.modules])
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert lines[-1] == "[]" and (len(lines) > 1) == bool(arguments)

@@ -2,7 +2,8 @@
 
 - Every ONNX file that an example names is one tiny network, and so are those in `candidates/`. Its input `x`
   has an open dimension `batch` where the example says "batch". `x.npy`, and `x` in Python, hold that input.
-- A generic Target stands in for a calibration, so there is no drift to measure.
+- A generic Target stands in for a calibration, so there is no drift to measure, and `portable` for a
+  `--target` file that no earlier example wrote.
 - Of a shell block, only `ridgefuse` commands run. The others install, build or benchmark: the scripts and
   modules that they name must exist.
 - What needs more than this is only parsed: a block under `<!-- not run: why -->`, a command with an option in
@@ -21,13 +22,14 @@ import typer
 
 import ridgefuse as rf
 from ridgefuse.cli import app, main
+from ridgefuse.target.store import resolve_target, save_target
 from tests.api import tiny
 from tests.api.fixtures import calibrations, own_cache
 from tests.docs.pages import PAGES, ROOT, blocks
 
 __all__ = ["calibrations", "own_cache"]
 
-ELSEWHERE = {"--scheduler", "--remote"}  # these need another machine
+ELSEWHERE = {"--scheduler", "--remote", "--timings"}  # these need another machine
 ZOO = re.compile(r"models[./](catalog|zoo)")
 X = np.random.default_rng(0).standard_normal((1, 8, 6, 6), np.float32)
 
@@ -45,7 +47,11 @@ def network(batch):
     return tiny.model(nodes, {"x": port}, {"y": port}, **weights)
 
 
-def write_models(example):
+def write_files(example):
+    for name in re.findall(r"--target (\w[\w/-]*\.json)", example):
+        if not Path(name).exists():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            save_target(resolve_target("portable"), name)
     for name in ("candidates/a.onnx", *re.findall(r"(?<![\w/.])\w[\w/-]*\.onnx", example)):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         tiny.saved(network("batch" if "batch" in example else 1), Path(), name)
@@ -68,7 +74,7 @@ def check_command(words, capsys, *, parse_only):
     if parse_only or ELSEWHERE.intersection(words) or ZOO.search(line):
         typer.main.get_command(app).commands[arguments[0]].make_context(arguments[0], arguments[1:])
         return
-    write_models(line)
+    write_files(line)
     capsys.readouterr()
     with pytest.raises(SystemExit) as ended:
         main(arguments)
@@ -93,7 +99,7 @@ def check_page(tmp_path, monkeypatch, capsys, calibrations):
             elif language == "python":
                 compiled = compile(code, "example", "exec")
                 if not marked and not ZOO.search(code):
-                    write_models(code)
+                    write_files(code)
                     exec(compiled, names)
             elif language == "json":
                 json.loads(code)
