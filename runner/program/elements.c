@@ -41,10 +41,10 @@ static double half_value(unsigned bits) {
 
 // Rounds to the nearest float16, and a tie to the even one.
 static unsigned half_bits(double value) {
-    unsigned sign = signbit(value) ? HALF_SIGN : 0;
+    unsigned sign = signbit((float)value) ? HALF_SIGN : 0;
     double size = fabs(value);
     if (!(size < 65520)) // halfway from the largest float16 to the next power of two
-        return sign | (isnan(value) ? HALF_NAN : HALF_INFINITY);
+        return sign | (isnan((float)value) ? HALF_NAN : HALF_INFINITY);
     int exponent = size < 0x1p-14 ? -14 : ilogb(size);
     // The steps include the leading one, which completes the exponent's field, as does a carry.
     return sign |
@@ -75,7 +75,7 @@ bool to_word(const dtype *type, double value, uint32_t *word) {
     if (type->kind == 'f') {
         float rounded = (float)(type->bytes == 2 ? half_value(half_bits(value)) : value);
         memcpy(word, &rounded, sizeof *word);
-        return !isinf(rounded) || isinf(value);
+        return !isinf(rounded) || fabs(value) == HUGE_VAL;
     }
     double values = ldexp(1, 8 * (int)rf_min(type->bytes, 4)), lowest = type->kind == 'i' ? -values / 2 : 0;
     if (value < lowest || value >= lowest + values)

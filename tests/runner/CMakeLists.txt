@@ -1,0 +1,12 @@
+# The runner as a part of another project, all under the address and undefined-behaviour sanitisers.
+cmake_minimum_required(VERSION 3.20)
+project(application LANGUAGES C)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+add_compile_options(-g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+add_link_options(-fsanitize=address,undefined)
+add_subdirectory(../../runner runner)
+
+add_executable(application application.c quirks.c)
+target_compile_options(application PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(application PRIVATE ridgefuse vulkan)

@@ -1,0 +1,17 @@
+// Stands between the library and the driver, to behave as hardware may and software drivers never do.
+#pragma once
+
+#include <stdbool.h>
+#include <vulkan/vulkan.h>
+
+typedef struct {
+    bool no_timestamps;     // the queue has none
+    bool frozen_timestamps; // all read the same
+    bool incoherent;        // the host's view of memory changes only by flushing and invalidating
+    bool uncached;          // no memory is quick for the host to read
+    int failing_call;       // that call, of those that can fail, runs out of memory; they count from 1
+    int calls, submissions, live_objects;
+} driver_quirks;
+
+extern driver_quirks quirks;
+PFN_vkVoidFunction quirky_instance_function(VkInstance instance, const char *name);
