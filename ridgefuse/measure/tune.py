@@ -114,11 +114,14 @@ def tune(
 def candidates(kernel: Priced, tiler: Tiler, most: int) -> tuple[list[Choice], int]:
     """Different programs, the cost model's choice first, and the place among them of the kernel's own."""
     nest = nest_of(kernel.group.kernel, kernel.layouts)
-    schedules = [*islice(offered(nest, tiler, tiler.forms[0]), _BUILT_PER_CANDIDATE * most)]
+    likeliest = list(offered(nest, tiler, tiler.forms[0]))
+    # The sketch is least sure between skeletons, so the best of each is counted too.
+    leaders = {(type(schedule), schedule.skeleton): schedule for schedule in reversed(likeliest)}
+    schedules = [*likeliest[: _BUILT_PER_CANDIDATE * most], *leaders.values()]
     # The planner uses the same forms of access for all kernels, and one kernel may prefer the next best.
     schedules += [s for forms in tiler.forms[1:3] for s in islice(offered(nest, tiler, forms), 1)]
     rivals = []
-    for schedule in schedules:
+    for schedule in dict.fromkeys(schedules):
         with suppress(Refused):
             rivals.append(tiler.price(nest, schedule))
     rivals.sort(key=lambda choice: choice.estimate.ms)

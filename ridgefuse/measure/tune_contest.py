@@ -15,11 +15,11 @@ from msgspec.structs import replace as changed
 from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.engine.compiled import Planned
-from ridgefuse.ir.expr import Op, Tensor
+from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
-from ridgefuse.ir.types import Array, arithmetic, is_float
+from ridgefuse.ir.types import Array
 from ridgefuse.measure.micro import shader_file
-from ridgefuse.measure.verify import TOLERANCES, agree
+from ridgefuse.measure.verify import TOLERANCES, _rounds, agree
 from ridgefuse.passes.pricing import Priced
 from ridgefuse.passes.tiles import Choice
 from ridgefuse.runtime import Device
@@ -72,13 +72,14 @@ class Contest:
     def agreeing(self) -> list[bool]:
         """Whether each rival's outputs are those of the first, once all have been timed."""
         kernel = self._kernel.group.kernel
-        rounds = any(map(_rounds, kernel.nodes))
+        rounds = _rounds(self._kernel)
         expected = self._outputs(0)
-        tolerances = [TOLERANCES.get(tensor.dtype, TOLERANCES["float32"]) for tensor in kernel.outputs]
+        is_half = any(tensor.dtype == "float16" for tensor in (*kernel.inputs, *kernel.outputs))
+        tolerance = TOLERANCES["float16" if is_half else "float32"]
         return [
             all(
-                agree(*each, rounds=rounds)
-                for each in zip(self._outputs(n), expected, tolerances, strict=True)
+                agree(*pair, tolerance, rounds=rounds)
+                for pair in zip(self._outputs(n), expected, strict=True)
             )
             for n in range(len(self._written))
         ]
@@ -91,14 +92,6 @@ class Contest:
             self._layouts[t].decode(self._executable.read(buffer, 0, self._layouts[t].bytes(t)), t)
             for t, buffer in self._written[rival].items()
         ]
-
-
-def _rounds(node: object) -> bool:
-    if not isinstance(node, Op) or not is_float(node.args[0].dtype):
-        return False
-    return node.name in ("round", "floor", "ceil") or (
-        node.name == "cast" and arithmetic(node.dtype) == "int"
-    )
 
 
 def _evicting_bytes(planned: Planned) -> int:
