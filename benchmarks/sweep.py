@@ -1,7 +1,7 @@
 """Sweeps over MobileNet-style variants: how they scale, and whether they rank and judge rightly.
 
 python -m benchmarks.sweep scaling [--variants 1000] [--blocks 1] [--json FILE]
-python -m benchmarks.sweep ranking [--variants 30] [--blocks 6] [--rounds 9] [--json FILE]
+python -m benchmarks.sweep ranking [--variants 30] [--blocks 4] [--rounds 9] [--json FILE]
 
 `scaling` times the command on one worker and on two, and needs no device. `ranking` measures on the current
 device, with its stored calibration.
@@ -193,7 +193,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parts = parser.add_subparsers(dest="part", required=True)
     scale, rank = parts.add_parser("scaling"), parts.add_parser("ranking")
-    for part, count, depth in ((scale, 1000, 1), (rank, 30, 6)):
+    for part, count, depth in ((scale, 1000, 1), (rank, 30, 4)):
         part.add_argument("--variants", type=common.positive_integer, default=count)
         part.add_argument("--blocks", type=common.positive_integer, default=depth)
         part.add_argument("--json", type=common.output_file)

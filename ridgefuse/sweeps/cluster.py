@@ -13,7 +13,6 @@ from ridgefuse.sweeps.cases import Case
 from ridgefuse.sweeps.job import Job, Outcome, evaluate
 
 _JOBS_PER_THREAD = 2  # one that runs, and one that is ready
-_INSTALL = "Install the same Ridgefuse on the scheduler and on every worker."
 
 
 def run_on_cluster(cases: Iterable[Case], done: Callable[[Case, Outcome], None], address: str) -> None:
@@ -54,18 +53,22 @@ def run_on_cluster(cases: Iterable[Case], done: Callable[[Case, Outcome], None],
 
 def _evaluate(job: Job, compiler: str) -> Outcome:
     if compiler != compiler_digest():
-        raise InputError(f"a worker has another Ridgefuse, which may predict other times. {_INSTALL}")
+        raise InputError(
+            "a worker has another Ridgefuse, which may predict other times. Install this one on every worker."
+        )
     return evaluate(job)
 
 
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError("a scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
     try:
+        get_address_host_port(address)  # a Client that fails on its address takes a minute to close
         return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, NotImplementedError) as error:
         raise InputError(
             f"cannot reach a Dask scheduler at {address!r}: {error}\nStart one: dask scheduler"
         ) from None
@@ -73,6 +76,6 @@ def _connect(address: str) -> Any:
 
 def _lost(address: str, error: Exception) -> InputError:
     return InputError(
-        f"the cluster at {address!r} failed: {type(error).__name__}: {error}\n"
-        f"{_INSTALL} Run the sweep again to resume it."
+        f"the cluster at {address!r} failed or went away: {error!r}\n"
+        "Check that it is running and has Ridgefuse installed, then run the sweep again to resume it."
     )

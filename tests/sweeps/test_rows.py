@@ -87,7 +87,13 @@ def test_a_model_given_twice_has_one_row_but_two_may_not_share_a_name():
         *({"models": 3}, {"target": []}, {"target": "absent"}, {"fusion": ["auto", "all"]}),
         *({"dims": 3}, {"dims": {"batch": []}}, {"dims": {"batch": "1"}}, {"shapes": {"x": [(1, -8)]}}),
         *({"budget_ms": 0}, {"budget_ms": float("nan")}, {"budget_ms": "3"}, {"workers": 0}),
-        *({"scheduler": ""}, {"output": 3}, {"output": "rows.txt"}, {"output": "absent/rows.csv"}),
+        *(
+            {"scheduler": ""},
+            {"scheduler": "odd://"},
+            {"output": 3},
+            {"output": "rows.txt"},
+            {"output": "absent/rows.csv"},
+        ),
     ],
 )
 def test_bad_arguments_are_input_errors(options, tmp_path, monkeypatch):
