@@ -7,8 +7,9 @@
 #define RF_OBJECT_KINDS(X)                                                                                   \
     X(Buffer)                                                                                                \
     X(BufferView)                                                                                            \
-    X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Pipeline) X(PipelineLayout)           \
-        X(QueryPool) X(ShaderModule)
+    X(CommandPool)                                                                                           \
+    X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Pipeline) X(PipelineLayout) X(QueryPool)             \
+        X(ShaderModule)
 #define RF_KIND(name) RF_KIND_##name,
 typedef enum { RF_OBJECT_KINDS(RF_KIND) RF_KIND_Memory } rf_object_kind;
 

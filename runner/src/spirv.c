@@ -2,9 +2,11 @@
 
 enum { MAGIC = 0x07230203, HEADER_WORDS = 5, OP_EXECUTION_MODE = 16, LOCAL_SIZE = 17, LOCAL_SIZE_WORDS = 6 };
 
-// The workgroup's three extents, or NULL unless the code is a run of whole instructions that gives them.
+// The workgroup's three extents, which are zeros where the shader does not give them as literals.
+// NULL unless the code is a run of whole instructions.
 static const uint32_t *local_size(const rf_shader *shader) {
-    const uint32_t *code = shader->code, *extents = NULL;
+    static const uint32_t unknown[3] = {0};
+    const uint32_t *code = shader->code, *extents = unknown;
     size_t count = shader->code_bytes / 4;
     if (shader->code_bytes % 4 || count <= HEADER_WORDS || code[0] != MAGIC)
         return NULL;
@@ -22,8 +24,7 @@ static const uint32_t *local_size(const rf_shader *shader) {
 bool rf_spirv_check(const rf_shader *shader, rf_error *error) {
     const uint32_t *extents = local_size(shader);
     if (!extents)
-        return rf_fail(error, RF_ERROR_BUNDLE, "shader '%.100s' is not a compute shader in SPIR-V",
-                       shader->name);
+        return rf_fail(error, RF_ERROR_BUNDLE, "shader '%.100s' is not SPIR-V", shader->name);
     if (shader->subgroup_size && extents[0] % shader->subgroup_size)
         return rf_fail(
             error, RF_ERROR_BUNDLE,

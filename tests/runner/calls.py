@@ -12,9 +12,9 @@ import numpy as np
 from ridgefuse.ir.manifest import Buffer, Manifest, Port
 from tests.runtime.images import image_of
 
-# Drivers leak, and LeakSanitizer cannot name a library that has been unloaded. So leaks are looked for only
-# where none is loaded, and the application counts Vulkan's objects.
-WITH_DRIVER = {"ASAN_OPTIONS": "detect_leaks=0"}
+# Mesa leaks, from a library that is unloaded before a suppression could name it. So leaks are looked for
+# with no driver and with SwiftShader. The application counts Vulkan's objects on any.
+WITH_DRIVER = {"ASAN_OPTIONS": f"detect_leaks={int('swiftshader' in os.environ.get('VK_ICD_FILENAMES', ''))}"}
 NO_DRIVER = {"VK_ICD_FILENAMES": "none.json", "VK_DRIVER_FILES": "none.json", "VK_INSTANCE_LAYERS": ""}
 
 

@@ -126,6 +126,16 @@ def test_texel_and_address_bindings(sanitized, device, tmp_path):
     np.testing.assert_array_equal(outputs_of(sanitized, bundle, {})["y"], expected)
 
 
+def test_barriers_are_the_manifests(runner, device, tmp_path):
+    """It also shows that `call` hears the validation layers, where they are on."""
+    run = (runner, "run", bundle_of(tmp_path, chain(barrier=False)), "--zeros")
+    if not device.validating:
+        pytest.skip("the validation layers are off")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(AssertionError, match="SYNC-HAZARD"):
+        patch.setenv("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
+        call(*run)
+
+
 def test_timings(sanitized, device, tmp_path):
     bundle = bundle_of(tmp_path, chain(5, submit=True))
     outputs = outputs_of(sanitized, bundle, {"x": X}, "--timings", tmp_path / "t.json", "--runs", 3)
