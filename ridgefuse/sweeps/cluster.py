@@ -62,7 +62,7 @@ def _evaluate(job: Job, compiler: str) -> Outcome:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise InputError("a scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
     try:
