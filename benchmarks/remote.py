@@ -3,7 +3,7 @@
 python -m benchmarks.remote [MODEL ...] [--runner FILE] [--quick] [--local FILE] [--remote FILE] [--json FILE]
 
 It passes if the remote Target's median error exceeds the local one's by no more than a repeated measurement
-differs from the first. The models are by default the small ones.
+differs from the first, and that is under 10%. The models are by default the small ones.
 """
 
 import argparse
@@ -94,10 +94,11 @@ def main() -> None:
     common.print_table(f"{targets['local'].name} on {common.describe_host()}", ["Model", *header], lines)
     medians = {side: median_error("corrected", side) for side in rows}
     repeatability = median_error("repeat", *rows)
-    passed = medians["remote"] <= medians["local"] + repeatability
+    quiet = repeatability < accuracy.WITHIN
+    passed = quiet and medians["remote"] <= medians["local"] + repeatability
     for side, median in medians.items():
         print(f"{side}: median error {median:.1%}; per held-out kernel {targets[side].error.median:.1%}")
-    print(f"repeatability {repeatability:.1%}: {'passed' if passed else 'FAILED'}")
+    print(f"repeatability {repeatability:.1%}: {'passed' if passed else 'FAILED' if quiet else 'too noisy'}")
     if arguments.json:
         summary = {"median_error": medians, "repeatability": repeatability, "passed": passed}
         about = {"device": targets["local"].name, "host": common.describe_host()}
