@@ -106,7 +106,9 @@ def measure(name: str, target: Target, micros: list[Micro], rounds: int) -> Row:
         loaded = [executable, *(stack.enter_context(load_micro(device, micro)) for micro in micros)]
         own_ms, *roofs_ms = round_robin([timer(each) for each in loaded], rounds)
     kernels = planned.prediction.kernels
-    judged = [n for n, kernel in enumerate(kernels) if any(f"/{JUDGED}/" in node for node in kernel.nodes)]
+    # A bias or a Relu may be fused into the next layer, which is not judged for that.
+    names = (f"/{JUDGED}/MatMul", f"/{JUDGED}/Conv") if roof == "fma" else f"/{JUDGED}/"
+    judged = [n for n, kernel in enumerate(kernels) if any(node.startswith(names) for node in kernel.nodes)]
     work = sum(kernels[n].flops if roof == "fma" else kernels[n].bytes for n in judged)
     layer_ms = float(np.median(own_ms[:, judged].sum(axis=1)))
     dispatch_ms = target.roofs.dispatch_us / 1e3  # a roof leaves it out, and a layer pays it

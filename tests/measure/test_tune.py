@@ -11,7 +11,7 @@ from ridgefuse.cli import main
 from ridgefuse.codegen.nest import nest_of
 from ridgefuse.measure import tune as tuning
 from ridgefuse.measure.tune_contest import Contest
-from ridgefuse.target.schema import Winner
+from ridgefuse.target.schema import Sample, Winner
 from ridgefuse.target.store import load_target, save_target, store_target, stored_target
 from tests.api import tiny
 from tests.api.fixtures import own_cache
@@ -166,3 +166,16 @@ def test_a_new_calibration_keeps_the_winners_that_still_hold(device, own_cache, 
     assert not caplog.text
     store_target(replace(fresh, calibration=replace(fresh.calibration, kernels_version=99)))
     assert not stored_target(device.info).winners and "ridgefuse tune" in caplog.text
+
+
+@pytest.mark.device
+def test_learning_keeps_the_winners(folder, device, capsys):
+    winners = {"a kernel": Winner("Schedule", {})}
+    target = tiny.calibrated(device)
+    samples = tuple(Sample(k.name, k.counts, k.predicted_ms) for k in rf.plan("m.onnx").kernels * 3)
+    save_target(
+        replace(target, winners=winners, calibration=replace(target.calibration, samples=samples)), "t.json"
+    )
+    command("profile m.onnx --target t.json --runs 1 --learn", capsys)
+    learned = load_target(folder / "t.json")
+    assert learned.winners == winners and len(learned.calibration.samples) > len(samples)
