@@ -1,6 +1,6 @@
 """The C runner beside `model.run`: whether their outputs are equal, their times, and the runner's memory.
 
-python -m benchmarks.runner [MODEL ...] [--target TARGET] [--bundles FOLDER] [--rounds N]
+python -m benchmarks.runner [MODEL ...] [--target TARGET] [--bundles FOLDER] [--rounds N | --untimed]
 
 It exits with 1 if an output differs in any bit. Memory is the process's resident set, which holds the
 device's memory only on a software driver.
@@ -88,6 +88,14 @@ def weight_copies(bundle: Path, folder: Path) -> tuple[float, float]:
     return weights_mib, (peaks[0] - peaks[1]) / weights_mib
 
 
+def time_cells(turns: list[tuple[float, float]]) -> list[str]:
+    ratios = [runners / pythons for pythons, runners in turns]
+    return [
+        *(f"{statistics.median(times_ms):.1f}" for times_ms in zip(*turns, strict=True)),
+        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+    ]
+
+
 def compare(entry: Entry, bundle: Path, rounds: int, folder: Path) -> tuple[bool, list[str]]:
     inputs = entry.inputs()
     run = ["run", bundle, *input_options(inputs, folder)]
@@ -98,14 +106,12 @@ def compare(entry: Entry, bundle: Path, rounds: int, folder: Path) -> tuple[bool
         outputs = model.run(inputs)
         turns = [(python_ms(model, inputs), runner_ms(run, folder / "timings.json")) for _ in range(rounds)]
     equal = are_equal(outputs, folder / "outputs")
-    ratios = [ours / pythons for pythons, ours in turns]
     weights_mib, copies = weight_copies(bundle, folder)
     return equal, [
         entry.name,
         "yes" if equal else "NO",
         f"{common.worst_error(outputs, common.reference_outputs(entry.path, inputs)):.1e}",
-        *(f"{statistics.median(times_ms):.1f}" for times_ms in zip(*turns, strict=True)),
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        *(time_cells(turns) if turns else ["", "", ""]),
         f"{first_s:.1f}",
         f"{peak_mib:.0f}",
         f"{weights_mib:.0f}",
@@ -119,6 +125,7 @@ def main() -> int:
     parser.add_argument("--target", help="such as portable; default: the device's own")
     parser.add_argument("--bundles", type=Path, help="keep the bundles here, and use those that are here")
     parser.add_argument("--rounds", type=common.positive_integer, default=5)
+    parser.add_argument("--untimed", dest="rounds", action="store_const", const=0, help="skip the turns")
     arguments = parser.parse_args()
     entries = common.chosen_models(parser, arguments.models or ["resnet18", "minilm"])
     subprocess.run([ROOT / "scripts" / "runner", "native"], check=True, stdout=subprocess.DEVNULL)

@@ -26,10 +26,10 @@ typedef VkResult(VKAPI_PTR *PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKH
 #define RF_GLOBAL_FUNCTIONS(X) \
     X(CreateInstance) X(EnumerateInstanceExtensionProperties) X(EnumerateInstanceVersion)
 #define RF_INSTANCE_FUNCTIONS(X) \
-    X(DestroyInstance) X(CreateDevice) X(EnumerateDeviceExtensionProperties) X(EnumerateDeviceLayerProperties) \
-    X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) \
-    X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
-    X(GetPhysicalDeviceQueueFamilyProperties)
+    X(DestroyInstance) X(CreateDevice) X(EnumerateDeviceExtensionProperties) \
+    X(EnumerateDeviceLayerProperties) X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) \
+    X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) \
+    X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
 #define RF_DEVICE_FUNCTIONS(X) \
     X(DestroyDevice) X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) \
     X(BeginCommandBuffer) X(BindBufferMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) \

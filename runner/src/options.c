@@ -36,13 +36,12 @@ static const struct {
 };
 
 // A feature has its own struct. An application may instead set it in the one for a whole version of Vulkan.
-#define ALONE(member, name)                                                                                  \
-    { AT(member), AT(member.name), 0, 0 }
-#define ALSO_IN(minor, member, name)                                                                         \
-    {                                                                                                        \
-        AT(member), AT(member.name), TYPE(VULKAN_1_##minor##_FEATURES),                                      \
-            offsetof(VkPhysicalDeviceVulkan1##minor##Features, name)                                         \
-    }
+// clang-format off
+#define ALONE(member, name) {AT(member), AT(member.name), 0, 0}
+#define ALSO_IN(minor, member, name) \
+    {AT(member), AT(member.name), TYPE(VULKAN_1_##minor##_FEATURES), \
+     offsetof(VkPhysicalDeviceVulkan1##minor##Features, name)}
+// clang-format on
 
 static const struct {
     size_t struct_at, at;

@@ -4,12 +4,11 @@
 #include "device.h"
 
 // Those with a vkDestroy function of their name.
-#define RF_OBJECT_KINDS(X)                                                                                   \
-    X(Buffer)                                                                                                \
-    X(BufferView)                                                                                            \
-    X(CommandPool)                                                                                           \
-    X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Pipeline) X(PipelineLayout) X(QueryPool)             \
-        X(ShaderModule)
+// clang-format off
+#define RF_OBJECT_KINDS(X) \
+    X(Buffer) X(BufferView) X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Pipeline) \
+    X(PipelineLayout) X(QueryPool) X(ShaderModule)
+// clang-format on
 #define RF_KIND(name) RF_KIND_##name,
 typedef enum { RF_OBJECT_KINDS(RF_KIND) RF_KIND_Memory } rf_object_kind;
 
@@ -30,4 +29,4 @@ void rf_scope_close(rf_scope *scope);
 // Makes an object through vkCreate<kind>.
 #define RF_CREATE(scope, kind, description, handle, error)                                                   \
     (RF_DEVICE_CALL((scope)->device, error, Create##kind, description, NULL, handle) &&                      \
-     rf_own(scope, RF_KIND_##kind, (uint64_t) * (handle), error))
+     rf_own(scope, RF_KIND_##kind, (uint64_t)(*(handle)), error))

@@ -22,10 +22,11 @@ static struct mapping *mapping_of(VkDeviceMemory memory) {
     if (++quirks.calls == quirks.failing_call)                                                               \
     return VK_ERROR_OUT_OF_DEVICE_MEMORY
 
-#define KINDS(X)                                                                                             \
-    X(Buffer)                                                                                                \
-    X(BufferView) X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(PipelineLayout)         \
-        X(QueryPool) X(ShaderModule)
+// clang-format off
+#define KINDS(X) \
+    X(Buffer) X(BufferView) X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) \
+    X(PipelineLayout) X(QueryPool) X(ShaderModule)
+// clang-format on
 #define COUNTED_DESTROY(kind)                                                                                \
     static void Destroy##kind(VkDevice device, Vk##kind object, const VkAllocationCallbacks *allocator) {    \
         quirks.live_objects--;                                                                               \
