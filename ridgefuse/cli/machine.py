@@ -52,7 +52,7 @@ def calibrate(
     from ridgefuse.measure.remote import Errand, advance, files_of
     from ridgefuse.report.terminal import print_calibration
     from ridgefuse.runtime import open_device
-    from ridgefuse.target.store import save_target
+    from ridgefuse.target.store import inheriting, save_target, saved_target
 
     def draw(path: Path) -> None:
         from ridgefuse.report.files import write_curves
@@ -77,8 +77,8 @@ def calibrate(
             return
         # Not in the cache, where it would replace the calibration of a local device of the same name.
         target, stored = reached, remote / "target.json"
-        save_target(target, stored)
-    write_all({output: partial(save_target, target), plot: draw})
+        save_target(inheriting(target, saved_target(stored)), stored)
+    write_all({output: partial(save_target, inheriting(target, saved_target(output))), plot: draw})
     if json:
         show_json({**target_json(target), "stored": stored and str(stored)})
     else:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 
-from ridgefuse.codegen.refusal import Refused as Refused
 from ridgefuse.codegen.sweeps import Sweep, sweeps_of
 from ridgefuse.ir.expr import (
     Expr,

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgefuse.codegen.builder import Builder, looped
-from ridgefuse.codegen.nest import Nest, Refused, stride
+from ridgefuse.codegen.nest import Nest, stride
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import Forms, SharedSchedule
 from ridgefuse.ir.expr import Expr, Read, const, guard, substitute
 from ridgefuse.ir.index import Index, Var, flatten, unflatten

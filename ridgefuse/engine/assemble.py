@@ -82,6 +82,11 @@ class Assembler:
         grid = workgroup_grid(program.launch.workgroup.extent, self.target.device.limits.workgroups_per_axis)
         self.dispatches.append(Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit))
 
+    def ignore_faults(self) -> None:
+        """Let the kernels added so far flag what they will, with nothing checking it."""
+        self.faults.clear()
+        self.buffers = [Buffer("arena", b.bytes) if b.role == "status" else b for b in self.buffers]
+
     def manifest(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Manifest:
         programs = list(self.shaders)
         features = {feature for program in programs for feature in program.features}

@@ -35,7 +35,7 @@ def compile_cached(
         source.key,
         repr((options, sorted(resident))),
         msgspec.json.encode(target, order="sorted"),
-        _compiler_digest(),
+        compiler_digest(),
     )
     path = cache_folder() / "plans" / f"{key}{SUFFIX}"
     if found := _stored(path):
@@ -82,7 +82,7 @@ def _trim(newest: Path) -> None:
 
 
 @cache
-def _compiler_digest() -> str:
+def compiler_digest() -> str:
     """An edited checkout plans differently under the same version number."""
     files = sorted(
         (folder, name)

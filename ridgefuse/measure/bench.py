@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace as changed
 
-from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.constants import Constant, Source
@@ -17,17 +15,16 @@ from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, lookup
 from ridgefuse.ir.index import unflatten
 from ridgefuse.ir.layout import Layout
-from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
+from ridgefuse.ir.manifest import Buffer, Image, Port
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, is_float
-from ridgefuse.measure.micro import shader_file
+from ridgefuse.measure.touch import touching
 from ridgefuse.passes.arena import ALIGNMENT
 from ridgefuse.passes.pricing import Priced
 from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
 
 DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
-_MOST_TOUCHED_BYTES = 64 << 20
 _CHECKED_ELEMENTS = 24
 _TOLERANCE = 2e-3  # of the largest checked value
 _NOISE_PERIOD = (1 << 18) + 3
@@ -125,25 +122,10 @@ def bench_image(target: Target, kernels: Kernels) -> tuple[Image, list[Places]]:
     sizes = [max(ends) for ends in zip(*used, strict=True)]
     assembler.buffers[:2] = Buffer("input", sizes[0]), Buffer("arena", sizes[1])
     # The inputs are noise, so the faults that they raise mean nothing.
-    assembler.faults.clear()
-    assembler.buffers = [changed(b, role="arena") if b.role == "status" else b for b in assembler.buffers]
+    assembler.ignore_faults()
     image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
-    return _touching(image, used, target.device.limits.binding_bytes), places
-
-
-def _touching(image: Image, used: Sequence[Sequence[int]], binding_bytes: int) -> Image:
-    manifest, source = image.manifest, shader_file("touch.glsl").decode()
-    dispatches = []
-    for dispatch, ends in zip(manifest.dispatches, used, strict=True):
-        for buffer in (1, 0):
-            size = min(ends[buffer], binding_bytes, _MOST_TOUCHED_BYTES)
-            bindings = (Binding(buffer, 0, size, written=True),)
-            dispatches.append(
-                Dispatch("touch", len(manifest.shaders), bindings, (-(-size // (16 << 10)), 1, 1))
-            )
-        dispatches.append(changed(dispatch, barrier=True))
-    manifest = changed(manifest, shaders=(*manifest.shaders, Shader("touch")), dispatches=tuple(dispatches))
-    return Image(manifest, (*image.glsl, source), (*image.spirv, *compile_glsl([source])), image.constant)
+    touched = [[(1, written), (0, read)] for read, written in used]
+    return touching(image, touched, target.device.limits.binding_bytes), places
 
 
 def load_trials(

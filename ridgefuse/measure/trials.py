@@ -10,7 +10,8 @@ from itertools import count, islice
 from random import Random
 
 from ridgefuse.codegen.builder import Builder, looped
-from ridgefuse.codegen.nest import Nest, Refused, nest_of
+from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.codegen.space import matrix_schedules, shared_schedules
 from ridgefuse.costmodel.counts import count as counted

@@ -13,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ridgefuse.codegen.glsl import to_glsl
-from ridgefuse.codegen.nest import Refused, nest_of
+from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.compiled import Planned
 from ridgefuse.ir.expr import Tensor

@@ -10,21 +10,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace as changed
 
-from ridgefuse.codegen.glslc import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.engine.compiled import Planned
 from ridgefuse.ir.expr import Tensor
-from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
+from ridgefuse.ir.manifest import Buffer, Port
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.micro import shader_file
-from ridgefuse.measure.verify import TOLERANCES, _rounds, agree
+from ridgefuse.measure.touch import WORKGROUP_BYTES, touching
+from ridgefuse.measure.verify import TOLERANCES, agree, rounds_values
 from ridgefuse.passes.pricing import Priced
 from ridgefuse.passes.tiles import Choice
 from ridgefuse.runtime import Device
 
-_TOUCHED_PER_WORKGROUP = 16 << 10  # bytes, as in touch.glsl
 # Where the Target knows of no larger cache, touching this much empties any.
 _EVICTING_BYTES = 32 << 20
 
@@ -54,7 +51,10 @@ class Contest:
         evicting = [assembler.buffer(Buffer("arena", _evicting_bytes(planned)))] if assembler.packed else []
         ports = [Port(str(n), "int32", (len(stored[tensor]) // 4,), n) for tensor, n in read.items()]
         touched = [[*evicting, *written.values(), *read.values()] for written in self._written]
-        image = _touching(assembler.image(ports), touched, target.device.limits.binding_bytes)
+        # The model ran on these values without a fault, and a rival is judged by its outputs.
+        assembler.ignore_faults()
+        sized = [[(number, assembler.buffers[number].bytes) for number in buffers] for buffers in touched]
+        image = touching(assembler.image(ports), sized, target.device.limits.binding_bytes)
         self._stride = len(touched[0]) + 1
         self._executable = device.load(image, staging=not target.device.features.unified_memory)
         self._inputs: dict[str, Array] | None = {
@@ -72,7 +72,7 @@ class Contest:
     def agreeing(self) -> list[bool]:
         """Whether each rival's outputs are those of the first, once all have been timed."""
         kernel = self._kernel.group.kernel
-        rounds = _rounds(self._kernel)
+        rounds = rounds_values(self._kernel)
         expected = self._outputs(0)
         is_half = any(tensor.dtype == "float16" for tensor in (*kernel.inputs, *kernel.outputs))
         tolerance = TOLERANCES["float16" if is_half else "float32"]
@@ -99,26 +99,4 @@ def _evicting_bytes(planned: Planned) -> int:
     caches = [2 * (level.capacity_bytes or 0) for level in planned.plan.target.roofs.memory]
     size = min(planned.prediction.memory.peak, max(_EVICTING_BYTES, *caches))
     size = min(size, planned.plan.target.device.limits.binding_bytes)
-    return max(size - size % _TOUCHED_PER_WORKGROUP, _TOUCHED_PER_WORKGROUP)
-
-
-def _touching(image: Image, touched: Sequence[Sequence[int]], binding_bytes: int) -> Image:
-    """The image with some buffers touched before each dispatch."""
-    manifest, source = image.manifest, shader_file("touch.glsl").decode()
-    dispatches = []
-    for dispatch, buffers in zip(manifest.dispatches, touched, strict=True):
-        for buffer in buffers:
-            size = min(manifest.buffers[buffer].bytes, binding_bytes, 65535 * _TOUCHED_PER_WORKGROUP)
-            grid = -(-size // _TOUCHED_PER_WORKGROUP), 1, 1
-            binding = Binding(buffer, 0, size, written=True)
-            dispatches.append(Dispatch("touch", len(manifest.shaders), (binding,), grid))
-        dispatches.append(changed(dispatch, barrier=True))
-    manifest = changed(
-        manifest,
-        shaders=(*manifest.shaders, Shader("touch")),
-        dispatches=tuple(dispatches),
-        # The model ran on these values without a fault, and a rival is judged by its outputs.
-        buffers=tuple(changed(b, role="arena") if b.role == "status" else b for b in manifest.buffers),
-        faults=(),
-    )
-    return Image(manifest, (*image.glsl, source), (*image.spirv, *compile_glsl([source])), image.constant)
+    return max(size - size % WORKGROUP_BYTES, WORKGROUP_BYTES)

@@ -139,7 +139,7 @@ class _Judge:
         self.tolerance = (
             TOLERANCES["float16" if self.is_half else "float32"] if tolerance is None else tolerance
         )
-        self.rounding = {number for number, kernel in enumerate(self.kernels) if _rounds(kernel)}
+        self.rounding = {number for number, kernel in enumerate(self.kernels) if rounds_values(kernel)}
 
     def named_values(self) -> dict[str, Array]:
         """The stored tensors that are values of the ONNX model too, in the types that they have there."""
@@ -219,7 +219,7 @@ def _part(array: Array, start: Sequence[int], shape: Sequence[int]) -> Array:
     return np.asarray(array[tuple(slice(at, at + extent) for at, extent in zip(start, shape, strict=True))])
 
 
-def _rounds(kernel: Priced) -> bool:
+def rounds_values(kernel: Priced) -> bool:
     return any(
         node.name in ("round", "floor", "ceil") or (node.name == "cast" and arithmetic(node.dtype) == "int")
         for node in kernel.group.kernel.nodes

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ridgefuse.codegen.nest import Refused
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
 from ridgefuse.ir.kernel import Kernel, Write, anonymous
 from ridgefuse.ir.node import Node

@@ -6,7 +6,7 @@ import math
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
-from ridgefuse.codegen.nest import Refused
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import Stage

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-from ridgefuse.codegen.nest import Nest, Refused, nest_of
+from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import AnySchedule, BlockSchedule, Forms
 from ridgefuse.codegen.space import access_forms, build
 from ridgefuse.costmodel.counts import count

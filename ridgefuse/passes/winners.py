@@ -9,7 +9,8 @@ from typing import get_args
 
 import msgspec
 
-from ridgefuse.codegen.nest import Nest, Refused, nest_of
+from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.ir.constants import digest
 from ridgefuse.passes.pricing import Priced

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 from onnx import ModelProto
 
-from ridgefuse.engine.cache import _compiler_digest as compiler_digest
+from ridgefuse.engine.cache import compiler_digest
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.ir.constants import digest

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from ridgefuse.engine.cache import _compiler_digest as compiler_digest
+from ridgefuse.engine.cache import compiler_digest
 from ridgefuse.errors import InputError
 from ridgefuse.sweeps.cases import Case
 from ridgefuse.sweeps.job import Job, Outcome, evaluate

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from models.graph_builder import GraphBuilder
-from ridgefuse.codegen.nest import Refused, nest_of
+from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import Forms, SharedSchedule
 from ridgefuse.codegen.space import shared_schedules
 from ridgefuse.engine.assemble import assemble

@@ -34,7 +34,8 @@ SPELLED = {
     "gelu": (
         ROW,
         "y = Gelu(x)",
-        "r = Constant<value_float=1.4142135>() o = Constant<value_float=1.0>() h = Constant<value_float=0.5>() "
+        "r = Constant<value_float=1.4142135>() o = Constant<value_float=1.0>() "
+        "h = Constant<value_float=0.5>() "
         "d = Div(x, r) e = Erf(d) a = Add(e, o) m = Mul(x, a) y = Mul(m, h)",
     ),
     "softmax": (
