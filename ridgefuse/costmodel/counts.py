@@ -226,9 +226,12 @@ class _Counter:
     def _note_live(self, over: Sequence[Var], value: Expr) -> None:
         """A loaded value stays live while unrolled variables that it does not depend on run their course."""
         live = self.kept + sum(copies(self.signatures[node]) for node in self.hoisted)
-        for load in [node for node in walk([value]) if type(node) is Load]:
+        nodes = list(walk([value]))
+        # Each copy of the statement works through its folds whole, so theirs are the innermost variables.
+        folded = dict.fromkeys(var for node in nodes if type(node) is Fold for var in node.over)
+        for load in [node for node in nodes if type(node) is Load]:
             wide = [var for var in over if var not in load.index.variables]
-            inside = over[over.index(wide[0]) :] if wide else ()
+            inside = (*over[over.index(wide[0]) :], *folded) if wide else ()
             held = math.prod(var.extent for var in inside if var in load.index.variables)
             live += load.access.width * min(held, copies(self.signatures[load]))
         self.most_live = max(self.most_live, live)
