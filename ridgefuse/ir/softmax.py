@@ -36,9 +36,8 @@ def softmax_sum(node: Reduce) -> SoftmaxSum | None:
         weight, zeroes_nan = _without_nan_test(weight)
         for power, divisor in _quotients(weight):
             total, least = _floored(divisor)
-            score = _score(node, power)
-            plain = not (least and zeroes_nan)
-            if score and plain and _term(total, "add", node) is _bare(power):
+            score = _score(node, power, floored=least is not None)
+            if score and not (least and zeroes_nan) and _term(total, "add", node) is _bare(power):
                 return SoftmaxSum(score, value, least, zeroes_nan)
     return None
 
@@ -96,13 +95,17 @@ def _term(expr: Expr, reducer: str, like: Reduce) -> Expr | None:
     return _bare(substitute(inner.body, {old: new.index for old, new in pairs if old is not new}))
 
 
-def _score(node: Reduce, power: Expr) -> Expr | None:
-    """`s`, where `power` is `exp(s - max(s))`."""
+def _score(node: Reduce, power: Expr, *, floored: bool) -> Expr | None:
+    """`s`, where `power` is `exp(s - max(s))`.
+
+    An online peak is never below LOWEST. Under a `floored` total that turns a fully hidden row from NaN into
+    zeros, so there the model's own peak must have the same floor.
+    """
     exponent = _operands(power, "exp")
     difference = _operands(exponent[0], "sub") if exponent else ()
     if not difference:
         return None
     score, (peak, floor) = difference[0], _floored(difference[1])
-    if (floor and floor.value != LOWEST) or _term(peak, "max", node) is not _bare(score):
+    if (floor.value != LOWEST if floor else floored) or _term(peak, "max", node) is not _bare(score):
         return None
     return cast(score, "float32")

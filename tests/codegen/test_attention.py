@@ -102,6 +102,8 @@ def test_long_sequences_keep_no_scores_on_a_gpu():
     [
         "p = Softmax<axis=2>(s)",
         "x = Softmax(s) p = Mul(x, x)",
+        "a = Constant<value_ints=[3]>() m = ReduceMax(s, a) u = Sub(s, m) x = Exp(u) l = ReduceSum(x, a) "
+        "f = Max(l, c) p = Div(x, f)",
         "a = Constant<value_ints=[3]>() m = ReduceMax(d, a) u = Sub(s, m) x = Exp(u) l = ReduceSum(x, a) "
         "p = Div(x, l)",
         "a = Constant<value_ints=[3]>() m = ReduceMax(s, a) u = Sub(s, m) x = Exp(u) l = ReduceSum(u, a) "
