@@ -56,11 +56,11 @@ class Profile:
     def __str__(self) -> str:
         from rich.console import Console
 
-        from ridgefuse.report.terminal import print_profile
+        from ridgefuse.report.terminal import print_prediction
 
         console = Console(color_system=None, force_jupyter=False)
         with console.capture() as captured:
-            print_profile(self._report, console)
+            print_prediction(self._report, console)
         return captured.get()
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def devices(json: o.Json = False) -> None:
     """List devices and targets, and say what is missing."""
     from ridgefuse.api.machine import survey
-    from ridgefuse.report.terminal import print_devices
+    from ridgefuse.report.machine import print_devices
 
     found = survey()
     if json:
@@ -50,7 +50,7 @@ def calibrate(
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibrate import calibrate as measure_target
     from ridgefuse.measure.remote import Errand, advance, files_of
-    from ridgefuse.report.terminal import print_calibration
+    from ridgefuse.report.machine import print_calibration
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import inheriting, save_target, saved_target
 

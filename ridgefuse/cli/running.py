@@ -51,7 +51,7 @@ def profile(
     from ridgefuse.api.profile import check_learnable, full_report, learn_from, timed_elsewhere
     from ridgefuse.api.targets import named_target
     from ridgefuse.cli.request import Request
-    from ridgefuse.report.terminal import print_profile
+    from ridgefuse.report.terminal import print_prediction
 
     request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
     files = ReportFiles(html, csv, trace, graph, roofline)
@@ -82,7 +82,7 @@ def profile(
     if json:
         show_json(document)
     else:
-        print_profile(report, console(), all_kernels=all_kernels)
+        print_prediction(report, console(), all_kernels=all_kernels)
     fail_on(limits.failures(document))
 
 

@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""What `predict`, `profile`, `explain` and `compare` print."""
 
 from __future__ import annotations
 
@@ -24,12 +24,9 @@ from ridgefuse.report.text import (
     options_label,
     percent,
     plural,
-    scaled,
     share,
     target_label,
 )
-from ridgefuse.target.device import Identity
-from ridgefuse.target.schema import Target
 
 # What fits on one screen.
 _SMALL_MODEL_KERNELS = 10
@@ -41,6 +38,7 @@ _UNSUPPORTED = 5
 
 
 def print_prediction(report: Report, console: Console, *, all_kernels: bool = False) -> None:
+    """With measured times beside the predicted ones, if the report has a measurement."""
     everything = all_kernels or len(report.rows) <= _SMALL_MODEL_KERNELS
     _print_head(report, console)
     if report.rows:
@@ -55,11 +53,6 @@ def print_prediction(report: Report, console: Console, *, all_kernels: bool = Fa
         heading(console, "What a change would gain", "predicted")
         show(console, table((), gains, "lrrl"))
     _print_warnings(report, console, all_kernels)
-
-
-def print_profile(report: Report, console: Console, *, all_kernels: bool = False) -> None:
-    """A profile is a prediction whose report has a measurement."""
-    print_prediction(report, console, all_kernels=all_kernels)
 
 
 def _print_head(report: Report, console: Console, labels: Sequence[str] | None = None) -> None:
@@ -151,7 +144,8 @@ def print_explanation(
 ) -> None:
     nodes = None if node is None else matching_nodes(report.prediction, node)
     found = patterns(report, nodes)
-    complete = everything or nodes is not None or len(found) <= sum(_PATTERNS.values())
+    detailed = everything or nodes is not None
+    complete = detailed or len(found) <= sum(_PATTERNS.values())
     _print_head(report, console, ("Predicted", "What-if", "Measured", "Work"))
     counts = Counter(pattern.outcome for pattern in found for _ in pattern.decisions)
     fragile = sum(decision.fragile for pattern in found for decision in pattern.decisions)
@@ -168,8 +162,8 @@ def print_explanation(
         if shown:
             heading(console, outcome.capitalize(), _shown_of(len(shown), len(same), "pattern"))
         for pattern in shown:
-            _print_pattern(pattern, console, everything or nodes is not None)
-    _print_layouts(report, console, nodes, everything or nodes is not None)
+            _print_pattern(pattern, console, detailed)
+    _print_layouts(report, console, nodes, detailed)
     _print_warnings(report, console, everything)
 
 
@@ -222,75 +216,3 @@ def print_comparison(rows: Sequence[tuple[str, Prediction]], console: Console) -
     show(console, table(("", *COLUMNS), cells, "l" + "r" * len(COLUMNS)))
     for note in comparison_notes(rows):
         line(console, note, "dim")
-
-
-def _state(target: Target) -> str:
-    if target.calibration is None:
-        return "uncalibrated"
-    if stale := target.staleness():
-        return f"stale: {stale}"
-    return f"calibrated {target.calibration.created[:10]}" + " (quick)" * target.calibration.quick
-
-
-def print_calibration(target: Target, console: Console) -> None:
-    roofs, identity = target.roofs, target.device.identity
-    line(console, f"{target.name}, {_state(target)}", "bold")
-    line(console, f"{identity.name} {identity.driver} {identity.driver_version}".strip(), "dim")
-    rows = [(f"Peak {name}", scaled(rate, "FLOP/s"), "") for name, rate in roofs.flops_per_second.items()]
-    for level in roofs.memory:
-        holds = f"up to {scaled(level.capacity_bytes, 'B')}; " if level.capacity_bytes else ""
-        ridge = roofs.flops_per_second["fp32"] / level.bytes_per_second
-        rows.append(
-            (
-                f"Bandwidth, {level.name}",
-                scaled(level.bytes_per_second, "B/s"),
-                f"{holds}ridge at {ridge:.3g} FLOP/B",
-            )
-        )
-    source = (
-        f"held out, of {plural(len(target.calibration.samples), 'sample')}"
-        if target.calibration
-        else "assumed"
-    )
-    rows += [
-        ("Shared memory", scaled(roofs.shared_bytes_per_second, "B/s"), ""),
-        ("Upload", scaled(roofs.upload_bytes_per_second, "B/s"), ""),
-        ("Download", scaled(roofs.download_bytes_per_second, "B/s"), ""),
-        ("Dispatch", duration(roofs.dispatch_us / 1e3), "with its barrier"),
-        ("Submission", duration(roofs.submit_us / 1e3), "once a run"),
-        ("Units", str(target.machine.units), f"of {plural(target.machine.lanes, 'lane')}"),
-        (
-            "Median kernel error",
-            percent(target.error.median),
-            f"90% within {percent(target.error.p90)}; {source}",
-        ),
-    ]
-    show(console, table((), ((name, text(value, "bold"), note) for name, value, note in rows), "lrl"))
-
-
-def print_devices(
-    devices: Sequence[Identity],
-    default: int | None,
-    targets: Sequence[Target],
-    builtin: Sequence[str],
-    problems: Sequence[str],
-    console: Console,
-) -> None:
-    line(console, "Devices", "bold")
-    for number, device in enumerate(devices):
-        line(console, f"{number}  {device.name}" + "  (default)" * (number == default), "cyan", indent=2)
-        line(console, f"{device.kind}; {device.driver} {device.driver_version}".rstrip("; "), "dim", indent=5)
-    if not devices:
-        line(console, "none; predict, explain and compare work without one, given --target", indent=2)
-    heading(console, "Stored targets")
-    for target in targets:
-        line(console, Text.assemble(text(target.name, "cyan"), text(f"  {_state(target)}")), indent=2)
-    if not targets:
-        line(console, "none; `ridgefuse calibrate` makes one", indent=2)
-    heading(console, "Built-in targets", "uncalibrated, from data sheets")
-    line(console, listed(builtin), indent=2)
-    if problems:
-        heading(console, "Problems")
-    for problem in problems:
-        for part in problem.splitlines():
-            line(console, part, "yellow", indent=2)

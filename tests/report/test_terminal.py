@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import DecisionMeasurement
-from ridgefuse.report import terminal
+from ridgefuse.report import machine, terminal
 from ridgefuse.report.advice import next_step, verdict
 from ridgefuse.report.breakdown import by_module, by_operator
 from ridgefuse.report.model import Report
@@ -17,7 +17,7 @@ from tests.report.samples import awkward, blocks, kernel, measurement, planned, 
 
 
 def test_the_summary_counts_identical_layers_together_on_one_screen():
-    output = printed(terminal.print_profile, Report(blocks(200), measurement(blocks(200), drift=1.25)))
+    output = printed(terminal.print_prediction, Report(blocks(200), measurement(blocks(200), drift=1.25)))
     assert len(output.splitlines()) <= 30
     assert re.search(r"k1_conv ×200 +600 ms +750 ms +-20% +75%", output)
     assert re.search(r"Error +-20% +raw; \+0.0% corrected", output)
@@ -65,7 +65,7 @@ def test_an_explanation_filters_by_node():
 
 
 def every_output(report):
-    functions = (terminal.print_profile, terminal.print_explanation)
+    functions = (terminal.print_prediction, terminal.print_explanation)
     comparison = printed(terminal.print_comparison, [(report.prediction.model, report.prediction)])
     return [*(printed(function, report) for function in functions), comparison]
 
@@ -114,9 +114,9 @@ def test_figures():
 
 
 def test_targets_and_devices():
-    assert re.search(r"Peak fp32 +100 GFLOP/s", printed(terminal.print_calibration, samples.CALIBRATED))
+    assert re.search(r"Peak fp32 +100 GFLOP/s", printed(machine.print_calibration, samples.CALIBRATED))
     identity = samples.TARGET.device.identity
-    output = printed(terminal.print_devices, [identity], 0, [samples.CALIBRATED], ["h100"], ["no glslc"])
+    output = printed(machine.print_devices, [identity], 0, [samples.CALIBRATED], ["h100"], ["no glslc"])
     for expected in ("0  test device  (default)", "calibrated 2026-01-02", "h100", "no glslc"):
         assert expected in output
 
