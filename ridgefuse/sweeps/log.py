@@ -72,6 +72,8 @@ class Log:
         whole_bytes = 0
         for number, line in enumerate(file, start=1):
             if not line.endswith(b"\n"):
+                if spelling.is_whole(line):
+                    self._id(number, line)  # refuses another program's JSON, which must not be truncated
                 break  # an interruption cut it short
             whole_bytes += len(line)
             if line != spelling.header and line.strip():

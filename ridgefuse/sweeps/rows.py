@@ -60,6 +60,9 @@ class Spelling(Protocol):
     def decode(self, line: bytes) -> Row:
         """Values may come back as text. Raises ValueError where the line is no row."""
 
+    def is_whole(self, line: bytes) -> bool:
+        """Whether a last line that has no newline is known not to have been cut short."""
+
 
 class JsonLines:
     header, opening = b"", b'{"format": '
@@ -72,6 +75,13 @@ class JsonLines:
         if not isinstance(row, dict) or not row.keys() >= set(COLUMNS):
             raise ValueError("it lacks a sweep's keys")
         return row
+
+    def is_whole(self, line: bytes) -> bool:
+        try:
+            json.loads(line)
+        except (ValueError, RecursionError):
+            return False
+        return True
 
 
 class Csv:
@@ -90,6 +100,9 @@ class Csv:
         if len(cells) != len(COLUMNS):
             raise ValueError(f"it has {len(cells)} cells, not {len(COLUMNS)}")
         return {column: cell or None for column, cell in zip(COLUMNS, cells, strict=True)}
+
+    def is_whole(self, line: bytes) -> bool:
+        return False
 
 
 _LONGEST_CELL = 10_000  # a refusal may name thousands of nodes, and CSV readers have a limit

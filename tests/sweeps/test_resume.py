@@ -89,6 +89,14 @@ def test_a_file_that_is_not_a_sweeps_is_left_alone(output, planned, damage):
     assert output.read_bytes() == damaged
 
 
+def test_other_json_without_a_final_newline_is_not_taken_for_a_row_cut_short(tmp_path, planned):
+    output, text = tmp_path / "rows.jsonl", json.dumps(rf.plan(tiny.dense(), "t4").to_json())
+    output.write_text(text)
+    with pytest.raises(rf.InputError, match="line 1: it lacks a sweep's keys"):
+        rf.sweep(MODELS, "t4", output=output)
+    assert output.read_text() == text
+
+
 def test_two_sweeps_cannot_share_a_file(output, planned):
     def models():
         yield from rf.sweep(MODELS, "t4", output=output)
