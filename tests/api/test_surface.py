@@ -13,6 +13,8 @@ import typer
 import ridgefuse as rf
 from models.builders import Block, mobilenet
 from ridgefuse.cli import app, main
+from ridgefuse.measure.remote import Errand
+from ridgefuse.target.store import resolve_target
 from tests.api import tiny
 
 CNN = mobilenet(16, 8, [Block(3, 8, 1)], 16, classes=4)
@@ -134,6 +136,16 @@ def test_json_keys_on_a_device(json_keys, pinned):
         *("compile m.onnx -o m.rfz", "run m.rfz -i x.npy", "tune m.onnx --candidates 2"),
     )
     pinned("json-device.txt", found)
+
+
+def test_json_keys_of_a_remote_calibration(json_keys, pinned, monkeypatch):
+    """Between trips, and at the end. tests/measure/test_remote.py makes the real trips."""
+    errand = Errand(1, ("ridgefuse-run run bare.rfz",), ("bare.rfz",), ("bare.json",))
+    found = []
+    for moment, reached in {"trip": errand, "end": resolve_target("t4")}.items():
+        monkeypatch.setattr("ridgefuse.measure.remote.advance", lambda *_, reached=reached, **__: reached)
+        found += [f"{moment}: {key}" for key in json_keys("calibrate --remote .")]
+    pinned("json-remote.txt", found)
 
 
 @pytest.mark.parametrize("arguments", [None, ["--help"], ["--version"], ["sweep", "--help"]])
