@@ -125,6 +125,13 @@ bool rf_info_claimed(rf_info *info, const rf_vk *vk, const rf_physical *physical
     return !matrices || list_matrix_shapes(info, vk, physical->handle, pool, error);
 }
 
+bool rf_is_known_feature(const char *feature) {
+    for (size_t i = 0; i < RF_COUNT(FLAGS); i++)
+        if (!strcmp(feature, FLAGS[i].name))
+            return true;
+    return !strcmp(feature, "cooperative_matrix");
+}
+
 bool rf_info_has(const rf_info *info, const char *feature) {
     for (size_t i = 0; i < RF_COUNT(FLAGS); i++)
         if (!strcmp(feature, FLAGS[i].name))

@@ -22,6 +22,7 @@ typedef struct {
 // All that needs no probe: loops have no cap yet, and the subgroup size is only claimed.
 bool rf_info_claimed(rf_info *info, const rf_vk *vk, const rf_physical *physical, rf_pool *pool,
                      rf_error *error);
+bool rf_is_known_feature(const char *feature);
 // By a manifest's name for it. No device has a feature whose name is unknown.
 bool rf_info_has(const rf_info *info, const char *feature);
 bool rf_info_has_matrix(const rf_info *info, const rf_matrix_shape *shape);

@@ -42,6 +42,9 @@ static bool within(rf_error *error, uint64_t needed, uint64_t allowed, const cha
 }
 
 static bool has(rf_error *error, const rf_info *info, const char *feature) {
+    if (!rf_is_known_feature(feature))
+        return rf_explain(error, "\n  it needs the feature %.100s, which only a newer runner may know",
+                          feature);
     return rf_info_has(info, feature) ||
            rf_explain(error, "\n  it needs the feature %.100s, which the device lacks", feature);
 }

@@ -46,7 +46,16 @@ def test_a_bundle_that_needs_a_feature_that_was_left_off_is_refused(application,
     image = chain()
     manifest = msgspec.structs.replace(image.manifest, requires=Requirements(("int64",)))
     bundle = bundle_of(tmp_path, replace(image, manifest=manifest))
-    assert "feature int64" in refusal(application, bundle, code=3)
+    assert "feature int64, which the device lacks" in refusal(application, bundle, code=3)
+
+
+def test_a_bundle_that_needs_an_unknown_feature_is_refused_with_every_feature_on(application, tmp_path):
+    image = chain()
+    manifest = msgspec.structs.replace(image.manifest, requires=Requirements(("telepathy",)))
+    said = refusal(
+        application, bundle_of(tmp_path, replace(image, manifest=manifest)), "all_features", code=3
+    )
+    assert "feature telepathy, which only a newer runner may know" in said
 
 
 @pytest.mark.parametrize("staging", [False, True])
