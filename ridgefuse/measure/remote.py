@@ -105,6 +105,8 @@ def advance(folder: Path, *, quick: bool = False, progress: Progress = silent) -
 
 
 class _Folder:
+    """Writes the bundles that go to the device, and reads and checks what comes back."""
+
     def __init__(self, path: Path, progress: Progress) -> None:
         self.path, self.progress = path, progress
         self.info = read_device(path / _DEVICE)
@@ -129,12 +131,14 @@ class _Folder:
             write_image(image, {"target.json": self.assumed}, self.bundle(name))
 
     def write_rough(self, quick: bool) -> None:
-        seconds, first = LONG_ENOUGH_MS / 1e3, list[int]()
+        flops = LONG_ENOUGH_MS / 1e3 * self.assumed.roofs.flops_per_second["fp32"]
+        workgroups = 0
 
         def guessed(micro: Micro) -> Micro:
-            # The first is the fp32 peak. A workgroup of any other takes about as long as one of its own.
-            first.append(_power_of_two(seconds * self.assumed.roofs.flops_per_second["fp32"] / micro.work))
-            return replace(micro, workgroups=first[0])
+            # The first is the fp32 peak, and sizes them all: every one's workgroups take about as long.
+            nonlocal workgroups
+            workgroups = workgroups or _power_of_two(flops / micro.work)
+            return replace(micro, workgroups=workgroups)
 
         trials = self._trials(self.assumed, batches_of(quick)[:1], quick)
         self._write(_ROUGH, self.assumed, self._micros(guessed), trials, quick, _ROUGH_RUNS)
@@ -185,6 +189,7 @@ class _Folder:
 
     def fit(self, record: _Record, dispatch_ms: Array) -> Target:
         walls_ms = [float(np.median(self._timings(_Job(name), 1).plain_wall_ms)) for name in _TRANSFERS]
+        # The even parts are the reference workload, which is not fitted.
         trials = [(trial.name, trial.counts) for part in record.round.parts[1::2] for trial in part]
         # A coarse clock may read zero for a short kernel, and rates divide by it.
         dispatch_ms = np.maximum(dispatch_ms, 1e-6)
@@ -209,8 +214,8 @@ class _Folder:
         reference = reference_trials(self.info)
         suites = [trials[first : first + SUITE] for first in range(0, len(trials), SUITE)]
         parts = [reference, *(part for suite in suites for part in (suite, reference))]
-        image, round = round_image(target, micros, parts, name, self.progress)
-        record = _Record(KERNELS_VERSION, self.info, quick, runs, round)
+        image, contents = round_image(target, micros, parts, name, self.progress)
+        record = _Record(KERNELS_VERSION, self.info, quick, runs, contents)
         write_image(image, {CALIBRATION: record, "target.json": target}, self.bundle(name))
 
     def _timings(self, job: _Job, dispatches: int) -> Timings:
