@@ -77,7 +77,7 @@ def plan_model(
         plan = make_plan(imported.graph, target, options, resident=resident)
         return Planned(source, plan, predict(plan, imported, source.file.name))
     folder = Dump(dump)
-    plan = make_plan(imported.graph, target, options, folder.observe)
+    plan = make_plan(imported.graph, target, options, folder.observe, resident=resident)
     planned = Planned(source, plan, predict(plan, imported, source.file.name))
     glsl = planned.glsl()
     for kernel in planned.prediction.kernels:
