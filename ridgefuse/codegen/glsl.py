@@ -18,6 +18,7 @@ EXTENSIONS = {
         "GL_KHR_cooperative_matrix",
         "GL_KHR_memory_scope_semantics",
         "GL_EXT_shader_explicit_arithmetic_types_float16",
+        "GL_EXT_shader_explicit_arithmetic_types_int8",
     ),
 }
 

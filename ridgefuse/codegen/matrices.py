@@ -1,14 +1,14 @@
-"""The contraction skeleton for matrix units: subgroups multiply float16 blocks from shared memory.
+"""The contraction skeleton for matrix units: subgroups multiply blocks from shared memory.
 
-It is offered only where both operands are float16 already, so it rounds nothing that others would not.
-Sums are float32, and pass through shared memory so that any epilogue can follow.
+It is offered only where both operands are float16 or packed bytes already, so it rounds nothing that
+others would not. Sums have 32 bits, and pass through shared memory so that any epilogue can follow.
 """
 
 from __future__ import annotations
 
 import math
 
-from ridgefuse.codegen.builder import looped
+from ridgefuse.codegen.builder import looped, unrolled
 from ridgefuse.codegen.nest import Nest
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import MatrixSchedule
@@ -33,20 +33,22 @@ from ridgefuse.ir.program import (
 )
 from ridgefuse.target.device import DeviceInfo
 
-_HALVES = 8  # in a vector of four words
 
-
-def can_use_matrices(nest: Nest) -> bool:
+def matrix_operands(nest: Nest) -> str | None:
+    """The type of the kernel's operands, if it is one product that matrix units could do."""
     sides = sides_of(nest)
-    return can_stage(nest) and sides is not None and all(map(_is_half, sides.operands))
+    if sides is None or not can_stage(nest):
+        return None
+    if isinstance(term := nest.sweeps[0].reductions[0].body, Op) and term.name == "dot":
+        return "int8"
+    return "float16" if all(map(_is_half, sides.operands)) else None
 
 
 def build_matrices(nest: Nest, schedule: MatrixSchedule, device: DeviceInfo) -> Program:
-    shape = device.features.half_matrix
-    if shape is None or (shape.m, shape.n, shape.k) != schedule.shape:
+    if schedule.shape not in device.features.matrices:
         raise Refused("the target has no cooperative matrices of that shape")
-    if not can_use_matrices(nest):
-        raise Refused("it is not one product of two float16 matrices")
+    if matrix_operands(nest) != schedule.shape.operands:
+        raise Refused(f"it is not one product of two {schedule.shape.operands} matrices")
     return _Matrices(nest, schedule, device).build()
 
 
@@ -63,12 +65,14 @@ class _Matrices(Blocked):
         size = device.features.subgroup_size
         super().__init__(nest, device, schedule.forms, schedule.block, math.prod(schedule.subgroups) * size)
         self.schedule, self.uses_subgroups = schedule, True
+        self.width = math.gcd(schedule.shape.row_words, 4)  # of the operands' vectors in shared memory
+        self.vectors = schedule.shape.row_words // self.width  # in a row of one matrix
         # Sums leave shared memory along their rows, so the columns must be the output's fastest axis.
         if nest.axes[-1] in self.sides.own[0]:
             self.sides = self.sides.swapped()
 
     def build(self) -> Program:
-        schedule, (*block, depth) = self.schedule, self.block
+        schedule, block = self.schedule, self.block[:2]
         workgroup, indices, starts = self.launch()
         subgroup = self.invocation.index // self.lane.extent
         places = subgroup // schedule.subgroups[1], subgroup % schedule.subgroups[1]
@@ -77,21 +81,19 @@ class _Matrices(Blocked):
         ]
         matrices = Matrices(schedule.shape, schedule.tile)
 
-        pitch = depth // _HALVES + 1  # the odd vector spreads rows over the banks
+        pitch = schedule.products * self.vectors + 1  # the odd vector spreads rows over the banks
         fills: list[Statement] = []
-        operands, step = [], Var("step", depth // schedule.shape[2])
+        operands, step = [], Var("step", schedule.products)
         for side, name in enumerate(("rows", "columns")):
-            access = self.memory.shared(name, 4 * block[side] * pitch, 4, "int32")
+            access = self.memory.shared(name, self.width * block[side] * pitch, self.width, "int32")
             fills.append(self._fill(side, indices, starts[side], access, pitch))
-            operands.append(
-                Place(access, firsts[side] * pitch + step.index * (schedule.shape[2] // _HALVES), pitch)
-            )
+            operands.append(Place(access, firsts[side] * pitch + step.index * self.vectors, pitch))
         product = looped([step], [MatrixProduct(matrices, operands[0], operands[1])])
         self.body.append(MatrixStart(matrices))
         self.body += looped([self.loop], [*fills, Barrier(), *product, Barrier()])
 
         across = block[1] // 4
-        sums = self.memory.shared("sums", 4 * block[0] * across, 4, "float32")
+        sums = self.memory.shared("sums", 4 * block[0] * across, 4, schedule.shape.accumulator)
         self.body += [
             MatrixStore(matrices, Place(sums, firsts[0] * across + firsts[1] // 4, across)),
             Barrier(),
@@ -109,15 +111,16 @@ class _Matrices(Blocked):
 
     def _fill(self, side: int, batch: dict[Var, Index], start: Index, access: Access, pitch: int) -> Store:
         """Copy one operand's block into shared memory, with the reduction along its rows."""
-        rows, layers = self.block[side], self.block[2] // _HALVES
-        lanes = Unrolled("fill_m", 2), Unrolled("fill_l", 4)
+        rows, layers = self.block[side], self.schedule.products * self.vectors
+        steps = self.block[2] // layers  # in one vector
+        lanes, within = unrolled("fill_in", steps)
         round_ = Unrolled("fill_h", -(-rows * layers // self.invocation.extent))
         piece = round_.index * self.invocation.extent + self.invocation.index
         if self.runs_down(side):
             row, layer = piece // layers % rows, piece % layers
         else:
             row, layer = piece % rows, piece // rows % layers
-        reduced = self.loop.index * self.block[2] + layer * _HALVES + lanes[0].index * 4 + lanes[1].index
+        reduced = self.loop.index * self.block[2] + layer * steps + within
         indices = {
             **batch,
             **unflattened(start + row, self.sides.own[side]),
@@ -125,5 +128,7 @@ class _Matrices(Blocked):
         }
         value = guard(reduced, self.length, substitute(self.sides.operands[side], indices), 0)
         over = (round_,) if round_.extent > 1 else ()
-        half = cast(op("unrounded", self.lower(value, [self.loop], (*over, *lanes))), "float16")
-        return Store(over, access, row * pitch + layer, lanes, half, in_range(piece, rows * layers))
+        value = self.lower(value, [self.loop], (*over, *lanes))
+        if not self.schedule.shape.of_bytes:
+            value = cast(op("unrounded", value), "float16")
+        return Store(over, access, row * pitch + layer, lanes, value, in_range(piece, rows * layers))

@@ -1,4 +1,4 @@
-"""GLSL for the statements on cooperative matrices. Places count vectors: eight float16s or four floats."""
+"""GLSL for the statements on cooperative matrices. Places count their array's vectors."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ Locate = Callable[[Place, int], str]
 
 def matrix_lines(statement: MatrixStart | MatrixProduct | MatrixStore, locate: Locate) -> Iterator[str]:
     matrices = statement.matrices
-    (m, n, k), (rows, columns) = matrices.shape, matrices.tile
+    shape, (rows, columns) = matrices.shape, matrices.tile
+    m, n, k = shape.m, shape.n, shape.k
+    operand, accumulator = ("int8_t", "int") if shape.of_bytes else ("float16_t", "float")
     if isinstance(statement, MatrixStart):
-        kind = f"coopmat<float, gl_ScopeSubgroup, {m}, {n}, gl_MatrixUseAccumulator>"
-        yield from (f"{kind} matrix_{row}_{column} = {kind}(0.0);" for row, column in _each(matrices))
+        kind = f"coopmat<{accumulator}, gl_ScopeSubgroup, {m}, {n}, gl_MatrixUseAccumulator>"
+        yield from (
+            f"{kind} matrix_{row}_{column} = {kind}({accumulator}(0));" for row, column in _each(matrices)
+        )
     elif isinstance(statement, MatrixStore):
         place = statement.place
         for row, column in _each(matrices):
@@ -24,8 +28,8 @@ def matrix_lines(statement: MatrixStart | MatrixProduct | MatrixStore, locate: L
             yield f"coopMatStore(matrix_{row}_{column}, {at}, {_stride(place, 'Row')});"
     else:
         lefts, rights = [f"left_{row}" for row in range(rows)], [f"right_{c}" for c in range(columns)]
-        yield f"coopmat<float16_t, gl_ScopeSubgroup, {m}, {k}, gl_MatrixUseA> {', '.join(lefts)};"
-        yield f"coopmat<float16_t, gl_ScopeSubgroup, {k}, {n}, gl_MatrixUseB> {', '.join(rights)};"
+        yield f"coopmat<{operand}, gl_ScopeSubgroup, {m}, {k}, gl_MatrixUseA> {', '.join(lefts)};"
+        yield f"coopmat<{operand}, gl_ScopeSubgroup, {k}, {n}, gl_MatrixUseB> {', '.join(rights)};"
         sides = (lefts, statement.left, m, "Row"), (rights, statement.right, n, "Column")
         for names, place, size, major in sides:
             for number, name in enumerate(names):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ridgefuse.ir.program import Form
+from ridgefuse.target.device import MatrixShape
 
 Skeleton = Literal["map", "row", "contraction", "attention"]
 
@@ -41,11 +42,12 @@ class Schedule:
     team: int = 1  # invocations that share each reduction
     groups_inside: bool = False  # consecutive workgroups differ in `groups`, not in `lanes`
     steps_outside: bool = False  # a step of the reduction is finished for the whole tile before the next
+    strips: bool = False  # a few of the tile's sums at a time take all of the unrolled steps
 
     def __str__(self) -> str:
         unroll = ", ".join(_product(sizes) for sizes in self.unroll)
         parts = [f"{self.skeleton} tile {_product(self.tile)}", f"unroll {unroll}" * bool(unroll)]
-        parts += [f"teams of {self.team}" * (self.team > 1), str(self.forms)]
+        parts += ["in strips" * self.strips, f"teams of {self.team}" * (self.team > 1), str(self.forms)]
         return ", ".join(filter(None, parts))
 
 
@@ -72,31 +74,46 @@ class SharedSchedule:
 class MatrixSchedule:
     """A contraction in shared memory whose products are cooperative matrices."""
 
-    shape: tuple[int, int, int]  # rows, columns and depth of the device's product
+    shape: MatrixShape
     tile: tuple[int, int]  # matrices that a subgroup keeps, down and across
     subgroups: tuple[int, int]  # of a workgroup, down and across
-    depth: int  # reduction steps between barriers
+    products: int  # that each of those matrices takes between barriers
     forms: Forms = Forms()
 
     skeleton = "matrix"
 
     @property
     def block(self) -> tuple[int, int, int]:
-        rows, columns = (self.shape[side] * self.tile[side] * self.subgroups[side] for side in (0, 1))
-        return rows, columns, self.depth
+        """Rows, columns and reduction steps of a workgroup. A step of bytes takes a word of them."""
+        shape, tile, subgroups = self.shape, self.tile, self.subgroups
+        steps = shape.row_words if shape.of_bytes else shape.k
+        return shape.m * tile[0] * subgroups[0], shape.n * tile[1] * subgroups[1], self.products * steps
 
     @property
     def shared_bytes(self) -> int:
-        rows, columns, depth = self.block
-        return (rows + columns) * (2 * depth + 16) + 4 * rows * columns
+        rows, columns, _ = self.block
+        return 4 * ((rows + columns) * (self.products * self.shape.row_words + 4) + rows * columns)
 
     def __str__(self) -> str:
-        block, shape = "x".join(map(str, self.block)), "x".join(map(str, self.shape))
-        return f"contraction in {shape} cooperative matrices, block {block}, {self.forms.varying} loads"
+        block = "x".join(map(str, self.block))
+        return f"contraction in {self.shape} cooperative matrices, block {block}, {self.forms.varying} loads"
 
 
 BlockSchedule = SharedSchedule | MatrixSchedule
 AnySchedule = Schedule | BlockSchedule
+
+
+def in_strips(schedule: Schedule) -> Schedule:
+    return replace(schedule, steps_outside=False, strips=True)
+
+
+def reordered(schedule: AnySchedule) -> list[Schedule]:
+    """The schedule with its multiply-adds in each of the other orders."""
+    if not isinstance(schedule, Schedule) or schedule.skeleton != "contraction" or not schedule.groups:
+        return []
+    orders = [replace(schedule, steps_outside=outside, strips=False) for outside in (False, True)]
+    orders += [] if schedule.forms.shuffled else [in_strips(schedule)]
+    return [order for order in orders if order != schedule]
 
 
 def _product(sizes: tuple[int, ...]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ridgefuse.codegen.attention import build_attention
-from ridgefuse.codegen.matrices import build_matrices, can_use_matrices
+from ridgefuse.codegen.matrices import build_matrices, matrix_operands
 from ridgefuse.codegen.nest import Nest, stride
 from ridgefuse.codegen.schedule import AnySchedule, Forms, MatrixSchedule, SharedSchedule, Skeleton
 from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
@@ -96,13 +96,14 @@ def shared_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[Share
 
 
 def matrix_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[MatrixSchedule]:
-    shape, plain = device.features.half_matrix, Forms(forms.varying, forms.varying, False, forms.wide)
-    if shape is None or not can_use_matrices(nest):
-        return []
+    plain = Forms(forms.varying, forms.varying, False, forms.wide)
+    operands = matrix_operands(nest) if device.features.matrices else None
     schedules = [
-        MatrixSchedule((shape.m, shape.n, shape.k), tile, subgroups, depth, plain)
+        MatrixSchedule(shape, tile, subgroups, products, plain)
+        for shape in device.features.matrices
+        if shape.operands == operands
         for tile, subgroups in _MATRIX_BLOCKS
-        for depth in (2 * shape.k, 4 * shape.k)
+        for products in (2, 4)
     ]
     return [
         schedule

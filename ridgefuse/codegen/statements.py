@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import islice, product
 
 from ridgefuse.codegen import spelling
 from ridgefuse.codegen.matrix_spelling import matrix_lines
@@ -27,6 +28,7 @@ from ridgefuse.ir.program import (
     Shuffle,
     Statement,
     Store,
+    Strips,
     Unpack,
     Unrolled,
     Widened,
@@ -69,6 +71,7 @@ class _Printer:
         self.literals: dict[Var, int] = {}
         self.counts: Counter[str] = Counter()
         self.unrolled: dict[Node, tuple[Var, ...]] = {}
+        self.stripped: tuple[Var, ...] = ()  # what depends on these is loaded inside the open strip
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
@@ -85,6 +88,8 @@ class _Printer:
                     self._line(f"for (int {var} = 0; {var} < {var.extent}; {var}++) {{")
                     self.scopes[-1].lines += lines
                     self._line("}")
+                case Assign(strips=Strips() as strips):
+                    self._strips(statement, strips)
                 case Assign():
                     for _ in self._copies(statement.over):
                         self._assign(statement)
@@ -93,6 +98,22 @@ class _Printer:
                 case _:
                     for line in matrix_lines(statement, self._locate):
                         self._line(line)
+
+    def _strips(self, statement: Assign, strips: Strips) -> None:
+        self.stripped, copies = strips.across, self._copies(statement.over)
+        each = strips.width * math.prod(var.extent for var in statement.over[len(strips.across) :])
+        for _ in range(strips.number):
+            self.scopes.append(_Scope())
+            for _ in islice(copies, each):
+                self._assign(statement)
+            lines = self.scopes.pop().lines
+            # Every dispatch is one layer deep. Neighbours test that differently, or they would be joined.
+            self.counts["strip"] += 1
+            test = f"gl_NumWorkGroups.z != {2 + self.counts['strip'] % 2}u"
+            self._line(f"if ({self._named('bool', 'always', test, 0)[0]}) {{")
+            self.scopes[-1].lines += lines
+            self._line("}")
+        self.stripped = ()
 
     def _locate(self, place: Place, offset: int) -> str:
         return f"{array_name(place.access)}, {self._sum(place.position + offset)[0]}"
@@ -241,6 +262,8 @@ class _Printer:
         if node.access.form == "texel":
             text = f"texelFetch({name}, {position})" + (".x" if node.access.width == 1 else "")
         depth = max(depth, self._depth(node.within))
+        if depth == len(self.scopes) - 2 and not node.variables.isdisjoint(self.stripped):
+            depth += 1
         return self._named(vector_type(node.access), f"{node.access.region}_v", text, depth)
 
     def _component(self, node: Component) -> Value:

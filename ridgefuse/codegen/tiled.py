@@ -9,6 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from ridgefuse.codegen.builder import Bound, Builder, looped, start_value, unrolled
 from ridgefuse.codegen.memory import typed
@@ -26,6 +29,7 @@ from ridgefuse.ir.program import (
     Register,
     Shuffle,
     Store,
+    Strips,
     Unrolled,
     in_range,
 )
@@ -35,6 +39,13 @@ from ridgefuse.target.device import DeviceInfo
 _RADIX = 16
 # A tile this large runs its reduction as one loop: carrying it round nested ones costs more.
 _ONE_LOOP_TILE = 32
+# The sums in a strip: enough to keep two multiply-add units busy, and half of the smallest register file.
+_STRIP_SUMS = 8
+
+
+def strip_width(rows: Any) -> Any:
+    """The uniform columns in a strip, where each invocation has this many rows. For numbers or arrays."""
+    return np.maximum(np.round(_STRIP_SUMS / rows), 1)
 
 
 def build_tiled(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
@@ -139,7 +150,10 @@ class Tiled(Builder):
             over = (*steps, *tile) if schedule.steps_outside else (*outer, *steps, *inner)
             # Guarding the factors costs less than guarding each product.
             term = reduction.term([padded(place(f), sweep, indices, neutral) for f in reduction.factors])
-            statements.append(Assign(over, register, self.lower(term, loops, over), reduction.reducer))
+            width = int(strip_width(math.prod(var.extent for var in inner)))
+            strips = Strips(outer, width) if schedule.strips and not schedule.steps_outside else None
+            term = self.lower(term, loops, over)
+            statements.append(Assign(over, register, term, reduction.reducer, strips))
             totals.append((reduction, register, tile))
         self.body += looped(loops, statements)
         for reduction, register, tile in totals:

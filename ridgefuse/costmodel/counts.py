@@ -33,7 +33,7 @@ from ridgefuse.ir.program import (
 )
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.types import DType, is_float
-from ridgefuse.target.classes import load_class, store_class
+from ridgefuse.target.classes import MATRIX_PRODUCT, MATRIX_VALUES, load_class, matrix_classes, store_class
 from ridgefuse.target.schema import Counts, Machine
 
 # Addresses, loop counters and temporaries that any kernel keeps.
@@ -61,6 +61,21 @@ def product_class(reducer: str | None, term: Expr) -> str | None:
     return "dot" if term.name == "dot" else "fma" if term.name == "mul" and is_float(term.dtype) else None
 
 
+def matrix_product_counts(matrices: Matrices) -> dict[str, float]:
+    shape, (product, load, _) = matrices.shape, matrix_classes(matrices.shape)
+    rows, columns = matrices.tile[0] * shape.m, matrices.tile[1] * shape.n
+    return {
+        product: rows * columns * shape.k / MATRIX_PRODUCT,
+        load: (rows + columns) * shape.k / MATRIX_VALUES,
+    }
+
+
+def matrix_words(matrices: Matrices) -> int:
+    """What a subgroup keeps in registers: its sums, and one product's operands."""
+    rows, columns = matrices.tile[0] * matrices.shape.m, matrices.tile[1] * matrices.shape.n
+    return rows * columns + (rows + columns) * matrices.shape.row_words
+
+
 def count(program: Program, machine: Machine) -> Counts:
     counter = _Counter(program, machine)
     counter.statements(program.body)
@@ -76,6 +91,8 @@ def count(program: Program, machine: Machine) -> Counts:
         traffic=traffic(program, counter.accesses, abreast),
         waits=waits(program, counter.accesses, counter.executions, machine.lanes),
         length=counter.length,
+        unspilled=counter.unspilled,
+        uniform_registers=counter.most_uniform,
     )
 
 
@@ -86,7 +103,7 @@ class _Counter:
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.accesses: list[tuple[Access, Index]] = []
         self.executions: list[float] = []  # of each of those, by one invocation
-        self.length = 0.0
+        self.length = self.unspilled = 0.0
         self.signatures: dict[Node, Signature] = {}
         self.levels: dict[Node, int] = {}
         self.counted: set[Node] = set()
@@ -94,11 +111,13 @@ class _Counter:
         self.trips = [1]  # executions of each open loop's body
         self.lengths = [0.0]  # instructions in it
         self.hoisted: set[Node] = set()
-        self.kept = self.most_live = 0
+        self.kept = self.most_live = self.most_uniform = 0
 
     def add(self, name: str, times: float, level: int = -1) -> None:
         self.totals[name] += times * self.trips[level]
-        self.lengths[level] += times * (16 if name.startswith(("load", "store")) else 1)
+        # An access is checked against its binding's end, unless it goes by address.
+        code = 4 if name.startswith("load.address") else 16 if name.startswith(("load", "store")) else 1
+        self.lengths[level] += times * code
 
     def close_level(self) -> None:
         length, trips = self.lengths.pop(), self.trips.pop()
@@ -125,23 +144,28 @@ class _Counter:
                     self._assign(statement)
                 case Store():
                     self._store(statement)
-                case MatrixStart(Matrices((m, n, k), (rows, columns))):
-                    words = rows * columns * m * n + (rows * m + columns * n) * k // 2
-                    self.kept += words // self.lanes
-                case MatrixProduct(Matrices(_, (rows, columns)), _, _):
-                    self.add("matrix", rows * columns)
-                    self.add("matrix.load", rows + columns)
-                case MatrixStore(Matrices(_, (rows, columns)), _):
-                    self.add("matrix.store", rows * columns)
+                case MatrixStart(matrices):
+                    self.kept += matrix_words(matrices) // self.lanes
+                case MatrixProduct(matrices, _, _):
+                    for name, times in matrix_product_counts(matrices).items():
+                        self.add(name, times)
+                case MatrixStore(Matrices(shape, (rows, columns)), _):
+                    self.add("matrix.store", rows * shape.m * columns * shape.n / MATRIX_VALUES)
 
     def _assign(self, statement: Assign) -> None:
-        over, register, term, reducer = statement
+        over, register, term, reducer, strips = statement
         slots, times = register.slot.high + 1, math.prod(var.extent for var in over)
         if reducer is None:
             self.kept += slots if isinstance(term, Const) else 0
             self.values([term])
             return
         self._combine(reducer, term, times, -1)
+        if strips:
+            self.add("strip", strips.number)
+            if product_class(reducer, term) == "fma":
+                self.unspilled += (times - slots) * self.trips[-1]
+        elif over and over[0] not in register.slot.variables:
+            self.totals["revisit"] += (times - slots) * self.trips[-1]
         if len(self.trips) > 1:
             self.add("carried", slots)
         if len(self.trips) > 2:
@@ -225,7 +249,7 @@ class _Counter:
 
     def _note_live(self, over: Sequence[Var], value: Expr) -> None:
         """A loaded value stays live while unrolled variables that it does not depend on run their course."""
-        live = self.kept + sum(copies(self.signatures[node]) for node in self.hoisted)
+        live = {node: copies(self.signatures[node]) for node in self.hoisted}
         nodes = list(walk([value]))
         # Each copy of the statement works through its folds whole, so theirs are the innermost variables.
         folded = dict.fromkeys(var for node in nodes if type(node) is Fold for var in node.over)
@@ -233,8 +257,10 @@ class _Counter:
             wide = [var for var in over if var not in load.index.variables]
             inside = (*over[over.index(wide[0]) :], *folded) if wide else ()
             held = math.prod(var.extent for var in inside if var in load.index.variables)
-            live += load.access.width * min(held, copies(self.signatures[load]))
-        self.most_live = max(self.most_live, live)
+            live[load] = live.get(load, 0) + load.access.width * min(held, copies(self.signatures[load]))
+        self.most_live = max(self.most_live, self.kept + sum(live.values()))
+        uniform = sum(words for node, words in live.items() if self.varying.isdisjoint(node.variables))
+        self.most_uniform = max(self.most_uniform, uniform)
 
 
 def _is_literal(node: Node) -> bool:

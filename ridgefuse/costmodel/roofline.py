@@ -12,7 +12,18 @@ from ridgefuse.target.schema import Roofs
 
 Bound = Literal["compute", "memory", "latency"]
 
-_ARITHMETIC = ("fma", "dot", "matrix", "alu", "special", "divide", "int_divide", "spill")
+_ARITHMETIC = (
+    "fma",
+    "dot",
+    "matrix",
+    "matrix8",
+    "alu",
+    "special",
+    "divide",
+    "int_divide",
+    "spill",
+    "revisit",
+)
 _ACCESSES = ("load.", "store.", "matrix.", "line.", "scatter", "bank_conflict", "shuffle")
 # Arithmetic that runs under this share of the device's issue slots is waiting, not computing.
 _WELL_FILLED = 0.5

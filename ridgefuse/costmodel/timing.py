@@ -55,7 +55,9 @@ def issue_work(counts: Counts, machine: Machine) -> dict[str, float]:
     )
     scale = float(subgroups * stall(machine, resident))
     work = {name: times * scale for name, times in counts.instructions.items()}
-    work["spill"] = (work.get("fma", 0) + work.get("alu", 0)) * float(spilled(machine, counts.registers))
+    share = float(spilled(machine, counts.registers))
+    work["spill"] = (work.get("fma", 0) + work.get("alu", 0) - counts.unspilled * scale) * share
+    work["revisit"] = work.get("revisit", 0) * share
     work["subgroup"], work["workgroup"] = float(subgroups), float(waves)
     work |= {name: lines * float(waves) / counts.workgroups for name, lines in counts.waits.items()}
     work["start.code"], work["start.units"] = counts.length, float(counts.workgroups > 1)

@@ -27,7 +27,6 @@ from ridgefuse.passes.arena import ALIGNMENT
 from ridgefuse.passes.packing import Packed, packed_of
 from ridgefuse.passes.planner import Plan
 from ridgefuse.passes.pricing import Priced
-from ridgefuse.target.device import MatrixShape
 from ridgefuse.target.schema import Target
 
 # Windows resets a GPU that is busy with one submission for 2 s, and a prediction may be several times low.
@@ -97,7 +96,7 @@ class Assembler:
             max((program.launch.invocation.extent for program in programs), default=1),
             max((program.shared_bytes for program in programs), default=0),
             max((program.loop_trips for program in programs), default=0),
-            tuple(MatrixShape(*shape, "float16", "float32") for shape in sorted(shapes)),
+            tuple(sorted(shapes, key=str)),
         )
         shaders = [
             Shader(f"shader{number}", program.launch.lane.extent if program.launch.lane else 0)

@@ -41,7 +41,8 @@ def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -
 
 def _precision(counts: Counts, target: Target) -> str:
     """The roof that its products run under. All other arithmetic is float32, whatever is stored."""
-    roofs = (roof for kind, roof in (("matrix", "matrix"), ("dot", "int8")) if kind in counts.instructions)
+    kinds = ("matrix", "matrix"), ("matrix8", "matrix8"), ("dot", "int8")
+    roofs = (roof for kind, roof in kinds if kind in counts.instructions)
     return next((roof for roof in roofs if roof in target.roofs.flops_per_second), "fp32")
 
 

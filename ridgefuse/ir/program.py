@@ -8,6 +8,7 @@ rolled until they are printed.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from ridgefuse.ir.node import Rewrite, walk
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import DType
+from ridgefuse.target.device import MatrixShape
 
 Form = Literal["storage", "texel", "address", "shared"]
 TRUE = const(True, "bool")
@@ -170,6 +172,21 @@ class Let(NamedTuple):
     value: Index
 
 
+class Strips(NamedTuple):
+    """A statement's copies in separate blocks, each with `width` values of its leading variables.
+
+    A driver may interleave all of a block's sums, and if they outnumber its registers it then loads and
+    stores one at every step. It cannot move work across a branch, even one that is always taken.
+    """
+
+    across: tuple[Var, ...]
+    width: int
+
+    @property
+    def number(self) -> int:
+        return -(-math.prod(var.extent for var in self.across) // self.width)
+
+
 class Assign(NamedTuple):
     """`register = value`, which declares it the first time; or, with a reducer, `register op= value`."""
 
@@ -177,6 +194,7 @@ class Assign(NamedTuple):
     register: Register
     value: Expr
     reducer: Reducer | None = None
+    strips: Strips | None = None
 
 
 class Store(NamedTuple):
@@ -202,7 +220,7 @@ class Loop(NamedTuple):
 class Matrices(NamedTuple):
     """The cooperative matrices in which a subgroup keeps its sums."""
 
-    shape: tuple[int, int, int]  # rows, columns and depth of one product
+    shape: MatrixShape
     tile: tuple[int, int]  # how many there are, down and across
 
 
@@ -219,7 +237,7 @@ class MatrixStart(NamedTuple):
 
 
 class MatrixProduct(NamedTuple):
-    """Add `left` times `right` transposed, both float16."""
+    """Add `left` times `right` transposed."""
 
     matrices: Matrices
     left: Place
@@ -286,7 +304,7 @@ class Program:
         return loop_trips(self.body)
 
     @property
-    def matrix_shape(self) -> tuple[int, int, int] | None:
+    def matrix_shape(self) -> MatrixShape | None:
         return next((each.matrices.shape for each in self.body if isinstance(each, MatrixStart)), None)
 
     @cached_property
@@ -334,8 +352,9 @@ def _lines(body: tuple[Statement, ...], indent: str) -> Iterator[str]:
                 yield from _lines(inner, indent + "  ")
             case Let(var, index):
                 yield f"{indent}{var} = {index}"
-            case Assign(over, register, value, reducer):
-                yield f"{indent}{_each(over)}{register} {reducer or ''}= {expression_text([value])}"
+            case Assign(over, register, value, reducer, strips):
+                how = f" in {strips.number} strips" if strips else ""
+                yield f"{indent}{_each(over)}{register} {reducer or ''}= {expression_text([value])}{how}"
             case Store(over, access, position, lanes, value, condition):
                 target = f"{access.region}.{access.form}{access.width}[{position}]"
                 when = "" if condition is TRUE else f" if {expression_text([condition])}"

@@ -14,6 +14,7 @@ from ridgefuse.codegen.glslc import compile_glsl, compiler_supports
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 from ridgefuse.measure.micro import Micro, shader_file
 from ridgefuse.runtime import Device
+from ridgefuse.target.classes import matrix_classes
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import Level, Machine, Roofs
 
@@ -50,16 +51,18 @@ def roof_benchmarks(info: DeviceInfo, lanes: int, sized: Callable[[Micro], Micro
     if features.int8_dot and compiler_supports("GL_EXT_spirv_intrinsics"):
         dots = micro("int8", "INT8", (1 + 16 * 33) % 256, 8 * 128 * _SIZE, _SIZE, 33)
         yield sized(replace(dots, features=("int8_dot",)))
-    shape = next(
-        (s for s in features.cooperative_matrix if (s.operands, s.accumulator) == ("float16", "float32")),
-        None,
-    )
-    if shape and features.subgroup_size and compiler_supports("GL_KHR_cooperative_matrix"):
-        sizes = f"#define ROWS {shape.m}\n#define COLUMNS {shape.n}\n#define DEPTH {shape.k}\n"
-        matrix = micro(
-            "matrix", "MATRIX", 1 + 1.875**2 * shape.k * 32, 8 * shape.m * shape.n * shape.k, lanes, 64, sizes
-        )
-        yield sized(replace(matrix, subgroup_size=lanes, features=("cooperative_matrix", "float16")))
+    # Of each type, the shape that the device lists first, which by custom is its quickest.
+    shapes = {matrix_classes(shape)[0]: shape for shape in reversed(features.matrices)}
+    for name, shape in sorted(shapes.items()):
+        if compiler_supports("GL_KHR_cooperative_matrix"):
+            sizes = f"#define ROWS {shape.m}\n#define COLUMNS {shape.n}\n#define DEPTH {shape.k}\n"
+            sizes += "#define BYTES\n" * shape.of_bytes
+            # What the parts of the word that holds a float 1 give, each times itself.
+            total = 1 + (128**2 + 63**2 if shape.of_bytes else 1.875**2) * shape.row_words * 64
+            expected, work = total % 1021 if shape.of_bytes else total, 8 * shape.m * shape.n * shape.k
+            matrix = micro(name, "MATRIX", expected, work, lanes, 64, sizes)
+            needs = "cooperative_matrix", "int8_dot" if shape.of_bytes else "float16"
+            yield sized(replace(matrix, subgroup_size=lanes, features=needs))
     yield sized(micro("shared", "SHARED", 4 * 64, 64 * _SIZE, _SIZE, 64))
 
     # One subgroup, then one unit's worth of them, then ever more workgroups.
@@ -108,7 +111,7 @@ def read_roofs(
     # Where only small texel buffers exist, their speed would pass for a cache's.
     forms = [kind for kind in _VIEWS if curve(kind)[-1][0] == curve("STORAGE")[-1][0]]
     flops: dict[str, float] = {
-        name: rates[name] for name in ("fp32", "fp16", "int8", "matrix") if name in rates
+        name: rates[name] for name in ("fp32", "fp16", "int8", "matrix", "matrix8") if name in rates
     }
     upload, download, submit_ms = transfers
     roofs = Roofs(

@@ -12,7 +12,7 @@ from random import Random
 from ridgefuse.codegen.builder import Builder, looped
 from ridgefuse.codegen.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
+from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, in_strips, reordered
 from ridgefuse.codegen.space import matrix_schedules, shared_schedules
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
@@ -54,8 +54,10 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         yield _banks(tiler, step)
     for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
         yield from _register_tile(tiler, tile)
+    yield from _orders(tiler, quick)
     yield from _dots(tiler) if features.int8_dot else ()
-    yield from _matrices(tiler) if features.half_matrix else ()
+    for of_bytes in sorted({shape.of_bytes for shape in features.matrices}):
+        yield from _matrices(tiler, of_bytes)
 
 
 def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
@@ -205,15 +207,29 @@ def _stores(tiler: Tiler, width: int, ragged: bool) -> Iterator[Trial]:
     yield from _trial(f"{'diverging ' * ragged}stores of {width}", layer, tiler, choose)
 
 
-def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
+def _product(tiler: Tiler, name: str, schedule: Schedule) -> Iterator[Trial]:
     def layer(batch: int) -> Stage:
-        x, w = Tensor("x", (batch * 512, 88), "float32"), Tensor("w", (88, 160), "float32")
-        return define("y", (x.shape[0], 160), lambda m, n: reduce("add", [88], lambda k: x[m, k] * w[k, n]))
+        x, w = Tensor("x", (batch * 256, 176), "float32"), Tensor("w", (176, 160), "float32")
+        return define("y", (x.shape[0], 160), lambda m, n: reduce("add", [176], lambda k: x[m, k] * w[k, n]))
 
-    def choose(nest: Nest) -> Choice:
-        return tiler.price(nest, Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0]))
+    yield from _trial(name, layer, tiler, lambda nest: tiler.price(nest, schedule))
 
-    yield from _trial(f"register tile {tile[0]}x{tile[1]}", layer, tiler, choose)
+
+def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
+    schedule = Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0])
+    yield from _product(tiler, f"register tile {tile[0]}x{tile[1]}", schedule)
+
+
+def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
+    """Large tiles with their multiply-adds in each order."""
+    forms = Forms("texel", "address" if tiler.target.device.features.device_address else "texel")
+    shapes = ((2, 32), 8), ((4, 16), 16), ((1, 32), 16), ((2, 32), 4)
+    for number, (tile, steps) in enumerate(shapes[: 3 if quick else 4]):
+        schedule = in_strips(Schedule("contraction", tile, ((steps,),), (0,), (1,), 64, forms))
+        for place, order in enumerate([schedule, *reordered(schedule)][: 1 if number else 3]):
+            yield from _product(tiler, f"order {place} of tile {tile[0]}x{tile[1]} by {steps}", order)
+    schedule = Schedule("contraction", (4, 16), ((8,),), (0,), (1,), 64, tiler.forms[0], steps_outside=True)
+    yield from _product(tiler, "steps outside a tile", schedule)
 
 
 def _dots(tiler: Tiler) -> Iterator[Trial]:
@@ -226,15 +242,20 @@ def _dots(tiler: Tiler) -> Iterator[Trial]:
     yield from _trial("dot products", layer, tiler, _planned(tiler))
 
 
-def _matrices(tiler: Tiler) -> Iterator[Trial]:
+def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
     """Blocks and depths that differ, which tells products, loads and stores apart."""
-    for number, depth in enumerate((176, 176, 24, 88)):
+    dtype = "int32" if of_bytes else "float16"
+
+    def term(left: Expr, right: Expr) -> Expr:
+        return op("dot", left, right) if of_bytes else cast(left, "float32") * cast(right, "float32")
+
+    for number, depth in enumerate((88, 88, 12, 44) if of_bytes else (176, 176, 24, 88)):
 
         def layer(batch: int, depth: int = depth) -> Stage:
-            x, w = Tensor("x", (batch * 128, depth), "float16"), Tensor("w", (depth, 160), "float16")
+            x, w = Tensor("x", (batch * 128, depth), dtype), Tensor("w", (depth, 160), dtype)
 
             def element(m: Index, n: Index) -> Expr:
-                return reduce("add", [depth], lambda k: cast(x[m, k], "float32") * cast(w[k, n], "float32"))
+                return reduce("add", [depth], lambda k: term(x[m, k], w[k, n]))
 
             return define("y", (x.shape[0], 160), element)
 
@@ -244,7 +265,7 @@ def _matrices(tiler: Tiler) -> Iterator[Trial]:
                 raise Refused("no block of matrices is within the device's limits")
             return tiler.price(nest, offered[7 * number % len(offered)])
 
-        yield from _trial(f"cooperative matrices {number}", layer, tiler, choose)
+        yield from _trial(f"cooperative matrices of {dtype} {number}", layer, tiler, choose)
 
 
 def _banks(tiler: Tiler, step: int) -> Trial:

@@ -15,8 +15,9 @@ from itertools import product
 import numpy as np
 
 from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
+from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, in_strips
 from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, unrollings
+from ridgefuse.codegen.tiled import strip_width
 from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, operation_counts, product_class
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
@@ -51,17 +52,19 @@ class Candidates:
     invocations: Array
     team: Array
     workgroups: Array
+    divisible: Array  # a contraction with more uniform columns than one strip holds
 
 
 def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, AnySchedule]]:
     """Schedules, each with its rough milliseconds, quickest first."""
     candidates = candidates_of(nest, target)
-    times = _Sketch(nest, candidates, target, forms).times_ms()
+    times, strips = _Sketch(nest, candidates, target, forms).times_ms()
     staged = ranked_shared(nest, target, forms)
     for row in np.argsort(times, kind="stable"):
         while staged and staged[0][0] <= times[row]:
             yield staged.pop(0)
-        yield float(times[row]), schedule_at(nest, candidates, row, target, forms)
+        schedule = schedule_at(nest, candidates, row, target, forms)
+        yield float(times[row]), in_strips(schedule) if strips[row] else schedule
     yield from staged
 
 
@@ -132,8 +135,11 @@ def _candidates(
     lanes, groups = (np.where(role == kind, steps[:, :axes], 1).prod(1) for kind in (1, 0))
     workgroups = np.ceil(lanes * teams / invocations) * groups
     in_lanes = (role == 1) & (steps[:, :axes] > 1)
+    across, down = (np.where(role == kind, sizes[:, :axes], 1).prod(1) for kind in (0, 1))
+    divisible = (across > strip_width(down)) & (offered[0].skeleton == "contraction")
+    fastest = table[:, -1].astype(int)
     return Candidates(
-        rows, sizes, steps, in_lanes, role == 2, table[:, -1].astype(int), invocations, teams, workgroups
+        rows, sizes, steps, in_lanes, role == 2, fastest, invocations, teams, workgroups, divisible
     )
 
 
@@ -147,11 +153,12 @@ class _Sketch:
         self.code = np.zeros(len(candidates.rows))  # the printed kernel's length, in instructions
         self.results: dict[Expr, frozenset[Var]] = dict(nest.result_axes.items())
 
-    def times_ms(self) -> Array:
+    def times_ms(self) -> tuple[Array, Array]:
+        """Each schedule's time, and whether that is in strips."""
         nest, each, costs, machine = self.nest, self.candidates, self.target.costs_ns, self.target.machine
         axes = len(nest.axes)
         tile = each.sizes[:, :axes].prod(1)
-        total = kept = all_trips = fmas = np.zeros(len(tile))
+        total = kept = all_trips = fmas = carried = np.zeros(len(tile))
         longest = tile
         for sweep in nest.sweeps:
             steps = each.steps[:, [self.columns[var] for var in sweep.over]]
@@ -174,7 +181,7 @@ class _Sketch:
             total = total + trips * overhead + self.values_ns(roots, frozenset(sweep.over), trips)
             total = total + slots * self.team_ns()
             kept, all_trips, fmas = kept + slots, all_trips + 1.5 * trips, fmas + trips * length
-            longest = np.maximum(longest, length)
+            longest, carried = np.maximum(longest, length), carried + trips * slots
         columns = np.ceil(np.where(each.looped, each.steps[:, :axes], 1).prod(1) / each.team)
         total = total + self.values_ns(
             [output.value for output in nest.outputs], frozenset(nest.axes), columns
@@ -182,14 +189,21 @@ class _Sketch:
         total = total + columns * sum(tile * self.store_ns(output.position) for output in nest.outputs)
 
         registers = BASE_REGISTERS + kept + 4 * np.sqrt(longest)
-        total = total + fmas * spilled(machine, registers) * costs["spill"]
+        spill_ns = spilled(machine, registers) * costs["spill"]
+        gain = (fmas - carried) * spill_ns - carried / self.strip_sums() * costs["strip"]
+        strips = (gain > 0) & each.divisible & (not self.forms.shuffled)
+        total = total + fmas * spill_ns - gain * strips
         waves, subgroups, resident = residency(machine, each.workgroups, each.invocations, registers, 0)
         ns = subgroups * (total * stall(machine, resident) + costs["subgroup"]) + waves * costs["workgroup"]
         cap = self.target.device.limits.loop_trips or math.inf
         code = self.code + longest + tile * len(nest.outputs) * _ACCESS_CODE / 2
         unfit = (code > max(MOST_CODE, 2 * code.min())) | (all_trips + columns > cap)
         ns = ns * (1 + _LENGTH_PENALTY * code / MOST_CODE)
-        return np.asarray(np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6)
+        return np.asarray(np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6), strips
+
+    def strip_sums(self) -> Array:
+        rows = np.where(self.candidates.in_lanes, self.candidates.sizes[:, : len(self.nest.axes)], 1).prod(1)
+        return np.asarray(rows * strip_width(rows))
 
     def copies(self, variables: frozenset[Var]) -> Array:
         if variables not in self.products:

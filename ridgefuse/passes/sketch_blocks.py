@@ -8,9 +8,10 @@ from ridgefuse.codegen.nest import Nest
 from ridgefuse.codegen.schedule import BlockSchedule, Forms, MatrixSchedule, SharedSchedule
 from ridgefuse.codegen.space import matrix_schedules, shared_schedules
 from ridgefuse.codegen.staged import sides_of
-from ridgefuse.costmodel.counts import BASE_REGISTERS, product_class
+from ridgefuse.costmodel.counts import BASE_REGISTERS, matrix_product_counts, product_class
 from ridgefuse.costmodel.timing import residency, spilled, stall
-from ridgefuse.target.classes import load_class
+from ridgefuse.ir.program import Matrices
+from ridgefuse.target.classes import MATRIX_VALUES, load_class, matrix_classes
 from ridgefuse.target.schema import Target
 
 
@@ -18,8 +19,11 @@ def ranked_shared(nest: Nest, target: Target, forms: Forms) -> list[tuple[float,
     times: list[tuple[float, BlockSchedule]] = [
         (_staged_ms(nest, each, target), each) for each in shared_schedules(nest, target.device, forms)
     ]
-    if "matrix" in target.costs_ns:
-        times += [(_matrix_ms(nest, s, target), s) for s in matrix_schedules(nest, target.device, forms)]
+    times += [
+        (_matrix_ms(nest, each, target), each)
+        for each in matrix_schedules(nest, target.device, forms)
+        if target.costs_ns.keys() >= set(matrix_classes(each.shape))
+    ]
     return sorted(times, key=lambda pair: pair[0])
 
 
@@ -47,14 +51,15 @@ def _staged_ms(nest: Nest, schedule: SharedSchedule, target: Target) -> float:
 
 
 def _matrix_ms(nest: Nest, schedule: MatrixSchedule, target: Target) -> float:
-    costs, (rows, columns, depth), tile = target.costs_ns, schedule.block, math.prod(schedule.tile)
+    costs, (rows, columns, _), shape = target.costs_ns, schedule.block, schedule.shape
     invocations = math.prod(schedule.subgroups) * target.device.features.subgroup_size
-    words, sums = (rows + columns) * depth / 2 / invocations, rows * columns // invocations
-    step = depth / schedule.shape[2] * (tile * costs["matrix"] + sum(schedule.tile) * costs["matrix.load"])
-    step += words * (
-        load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4 + 4 * costs["alu"]
-    )
-    last = tile * costs["matrix.store"] + sums * costs["load.shared4"] / 4
+    words = (rows + columns) * schedule.products * shape.row_words / invocations
+    sums, product = rows * columns // invocations, matrix_product_counts(Matrices(shape, schedule.tile))
+    step = schedule.products * sum(times * costs[name] for name, times in product.items())
+    step += words * (load_ns(target, schedule.forms, 4, False) + costs["store.shared4"] / 4)
+    step += words * (0 if shape.of_bytes else 4 * costs["alu"])  # unpacking and packing halves
+    last = math.prod(schedule.tile) * shape.m * shape.n / MATRIX_VALUES * costs["matrix.store"]
+    last += sums * costs["load.shared4"] / 4
     registers = BASE_REGISTERS + 2 * sums
     return _launch_ms(nest, schedule, target, invocations, registers, schedule.shared_bytes, step, last)
 

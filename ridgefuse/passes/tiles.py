@@ -10,10 +10,10 @@ from itertools import islice
 
 from ridgefuse.codegen.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import AnySchedule, BlockSchedule, Forms
+from ridgefuse.codegen.schedule import AnySchedule, BlockSchedule, Forms, reordered
 from ridgefuse.codegen.space import access_forms, build
 from ridgefuse.costmodel.counts import count
-from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate
+from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate, spilled
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
@@ -29,6 +29,7 @@ QUICK, THOROUGH = 1, 5
 _SKETCH_MARGIN = 1.3
 _MOST_REFUSALS = 8
 _MOST_PACKINGS = 40
+_TYPICAL_REGISTERS = 108  # of a 4×16 tile with eight steps unrolled
 Layouts = tuple[Layout, ...]
 
 
@@ -48,7 +49,9 @@ class Tiler:
 
     def choose(self, kernel: Kernel, layouts: Layouts, effort: int = QUICK) -> Choice:
         """Raises Refused where no skeleton can build the kernel within the target's limits."""
-        return min(self._search(kernel, layouts).choices(effort), key=lambda choice: choice.estimate.ms)
+        search = self._search(kernel, layouts)
+        best = min(search.choices(effort), key=lambda choice: choice.estimate.ms)
+        return best if effort == QUICK else search.in_best_order(best)
 
     def rough_ms(self, kernel: Kernel, layouts: Layouts) -> float:
         """A time that is only good for comparing with others of its kind. Nothing is built for it."""
@@ -61,6 +64,8 @@ class Tiler:
     def price(self, nest: Nest, schedule: AnySchedule) -> Choice:
         program = build(nest, schedule, self.target.device)
         counts = count(program, self.target.machine)
+        if counts.uniform_registers > self.target.machine.uniform_registers:
+            raise Refused(f"it would keep {counts.uniform_registers} uniform values, too many for the target")
         try:
             return Choice(schedule, program, counts, estimate(counts, self.target))
         except Unpriced as error:
@@ -75,7 +80,10 @@ class Tiler:
         """What a typical inner loop would pay for its accesses: a few varying words and many uniform ones."""
         width = 8 if forms.wide else 4
         store = self.target.costs_ns.get(store_class("storage", width), float("inf")) / width
-        return load_ns(self.target, forms, 4, False) + 4 * load_ns(self.target, forms, 4, True) + store
+        loads = load_ns(self.target, forms, 4, False) + 4 * load_ns(self.target, forms, 4, True)
+        # Each varying word meets 16 columns. They spill, unless strips of 64 multiply-adds keep them.
+        spills = 16 * float(spilled(self.target.machine, _TYPICAL_REGISTERS)) * self.target.costs_ns["spill"]
+        return loads + store + (spills if forms.shuffled else min(spills, self.target.costs_ns["strip"] / 4))
 
 
 class _Search:
@@ -83,6 +91,7 @@ class _Search:
         self.tiler, self.built, self.refusal = tiler, list[Choice](), ""
         self.tried, self.rough_ms = 0, float("inf")
         self.best: list[tuple[float, AnySchedule]] = []
+        self.ordered: dict[Choice, Choice] = {}
         try:
             self.nest = nest_of(kernel, layouts)
         except Refused as refusal:
@@ -106,6 +115,17 @@ class _Search:
         if not self.built:
             raise Refused(self.refusal)
         return [*self.built[:effort], *self._shared_rival]
+
+    def in_best_order(self, choice: Choice) -> Choice:
+        """The order of its multiply-adds is priced where it matters, which is where they spill."""
+        if choice not in self.ordered:
+            options = [choice]
+            if choice.counts.registers > self.tiler.target.machine.registers:
+                for schedule in reordered(choice.schedule):
+                    with suppress(Refused):
+                        options.append(self.tiler.price(self.nest, schedule))
+            self.ordered[choice] = min(options, key=lambda option: option.estimate.ms)
+        return self.ordered[choice]
 
     @cached_property
     def packings(self) -> list[Choice]:

@@ -75,5 +75,7 @@ def _decoded(winner: Winner) -> AnySchedule | None:
 
 
 def _unfitted(schedule: AnySchedule) -> AnySchedule:
-    """The order of statements follows the fitted register budget, which another calibration may move."""
-    return replace(schedule, steps_outside=False) if isinstance(schedule, Schedule) else schedule
+    """The order of statements follows fitted costs, which another calibration may move."""
+    return (
+        replace(schedule, steps_outside=False, strips=False) if isinstance(schedule, Schedule) else schedule
+    )

@@ -22,6 +22,8 @@ _TERMS = {
     "divide": ("divisions", "use fewer divisions and roots"),
     "int_divide": ("integer division", "divide by constants"),
     "spill": ("register spills", "keep its nodes apart with --split"),
+    "revisit": ("register spills", "keep its nodes apart with --split"),
+    "strip": ("loop overhead", _MORE_REUSE),
     "fetch": ("a long loop body", "keep its nodes apart with --split"),
     "index": ("address arithmetic", "reshape and pad less around it"),
     "load.shared": ("shared memory", _MORE_REUSE),

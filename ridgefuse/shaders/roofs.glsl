@@ -7,6 +7,7 @@
 #elif defined(INT8)
 #extension GL_EXT_spirv_intrinsics : require
 #elif defined(MATRIX)
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -64,13 +65,24 @@ void main() {
 }
 
 #elif defined(MATRIX)
-#define SUM coopmat<float, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator>
-#define LEFT coopmat<float16_t, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
-#define RIGHT coopmat<float16_t, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB>
+// As float16, the two halves of a float 1 are 0 and 1.875; as int8, its bytes are 0, 0, -128 and 63.
+#if defined(BYTES)
+#define OPERAND int8_t
+#define TOTAL int
+#define SHOWN(sum) float((sum) % 1021)
+#define EXPECTED SHOWN(1 + (128 * 128 + 63 * 63) * (DEPTH / 4 * TRIPS))
+#else
+#define OPERAND float16_t
+#define TOTAL float
+#define SHOWN(sum) (sum)
+#define EXPECTED (1.0 + 1.875 * 1.875 * float(DEPTH / 2 * TRIPS))
+#endif
+#define SUM coopmat<TOTAL, gl_ScopeSubgroup, ROWS, COLUMNS, gl_MatrixUseAccumulator>
+#define LEFT coopmat<OPERAND, gl_ScopeSubgroup, ROWS, DEPTH, gl_MatrixUseA>
+#define RIGHT coopmat<OPERAND, gl_ScopeSubgroup, DEPTH, COLUMNS, gl_MatrixUseB>
 layout(binding = 0) readonly buffer Words { uint words[]; };
 // Four chains of matrix products for each subgroup, each one product a trip. The operands are loaded,
-// and two of them change, since a driver that knew them would multiply once. As float16, the two
-// halves of a float 1 are 0 and 1.875, so a row of the left times a column of the right is known.
+// and two of them change, since a driver that knew them would multiply once.
 void main() {
     vec4 one = DATA(0);
     LEFT a, b;
@@ -79,18 +91,18 @@ void main() {
     coopMatLoad(b, words, 64, 64, gl_CooperativeMatrixLayoutRowMajor);
     coopMatLoad(c, words, 128, 64, gl_CooperativeMatrixLayoutColumnMajor);
     coopMatLoad(d, words, 192, 64, gl_CooperativeMatrixLayoutColumnMajor);
-    SUM p = SUM(one.x), q = SUM(one.y), r = SUM(one.z), s = SUM(one.w);
+    SUM p = SUM(TOTAL(one.x)), q = SUM(TOTAL(one.y)), r = SUM(TOTAL(one.z)), s = SUM(TOTAL(one.w));
     for (int trip = 0; trip < TRIPS; trip++) {
         p = coopMatMulAdd(a, c, p);
         q = coopMatMulAdd(a, d, q);
         r = coopMatMulAdd(b, c, r);
         s = coopMatMulAdd(b, d, s);
-        c = c * float16_t(one.x);
-        d = d * float16_t(one.y);
+        c = c * OPERAND(one.x);
+        d = d * OPERAND(one.y);
     }
     float total = 0.0;
-    for (int i = 0; i < p.length(); i++) total += p[i] + q[i] + r[i] + s[i];
-    report(total / float(4 * p.length()), 1.0 + 1.875 * 1.875 * float(DEPTH / 2 * TRIPS));
+    for (int i = 0; i < p.length(); i++) total += SHOWN(p[i]) + SHOWN(q[i]) + SHOWN(r[i]) + SHOWN(s[i]);
+    report(total / float(4 * p.length()), EXPECTED);
 }
 
 #elif defined(STORAGE) || defined(TEXELS)

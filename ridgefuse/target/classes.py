@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ridgefuse.target.device import Features
+from ridgefuse.target.device import Features, MatrixShape
 
 # Per subgroup, unless it says otherwise.
 WORK = {
@@ -19,6 +19,8 @@ WORK = {
     "carried": "an accumulator carried round a loop",
     "nested": "the same, besides, round a loop inside another",
     "spill": "an instruction, times the share of live values that do not fit in registers",
+    "revisit": "a step of a sum that all others of its tile have interrupted, times that share",
+    "strip": "a strip of a tile, within which nothing spills",
     "fetch": "an instruction of a loop body that is too long for an instruction cache",
     "diverge": "a store that only some invocations make",
     "scatter": "a memory line that an access touches beyond those that contiguous lanes would",
@@ -28,9 +30,13 @@ WORK = {
 }
 # Work that only some devices can do.
 DOTS = {"dot": "adding the products of two words' four bytes"}
+# Cooperative matrices of any shape are counted in these: 16×16×16 multiply-adds, and 16×16 values.
+MATRIX_PRODUCT, MATRIX_VALUES = 16**3, 16**2
 MATRICES = {
-    "matrix": "a product of cooperative matrices",
-    "matrix.load": "a cooperative matrix loaded from shared memory",
+    "matrix": "a product of float16 cooperative matrices",
+    "matrix8": "the same in int8",
+    "matrix.load": "a float16 cooperative matrix loaded from shared memory",
+    "matrix.load8": "the same in int8",
     "matrix.store": "a cooperative matrix stored to shared memory",
 }
 # Waiting for memory, per 64-byte line. A device that hides its latency pays nothing here.
@@ -64,12 +70,18 @@ def store_class(form: str, width: int) -> str:
     return f"store.{form}{4 if width == 2 else width}"
 
 
+def matrix_classes(shape: MatrixShape) -> tuple[str, str, str]:
+    """Those of its product, its operands' loads and its store. The first also names its roof."""
+    return "matrix" + "8" * shape.of_bytes, "matrix.load" + "8" * shape.of_bytes, "matrix.store"
+
+
 def classes(features: Features) -> list[str]:
     """Every class that kernels for a device with these features can count."""
     widths = (1, 4, 8) if features.int64 else (1, 4)
     loads = [("storage", width) for width in widths] + [("texel", 1), ("texel", 4)]
     names = [*WORK, *WAITS, *STARTS]
-    names += [*DOTS] * features.int8_dot + [*MATRICES] * bool(features.half_matrix)
+    names += [*DOTS] * features.int8_dot
+    names += [name for name in MATRICES if any(name in matrix_classes(each) for each in features.matrices)]
     names += [load_class(form, width, uniform) for form, width in loads for uniform in (False, True)]
     names += [load_class("address", width, True) for width in (1, 4) if features.device_address]
     names += [load_class("shared", width, False) for width in (1, 4)]

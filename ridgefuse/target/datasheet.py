@@ -8,7 +8,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ridgefuse.target.classes import LINE_BYTES, STARTS, WAITS, classes
+from ridgefuse.target.classes import (
+    LINE_BYTES,
+    MATRIX_PRODUCT,
+    MATRIX_VALUES,
+    STARTS,
+    WAITS,
+    classes,
+    matrix_classes,
+)
 from ridgefuse.target.device import DeviceInfo, DeviceKind, Features, Identity, Limits
 from ridgefuse.target.schema import FORMAT, Level, Machine, Roofs, Spread, Target
 
@@ -48,7 +56,7 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     memory_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)]
     cache_mb: Figure = 2  # the last level
     fp16_ratio: Figure = 1  # to the fp32 rate
-    matrix_ratio: Figure = 1  # the same for cooperative matrices of float16, summed in float32
+    matrix_ratio: Figure = 1  # the same for cooperative matrices of float16; those of int8 get twice this
     subgroup_size: Count = 32
     registers: Count = 128  # per invocation
     register_file_kb: Count = 256  # per unit, as are the next four
@@ -119,8 +127,8 @@ def _roofs(sheet: Datasheet) -> Roofs:
         flops["fp16"] = flops["fp32"] * sheet.fp16_ratio
     if sheet.features.int8_dot:
         flops["int8"] = flops["fp32"] * 4
-    if sheet.features.half_matrix:
-        flops["matrix"] = flops["fp32"] * sheet.matrix_ratio
+    for shape in sheet.features.matrices:
+        flops[matrix_classes(shape)[0]] = flops["fp32"] * sheet.matrix_ratio * (2 if shape.of_bytes else 1)
     dram = 1e9 * sheet.memory_gb_per_s * DRAM_EFFICIENCY
     cache = Level("cache", max(cached * LAST_CACHE_SHARE, dram), round(sheet.cache_mb * 2**20))
     host = 1e9 * sheet.host_gb_per_s * LINK_EFFICIENCY
@@ -172,6 +180,8 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
         "carried": 0.0,  # accumulators stay in their registers
         "nested": 0.0,
         "spill": 2 * cached_word,  # a store and a load
+        "revisit": 0.0,  # a GPU's compiler orders a block's instructions anew
+        "strip": 8 * slot,  # a branch, and no load is issued ahead across it
         "fetch": 0.01 * slot,
         "diverge": 2 * slot,
         "scatter": LINE_BYTES / sheet.cache_bytes_per_clock,
@@ -182,10 +192,10 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
     # Other subgroups run while one waits for a line. What lines cost is bandwidth, which the roofs price.
     # What starting costs is part of the dispatch.
     cycles |= dict.fromkeys((*WAITS, *STARTS), 0.0)
-    if shape := sheet.features.half_matrix:
-        cycles["matrix"] = shape.m * shape.n * shape.k / (sheet.lanes_per_unit * sheet.matrix_ratio)
-        cycles["matrix.load"] = 2 * shape.m * shape.k / sheet.shared_bytes_per_clock
-        cycles["matrix.store"] = 4 * shape.m * shape.n / sheet.shared_bytes_per_clock
+    product = MATRIX_PRODUCT / (sheet.lanes_per_unit * sheet.matrix_ratio)
+    moved = MATRIX_VALUES / sheet.shared_bytes_per_clock  # a byte for each value
+    cycles |= {"matrix": product, "matrix.load": 2 * moved, "matrix.store": 4 * moved}
+    cycles |= {"matrix8": product / 2, "matrix.load8": moved}
     for width in (1, 4, 8):
         cycles[f"load.shared{width}"] = cycles[f"store.shared{width}"] = max(width * shared_word, slot)
         cycles[f"store.storage{width}"] = slot + width * cached_word

@@ -42,6 +42,18 @@ class MatrixShape(Struct, frozen=True, forbid_unknown_fields=True):
     operands: str
     accumulator: str
 
+    @property
+    def of_bytes(self) -> bool:
+        return self.operands == "int8"
+
+    @property
+    def row_words(self) -> int:
+        """The words that hold an operand's `k` values."""
+        return self.k // (4 if self.of_bytes else 2)
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k} {self.operands}"
+
 
 class Features(Struct, frozen=True, forbid_unknown_fields=True):
     # The size of the full subgroups that a pipeline is sure of, by size control or a passed probe; else 0.
@@ -58,15 +70,17 @@ class Features(Struct, frozen=True, forbid_unknown_fields=True):
     unified_memory: bool = False
 
     @property
-    def half_matrix(self) -> MatrixShape | None:
-        """The cooperative product that kernels use: float16 into float32, with rows of whole vectors."""
-        usable = (
+    def matrices(self) -> tuple[MatrixShape, ...]:
+        """The cooperative products that kernels use: with 32-bit sums, and rows of whole vectors."""
+        return tuple(
             shape
-            for shape in self.cooperative_matrix
-            if (shape.operands, shape.accumulator) == ("float16", "float32")
+            for shape in dict.fromkeys(self.cooperative_matrix)
+            if (shape.operands, shape.accumulator) in (("float16", "float32"), ("int8", "int32"))
+            and (self.int8_dot if shape.of_bytes else self.float16)
             and shape.m % 4 == shape.n % 4 == shape.k % 8 == 0 < min(shape.m, shape.n, shape.k)
+            and self.subgroup_size
+            and self.subgroup_shuffle
         )
-        return next(usable, None) if self.subgroup_size and self.subgroup_shuffle and self.float16 else None
 
 
 class DeviceInfo(Struct, frozen=True, forbid_unknown_fields=True):

@@ -25,7 +25,7 @@ class Level(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Roofs(Struct, frozen=True, forbid_unknown_fields=True):
-    flops_per_second: dict[str, Rate]  # by precision: fp32, and where present fp16, int8, matrix
+    flops_per_second: dict[str, Rate]  # by precision: fp32, and where present fp16, int8, matrix, matrix8
     memory: Annotated[tuple[Level, ...], Meta(min_length=1)]  # smallest first
     shared_bytes_per_second: Rate
     upload_bytes_per_second: Rate
@@ -47,6 +47,7 @@ class Machine(Struct, frozen=True, forbid_unknown_fields=True):
     registers: Positive  # values that one invocation can keep before it spills
     saturating_subgroups: Positive = 1  # what a unit needs in flight to hide its latencies
     resident_subgroups: Positive = 1
+    uniform_registers: Positive = 1 << 30  # where values that a subgroup shares have registers of their own
     register_file_words: Positive = 1 << 30  # per unit
     shared_bytes: Positive = 1 << 30  # per unit
     overlap: Annotated[float, Meta(ge=0, le=1)] = 0.95  # of the lesser of issue time and memory time
@@ -64,6 +65,8 @@ class Counts(Struct, frozen=True, forbid_unknown_fields=True):
     traffic: tuple[tuple[float, float], ...]
     waits: dict[str, float] = {}  # lines of the whole launch, by class
     length: float = 0  # of the code, in instructions
+    unspilled: float = 0  # of those instructions, the ones that a strip keeps in registers
+    uniform_registers: int = 0  # of those registers, the ones that all invocations have alike
 
 
 class Sample(Struct, frozen=True, forbid_unknown_fields=True):

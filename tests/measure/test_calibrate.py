@@ -78,7 +78,7 @@ def test_trials_cover_every_class_of_work_and_every_skeleton(name):
         "contraction",
         "shared",
         "attention",
-        *["matrix"] * bool(target.device.features.cooperative_matrix),
+        *{"matrix" + "8" * shape.of_bytes for shape in target.device.features.matrices},
     }
 
 
