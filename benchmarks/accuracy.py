@@ -20,7 +20,6 @@ from benchmarks import common
 from models.catalog import Entry
 
 WITHIN = 0.10
-OUTSIDE_RUNS = 7
 Row = dict[str, Any]
 
 
@@ -40,12 +39,16 @@ def measure(entry: Entry, fusion: str, target: rf.Target, runs: int) -> Row:
         error = common.worst_error(model.run(inputs), common.reference_outputs(entry.path, inputs))
         if error > common.FP32_TOLERANCE:
             raise Unsound(f"it is wrong: relative L2 error {error:.2g}")
-        first = model.profile(inputs, runs=runs)
         outside_ms = []
-        for _ in range(OUTSIDE_RUNS):
-            start = time.perf_counter()
-            model.run(inputs)
-            outside_ms.append(1e3 * (time.perf_counter() - start))
+
+        def run_outside(what: str, done: int, total: int) -> None:
+            """Once in each of the profile's turns, so that its drift holds for these runs too."""
+            if what == "Timing":
+                start = time.perf_counter()
+                model.run(inputs)
+                outside_ms.append(1e3 * (time.perf_counter() - start))
+
+        first = model.profile(inputs, runs=runs, progress=run_outside)
         again = model.profile(inputs, runs=runs)
     return {
         "model": entry.name,

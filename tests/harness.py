@@ -58,6 +58,13 @@ def favouring_dots(info):
     return replace(target, costs_ns=target.costs_ns | costs, roofs=replace(target.roofs, dispatch_us=0))
 
 
+def favouring_copies(info):
+    """Selects are so dear that padding is written out, and uniform loads so cheap that strips pay."""
+    target = software_target(info)
+    costs = {name: 0.1 for name in target.costs_ns if name.endswith("uniform")}
+    return replace(target, costs_ns=target.costs_ns | costs | {"alu": 500.0, "strip": 0.01})
+
+
 def plan_of(model, feeds, target, observe=lambda name, text: None, **options):
     return make_plan(lower(model, feeds), target, Options(**options), observe)
 

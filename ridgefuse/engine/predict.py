@@ -62,6 +62,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
             str(choice.chosen),
             {str(layout): ms if ms < math.inf else None for layout, ms in choice.options_ms.items()},
             choice.conversion,
+            {str(layout): ms if ms < math.inf else None for layout, ms in choice.sketched.items()},
         )
         for choice in plan.layouts
     ]

@@ -85,6 +85,7 @@ class LayoutDecision(Struct, frozen=True):
     chosen: str
     options_ms: dict[str, float | None]  # the kernels that touch it, in each layout priced; None if illegal
     conversion: bool
+    sketched_ms: dict[str, float | None] = {}  # roughly, where the sketch promised too little to price it
 
 
 class Memory(Struct, frozen=True):

@@ -36,6 +36,7 @@ class Builder:
     def __init__(self, taken: Iterable[str]) -> None:
         self.opset = 0
         self.outputs: tuple[bool, ...] = ()
+        self.dequantised: dict[Tensor, tuple[Tensor, float, int]] = {}
         self.inputs: dict[Tensor, None] = {}
         self._names = Names(taken)
         self._node, self._stem = "", "constant"
@@ -134,6 +135,8 @@ class Builder:
         for name, tensor in results.items():
             if tensor in made and tensor not in renamed:
                 renamed[tensor] = new = Tensor(name, tensor.shape, tensor.dtype)
+                if tensor in self.dequantised:
+                    self.dequantised[new] = self.dequantised.pop(tensor)
                 if tensor in self._stored_bytes:
                     self._recipes[new], self._depths[new] = self._recipes[tensor], self._depths[tensor]
                     self._stored_bytes[new] = self._stored_bytes[tensor]

@@ -14,6 +14,7 @@ class Context(Protocol):
 
     opset: int
     outputs: tuple[bool, ...]  # which of the node's outputs are named
+    dequantised: dict[Tensor, tuple[Tensor, float, int]]  # from which integers, by which scale and zero point
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
         """A new tensor whose element at `(i, j, ...)` is `element(i, j, ...)`; a constant if it can be."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgefuse.ir.expr import Const, Expr, Op, Reduce, cast, op, substitute
+from ridgefuse.ir.node import walk
 from ridgefuse.ir.types import is_float
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -32,7 +33,14 @@ class SoftmaxSum:
 
 def softmax_sum(node: Reduce) -> SoftmaxSum | None:
     factors = _operands(node.body, "mul") if node.reducer == "add" and node.dtype == "float32" else ()
-    for weight, value in (factors, factors[::-1]) if factors else ():
+    pairs = [(factors[0], factors[1]), (factors[1], factors[0])] if factors else []
+    # A factor on the weights, such as a mask for each head, may as well be on the values.
+    for weight, value in pairs[:]:
+        parts = _operands(weight, "mul")
+        for share, factor in zip(parts, parts[::-1], strict=True):
+            if factor.dtype == value.dtype and not any(isinstance(part, Reduce) for part in walk([factor])):
+                pairs.append((share, factor * value))
+    for weight, value in pairs:
         weight, zeroes_nan = _without_nan_test(weight)
         for power, divisor in _quotients(weight):
             total, least = _floored(divisor)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from ridgefuse.measure.drift import load_reference
 from ridgefuse.measure.micro import Micro, Timer, load_micro, round_robin, sized, timer
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
-from ridgefuse.measure.trials import layers, probes
+from ridgefuse.measure.trials import batch_of, probes
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.runtime import Device
 from ridgefuse.target.device import DeviceInfo
@@ -75,14 +76,22 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
             done += 1
             progress("Compiling and checking kernels", done, total)
 
+        def load(suite: Sequence[Trial]) -> Timer:
+            return stack.enter_context(closing(load_trials(device, target, suite, advance))).time_ms
+
         suites: list[Timer] = []
         for seed, (size, explore) in enumerate(batches):
             if suites:
                 target = fit(assumed, _samples(_counted(trials), round_robin(suites, _INTERIM_ROUNDS)))
-            trials += islice(layers(Tiler(target), seed, explore=explore), size)
-            while done < len(trials):
-                bench = load_trials(device, target, trials[done:][:SUITE], advance)
-                suites.append(stack.enter_context(closing(bench)).time_ms)
+            drawn = batch_of(Tiler(target), seed, size, explore, quick)
+            waiting = chain([] if suites else list(trials), _noted(drawn, trials))
+            # The driver compiles one suite while the next is planned.
+            with ThreadPoolExecutor(1) as loader:
+                loading = None
+                while suite := list(islice(waiting, SUITE)):
+                    suites += [loading.result()] if loading else []
+                    loading = loader.submit(load, suite)
+                suites += [loading.result()] if loading else []
 
         # The reference runs beside every part of a round, so that each is corrected for its own drift.
         reference = stack.enter_context(closing(load_reference(device))).time_ms
@@ -162,6 +171,12 @@ def _rescaled(assumed: Target, roofs: Roofs, machine: Machine) -> Target:
     scale = unit_speed(assumed.roofs, assumed.machine) / unit_speed(roofs, machine)
     costs = {name: ns * scale for name, ns in assumed.costs_ns.items()}
     return replace(assumed, roofs=roofs, machine=machine, costs_ns=costs)
+
+
+def _noted(drawn: Iterable[Trial], trials: list[Trial]) -> Iterator[Trial]:
+    for trial in drawn:
+        trials.append(trial)
+        yield trial
 
 
 def _counted(trials: Sequence[Trial]) -> list[tuple[str, Counts]]:

@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ from ridgefuse.measure.remote_files import Timings, read_device, read_timings
 from ridgefuse.measure.remote_round import Round, round_image
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.roofs import read_transfers, roof_benchmarks, transfer_images
-from ridgefuse.measure.trials import layers, probes
+from ridgefuse.measure.trials import batch_of, probes
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Target
@@ -205,7 +204,7 @@ class _Folder:
         trials = list(probes(tiler, quick))
         for seed, (size, explore) in enumerate(batches):
             self.progress("Planning kernels", seed, len(batches))
-            trials += islice(layers(tiler, seed, explore=explore), size)
+            trials += batch_of(tiler, seed, size, explore, quick)
         return trials
 
     def _write(

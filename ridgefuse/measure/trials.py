@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, count, islice
 from random import Random
 
 from ridgefuse.codegen.builder import Builder, looped
@@ -31,6 +31,8 @@ from ridgefuse.passes.tiles import THOROUGH, Choice, Tiler
 # A kernel is given enough work to take this many times as long as a bare dispatch, where memory allows.
 _DISPATCHES = 12
 _MOST_ELEMENTS = 1 << 23
+# Forms of access that cost this many times the cheapest are left to the probes: no plan will have them.
+_DEAREST_FORMS = 4
 Chooser = Callable[[Nest], Choice]
 
 
@@ -54,10 +56,15 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         yield _banks(tiler, step)
     for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
         yield from _register_tile(tiler, tile)
-    yield from _orders(tiler, quick)
     yield from _dots(tiler) if features.int8_dot else ()
     for of_bytes in sorted({shape.of_bytes for shape in features.matrices}):
         yield from _matrices(tiler, of_bytes)
+
+
+def batch_of(tiler: Tiler, number: int, size: int, explore: float, quick: bool) -> Iterator[Trial]:
+    """One of a calibration's batches of layers. The second begins with the probes that need a first fit."""
+    late = _orders(tiler, quick) if number == 1 else ()
+    return islice(chain(late, layers(tiler, number, explore=explore)), size)
 
 
 def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
@@ -77,11 +84,9 @@ def _planned(tiler: Tiler) -> Chooser:
 
 
 def _exploring(tiler: Tiler, random: Random) -> Chooser:
-    forms, place, staged = (
-        random.choice(tiler.forms[: len(tiler.forms) * 2 // 3]),
-        random.random(),
-        random.random() < 0.3,
-    )
+    dearest_ns = _DEAREST_FORMS * tiler.forms_ns(tiler.forms[0])
+    forms = random.choice([forms for forms in tiler.forms if tiler.forms_ns(forms) <= dearest_ns])
+    place, staged = random.random(), random.random() < 0.3
 
     def choose(nest: Nest) -> Choice:
         options: list[AnySchedule] = [*shared_schedules(nest, tiler.target.device, forms)] * staged
@@ -221,8 +226,8 @@ def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
 
 
 def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
-    """Large tiles with their multiply-adds in each order."""
-    forms = Forms("texel", "address" if tiler.target.device.features.device_address else "texel")
+    """Large tiles with their multiply-adds in each order, in the forms that a first fit found cheap."""
+    forms = next(forms for forms in tiler.forms if not forms.shuffled)
     shapes = ((2, 32), 8), ((4, 16), 16), ((1, 32), 16), ((2, 32), 4)
     for number, (tile, steps) in enumerate(shapes[: 3 if quick else 4]):
         schedule = in_strips(Schedule("contraction", tile, ((steps,),), (0,), (1,), 64, forms))
@@ -249,7 +254,7 @@ def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
     def term(left: Expr, right: Expr) -> Expr:
         return op("dot", left, right) if of_bytes else cast(left, "float32") * cast(right, "float32")
 
-    for number, depth in enumerate((88, 88, 12, 44) if of_bytes else (176, 176, 24, 88)):
+    for number, depth in enumerate((88, 88, 12) if of_bytes else (176, 176, 24)):
 
         def layer(batch: int, depth: int = depth) -> Stage:
             x, w = Tensor("x", (batch * 128, depth), dtype), Tensor("w", (depth, 160), dtype)
@@ -263,7 +268,8 @@ def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
             offered = matrix_schedules(nest, tiler.target.device, tiler.forms[0])
             if not offered:
                 raise Refused("no block of matrices is within the device's limits")
-            return tiler.price(nest, offered[7 * number % len(offered)])
+            # The last are the smallest, which a driver compiles soonest.
+            return tiler.price(nest, offered[-min((1, 4, 2)[number], len(offered))])
 
         yield from _trial(f"cooperative matrices of {dtype} {number}", layer, tiler, choose)
 

@@ -35,4 +35,5 @@ class LayoutChoice:
     nodes: tuple[str, ...]  # those that write it
     chosen: Layout
     options_ms: dict[Layout, float]
+    sketched: dict[Layout, float]  # rough times of the others, which promised too little to be priced
     conversion: bool = False  # a kernel of its own copies it into this layout

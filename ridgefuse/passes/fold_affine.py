@@ -43,7 +43,8 @@ class _Folder:
         if not isinstance(product.body, Reduce) or self.overrides.forbids((*product.nodes, *nodes)):
             return None
         if name == "add":
-            if shifted is None:
+            # Adding one large number and taking it off again is a way to round, which must stay.
+            if shifted is None or not amount.variables:
                 return None
             shift = self._constant(shifted[2] + amount)
             return Stage(stage.output, self._element(product) + shift, nodes)

@@ -14,7 +14,7 @@ from ridgefuse.ir.expr import Tensor
 from ridgefuse.passes.attention import attention_before
 from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.decisions import Fusion
-from ridgefuse.passes.groups import Group, merge
+from ridgefuse.passes.groups import Group, common_shape, in_shape, merge
 from ridgefuse.passes.overrides import Overrides
 from ridgefuse.passes.pricing import Priced, Pricer, total_ms
 from ridgefuse.passes.tiles import QUICK, THOROUGH
@@ -134,7 +134,7 @@ class Fuser:
             if len(flow.readers[tensor]) <= _NEAR_SIBLINGS:
                 for other in flow.readers[tensor]:
                     first, second = sorted((group, other), key=flow.order.__getitem__)
-                    alike = first is not second and first.kernel.shape == second.kernel.shape
+                    alike = first is not second and common_shape(first, second) is not None
                     if alike and first not in flow.producers(second):
                         yield Candidate("siblings", first, (second,))
 
@@ -254,6 +254,8 @@ class Fuser:
             raise Refused("a long reduction would be repeated inside another")
         self._delayed(candidate)
         others = list(candidate.others)
+        if candidate.kind == "siblings" and (shape := common_shape(first, others[0])):
+            first, others = in_shape(first, shape), [in_shape(others[0], shape)]
         for group in (*reversed(candidate.between), first):
             others = [merge(group, other, self._kept(candidate)) for other in others]
         return others

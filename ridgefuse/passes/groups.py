@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
+from operator import add
 
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
 from ridgefuse.ir.kernel import Kernel, Write, anonymous
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.stage import Stage, axes
+from ridgefuse.ir.types import Shape
 
 # Bounds on one kernel's expression, which keep shaders, planning time and recursion in hand.
 _MOST_NODES = 500
 _MOST_DEPTH = 64
+# Siblings of different widths are cut into equal parts, each of which has its own sums in registers.
+_NARROWEST_PART, _MOST_PARTS = 8, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +72,41 @@ def merge(first: Group, second: Group, kept: Iterable[Tensor]) -> Group:
         tuple(dict.fromkeys((*first.nodes, *second.nodes))),
         first.owners | second.owners,
     )
+
+
+def common_shape(first: Group, second: Group) -> Shape | None:
+    """The shape of which both kernels are a few parts side by side, if they differ along one axis at most."""
+    ours, theirs = first.kernel.shape, second.kernel.shape
+    if ours == theirs:
+        return ours
+    differing = [(a, b) for a, b in zip(ours, theirs, strict=False) if a != b]
+    if (
+        len(ours) != len(theirs)
+        or len(differing) > 1
+        or not (first.kernel.reductions and second.kernel.reductions)
+    ):
+        return None
+    (a, b), writes = differing[0], (len(first.outputs), len(second.outputs))
+    part = math.gcd(a, b)
+    fits = part % _NARROWEST_PART == 0 and (a * writes[0] + b * writes[1]) // part <= _MOST_PARTS
+    return tuple(map(math.gcd, ours, theirs)) if fits else None
+
+
+def in_shape(group: Group, shape: Shape) -> Group:
+    """The same work as a kernel of a smaller shape, which writes every part of each output at once."""
+    kernel = group.kernel
+    if kernel.shape == shape:
+        return group
+    writes, outputs = list[Write](), list[Tensor]()
+    for (tensor, start, value), output in zip(kernel.writes, group.outputs, strict=True):
+        for corner in product(*(range(0, whole, n) for whole, n in zip(kernel.shape, shape, strict=True))):
+            places = zip(axes(kernel.shape), axes(shape), corner, strict=True)
+            moved = substitute(value, {old: new.index + at for old, new, at in places if old is not new})
+            own = Tensor(f"y{len(writes)}", tensor.shape, tensor.dtype)
+            writes.append(Write(own, tuple(map(add, start, corner)), moved))
+            outputs.append(output)
+    smaller = Kernel(shape, tuple(writes), kernel.inputs, kernel.constants)
+    return replace(group, kernel=smaller, outputs=tuple(outputs))
 
 
 @lru_cache(maxsize=2048)

@@ -72,8 +72,8 @@ def refine_layouts(
         touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
         free = tensor not in flow.outputs and tensor not in pricer.pinned
         if free and tensor.size > 1 and len(touching) <= _MOST_NEIGHBOURS:
-            times = _best_layout(tensor, alternatives(tensor, channels.get(tensor)), touching, pricer)
-            choices.append(LayoutChoice(tensor, touching[0].nodes, pricer.layout(tensor), times))
+            weighed = _best_layout(tensor, alternatives(tensor, channels.get(tensor)), touching, pricer)
+            choices.append(LayoutChoice(tensor, touching[0].nodes, pricer.layout(tensor), *weighed))
     return flow.groups(), choices
 
 
@@ -87,8 +87,11 @@ def relayout(tensor: Tensor, groups: Sequence[Group], pricer: Pricer, channels: 
 
 def _best_layout(
     tensor: Tensor, layouts: Iterable[Layout], groups: Sequence[Group], pricer: Pricer
-) -> dict[Layout, float]:
-    """Give the tensor the layout in which the groups are quickest. Returns the times of those priced."""
+) -> tuple[dict[Layout, float], dict[Layout, float]]:
+    """Give the tensor the layout in which the groups are quickest.
+
+    Returns the times of the layouts that were priced, and the sketch's of the rest, on the same scale.
+    """
     current = pricer.layout(tensor)
     times, rough = {current: pricer.ms(groups)}, {}
     for layout in dict.fromkeys((current, *layouts)):
@@ -99,7 +102,8 @@ def _best_layout(
         pricer.layouts[tensor] = rival
         times[rival] = pricer.ms(groups)
     pricer.layouts[tensor] = min(times, key=times.__getitem__)
-    return times
+    scale = times[current] / rough[current] if times[current] < math.inf else 1
+    return times, {layout: ms * scale for layout, ms in rough.items() if layout not in times}
 
 
 def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoice]:
@@ -110,14 +114,14 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
     copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
     copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
     rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
-    times = _best_layout(converted, alternatives(tensor, None), [copy, *rewired], pricer)
+    times, sketched = _best_layout(converted, alternatives(tensor, None), [copy, *rewired], pricer)
     times[plain(tensor.rank)] = pricer.ms(readers)
     best = min(times, key=times.__getitem__)
     if not best.is_plain:
         flow.add(copy, (-1, len(flow.order)))
         for old, new in zip(readers, rewired, strict=True):
             flow.add(new, flow.remove(old))
-    return [LayoutChoice(tensor, copy.nodes, best, times, conversion=not best.is_plain)]
+    return [LayoutChoice(tensor, copy.nodes, best, times, sketched, conversion=not best.is_plain)]
 
 
 def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int]) -> int | None:

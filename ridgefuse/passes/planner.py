@@ -20,6 +20,7 @@ from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
 from ridgefuse.passes.packing import sharing
+from ridgefuse.passes.padding import choose_padding
 from ridgefuse.passes.precision import halve_weights, pack_halves
 from ridgefuse.passes.pricing import Priced, Pricer
 from ridgefuse.passes.tiles import THOROUGH, Tiler
@@ -95,12 +96,14 @@ def rewrite(
     graph = shown("pruned", simplify.prune(shown("imported", graph)))
     graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
     graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
-    if fusing:
+    # A scale could take a weight out of float16's range, so there it stays in the epilogue.
+    if fusing and options.precision == "fp32":
         graph = shown("folded", fold_affine(graph, overrides))
     pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
     graph = shown("winograd", choose_winograd(graph, pricer))
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=fusing))
+    graph = shown("padded", choose_padding(graph, pricer))
     if options.precision == "fp16":
         graph = shown("halved", simplify.prune(halve_weights(graph)))
     graph = splitting.split_reductions(graph, pricer)

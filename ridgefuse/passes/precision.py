@@ -14,6 +14,8 @@ from ridgefuse.ir.constants import Constant, Source, digest
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, cast, read_replacer
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.kernel import Kernel, Write
+from ridgefuse.ir.node import Node
+from ridgefuse.ir.stage import tensors_read
 from ridgefuse.ir.types import Array
 from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.groups import Group
@@ -39,30 +41,25 @@ def halve_weights(graph: StageGraph) -> StageGraph:
         return cast(Read(half, read.indices), "float32")
 
     rewrite = read_replacer(halved)
-    stages = [
-        replace(stage, body=rewrite(stage.body))
-        if isinstance(stage.body, Reduce)
-        and isinstance(stage.body.body, Op)
-        and stage.body.body.name == "mul"
-        else stage
-        for stage in graph.stages
-    ]
+    stages = [replace(s, body=rewrite(s.body)) if _is_product(s.body) else s for s in graph.stages]
     return replace(graph, stages=tuple(stages), constants=constants)
 
 
 def pack_halves(groups: Sequence[Group], graph: StageGraph, pricer: Pricer, *, narrow: bool) -> list[Group]:
     """Store float16 activations two to a word wherever their writers can fill whole words.
 
-    With `narrow`, float32 activations that come from a product are stored so too. Those that do not,
-    such as attention masks, often hold values that float16 cannot.
+    With `narrow`, so are float32 activations that come from a reduction and go into a product. Others, such
+    as masks, masked scores and squares, often hold values that float16 cannot.
     """
     flow = Dataflow(groups, graph.outputs.values())
     summed: set[Tensor] = set()
     for group in groups:
         if group.kernel.reductions or not summed.isdisjoint(group.inputs):
             summed.update(group.outputs)
+    narrowed = summed.intersection(tensor for group in groups if narrow for tensor in _multiplied(group))
+    narrowed.difference_update(tensor for group in groups if narrow for tensor in _exponents(group))
     for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
-        wanted = tensor.dtype == "float16" or (narrow and tensor.dtype == "float32" and tensor in summed)
+        wanted = tensor.dtype == "float16" or (tensor.dtype == "float32" and tensor in narrowed)
         if not wanted or tensor in flow.outputs or tensor in pricer.pinned or tensor.size < _FEWEST_ELEMENTS:
             continue
         half, layout = Tensor(tensor.name, tensor.shape, "float16"), pricer.layout(tensor)
@@ -76,6 +73,30 @@ def pack_halves(groups: Sequence[Group], graph: StageGraph, pricer: Pricer, *, n
         else:
             pricer.layouts[half] = layout
     return flow.groups()
+
+
+def _multiplied(group: Group) -> list[Tensor]:
+    terms = (node.body for node in group.kernel.reductions if _is_product(node))
+    read = tensors_read(terms)
+    return [tensor for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True) if own in read]
+
+
+def _exponents(group: Group) -> list[Tensor]:
+    """The inputs that reach an exponential, other than through a product."""
+    stack: list[Node] = [node for node in group.kernel.nodes if isinstance(node, Op) and node.name == "exp"]
+    seen: set[Node] = set()
+    while stack:
+        if (node := stack.pop()) not in seen and not _is_product(node):
+            seen.add(node)
+            stack += node.children
+    read = {node.tensor for node in seen if isinstance(node, Read)}
+    return [tensor for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True) if own in read]
+
+
+def _is_product(node: Node) -> bool:
+    """A sum of squares is a statistic, and no product."""
+    term = node.body if isinstance(node, Reduce) else None
+    return isinstance(term, Op) and term.name == "mul" and term.args[0] is not term.args[1]
 
 
 def _halves(tensor: Tensor, constant: Constant) -> Array:

@@ -44,7 +44,7 @@ class Choice:
 class Tiler:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.forms = sorted(access_forms(target.device.features), key=self._forms_ns)
+        self.forms = sorted(access_forms(target.device.features), key=self.forms_ns)
         self._searches: dict[tuple[Kernel, Layouts], _Search] = {}
 
     def choose(self, kernel: Kernel, layouts: Layouts, effort: int = QUICK) -> Choice:
@@ -64,7 +64,11 @@ class Tiler:
     def price(self, nest: Nest, schedule: AnySchedule) -> Choice:
         program = build(nest, schedule, self.target.device)
         counts = count(program, self.target.machine)
-        if counts.uniform_registers > self.target.machine.uniform_registers:
+        # A texel fetch gives every lane its own copy.
+        if (
+            schedule.forms.uniform != "texel"
+            and counts.uniform_registers > self.target.machine.uniform_registers
+        ):
             raise Refused(f"it would keep {counts.uniform_registers} uniform values, too many for the target")
         try:
             return Choice(schedule, program, counts, estimate(counts, self.target))
@@ -76,7 +80,7 @@ class Tiler:
             self._searches[kernel, layouts] = _Search(self, kernel, layouts)
         return self._searches[kernel, layouts]
 
-    def _forms_ns(self, forms: Forms) -> float:
+    def forms_ns(self, forms: Forms) -> float:
         """What a typical inner loop would pay for its accesses: a few varying words and many uniform ones."""
         width = 8 if forms.wide else 4
         store = self.target.costs_ns.get(store_class("storage", width), float("inf")) / width

@@ -92,8 +92,11 @@ class LayoutPattern:
 
     @property
     def options(self) -> str:
-        ranked = sorted(self.first.options_ms.items(), key=lambda pair: (pair[1] is None, pair[1]))
-        return "; ".join(f"{'illegal' if ms is None else duration(ms)} as {name}" for name, ms in ranked)
+        return "; ".join(
+            f"{'illegal' if ms is None else about + duration(ms)} as {name}"
+            for about, times in (("", self.first.options_ms), ("roughly ", self.first.sketched_ms))
+            for name, ms in sorted(times.items(), key=lambda pair: (pair[1] is None, pair[1]))
+        )
 
 
 def matching_nodes(prediction: Prediction, wanted: str) -> set[str]:

@@ -115,7 +115,7 @@ def decisions_json(prediction: Prediction, measured: Mapping[int, DecisionMeasur
             entry["distinct"] = sides.distinct
         decisions.append(entry)
     layouts = [
-        _fields(layout, "tensor", "nodes", "chosen", "options_ms", "conversion")
+        _fields(layout, "tensor", "nodes", "chosen", "options_ms", "sketched_ms", "conversion")
         for layout in prediction.layouts
     ]
     return {"decisions": decisions, "layouts": layouts}

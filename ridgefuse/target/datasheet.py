@@ -59,6 +59,8 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     matrix_ratio: Figure = 1  # the same for cooperative matrices of float16; those of int8 get twice this
     subgroup_size: Count = 32
     registers: Count = 128  # per invocation
+    # Per subgroup, where values that its lanes share have registers of their own; less those for addresses.
+    uniform_registers: Count = 1 << 20
     register_file_kb: Count = 256  # per unit, as are the next four
     shared_kb: Count = 64
     shared_bytes_per_clock: Count = 128
@@ -154,6 +156,7 @@ def _machine(sheet: Datasheet) -> Machine:
         registers=sheet.registers,
         saturating_subgroups=min(schedulers * SUBGROUPS_PER_SCHEDULER, resident),
         resident_subgroups=resident,
+        uniform_registers=sheet.uniform_registers,
         register_file_words=sheet.register_file_kb * 256,
         shared_bytes=sheet.shared_kb << 10,
     )

@@ -22,6 +22,8 @@ SPELLINGS = {
     "w = Where(n, z, p) y = MatMul(w, v)",
     "primitives": MASKED + "a = Constant<value_ints=[3]>() m = ReduceMax(s, a) u = Sub(s, m) x = Exp(u) "
     "l = ReduceSum(x, a) p = Div(x, l) y = MatMul(p, v)",
+    "head mask": MASKED + "p = Softmax(s) h = Constant<value=float[2,1,1] {0.5, 2}>() "
+    "w = Mul(p, h) y = MatMul(w, v)",
     "einsum": 'd = Einsum<equation="bhqd,bhkd->bhqk">(q, k) s = Add(d, mask) p = Softmax(s) '
     'y = Einsum<equation="bhkd,bhqk->bqhd">(v, p)',
 }

@@ -136,7 +136,7 @@ def check_a_random_schedule(device, chosen, random, forms):
     most = MOST_UNROLLED // folded_terms(chosen.nest) ** 3 + 1
     for row in random.permutation(np.flatnonzero(candidates.sizes.prod(1) <= most)):
         schedule = schedule_at(chosen.nest, candidates, row, target, forms)
-        flips = {name: bool(random.integers(2)) for name in ("groups_inside", "steps_outside")}
+        flips = {name: bool(random.integers(2)) for name in ("groups_inside", "steps_outside", "strips")}
         try:
             return check(device, chosen, replace(schedule, **flips))
         except Refused:

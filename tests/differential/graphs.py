@@ -236,6 +236,12 @@ def siblings(g, x, shape):
     )()
 
 
+def uneven_siblings(g, x, shape):
+    widths = g.pick((8, 24), (24, 16), (16, 8, 8))
+    products = [g.add("MatMul", x, g.weight(shape[-1], width, fan_in=shape[-1])) for width in widths]
+    return g.add("Concat", *(g.add(g.pick("Tanh", "Relu"), each) for each in products), axis=-1)
+
+
 def attention(g, x, shape):
     if len(shape) < 2 or math.prod(shape[:-1]) * shape[-2] > _MOST_ELEMENTS:
         return None

@@ -9,8 +9,17 @@ from ridgefuse.codegen.support import compilable
 from ridgefuse.errors import InputError
 from ridgefuse.passes import precision
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
-from tests.differential.graphs import RandomGraph, attention, conv_3x3, quantised
-from tests.harness import TARGETS, assert_close, eager, favouring_dots, plan_of, run_plan, target_named
+from tests.differential.graphs import RandomGraph, attention, conv_3x3, quantised, uneven_siblings
+from tests.harness import (
+    TARGETS,
+    assert_close,
+    eager,
+    favouring_copies,
+    favouring_dots,
+    plan_of,
+    run_plan,
+    target_named,
+)
 from tests.importer.harness import reference
 
 USUAL_SEEDS = 24
@@ -50,7 +59,10 @@ def test_a_random_graph_matches_onnx_runtime(device, seed):
 
 @pytest.mark.device
 @pytest.mark.parametrize("seed", range(SEEDS // 6))
-@pytest.mark.parametrize(("start", "target"), [(attention, eager), (quantised, favouring_dots)])
+@pytest.mark.parametrize(
+    ("start", "target"),
+    [(attention, eager), (quantised, favouring_dots), (uneven_siblings, eager), (conv_3x3, favouring_copies)],
+)
 def test_on_a_target_that_favours_a_rare_kernel(device, start, target, seed):
     graph = RandomGraph(seed, start=start)
     plan = plan_of(

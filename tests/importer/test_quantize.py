@@ -5,7 +5,8 @@ import pytest
 
 from ridgefuse.errors import ModelError
 from ridgefuse.ir.scalar import OPS
-from tests.importer.harness import assert_same, build, check_text, noise, run
+from ridgefuse.passes.simplify import prune
+from tests.importer.harness import assert_same, build, check, check_text, lower, noise, run
 
 
 def bytes_of(dtype, *shape, seed=0):
@@ -80,3 +81,19 @@ def test_a_scale_for_the_wrong_axis_is_refused():
     feeds = {"x": noise(2, 3), "s": np.float32([1, 2])}
     with pytest.raises(ModelError, match="axis 1"):
         run(build("y = QuantizeLinear(x, s)", feeds), feeds)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+@pytest.mark.parametrize(("scale", "zero", "folded"), [(0.037, 3, True), (0.05, 3, False), (0.037, 4, False)])
+def test_quantising_what_was_just_dequantised_is_folded_where_that_is_exact(dtype, scale, zero, folded):
+    limits = np.iinfo(dtype)
+    feeds = {"x": np.arange(limits.min, limits.max + 1).astype(dtype)}
+    weights = {
+        "s": np.float32(0.037),
+        "p": np.array(3, dtype),
+        "t": np.float32(scale),
+        "q": np.array(zero, dtype),
+    }
+    model = build("a = DequantizeLinear(x, s, p) y = QuantizeLinear(a, t, q)", feeds, weights)
+    assert (not prune(lower(model, feeds)).stages) == folded
+    check(model, feeds)

@@ -1,18 +1,26 @@
 """Each rewrite does its job, and leaves what the graph computes unchanged."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace as changed
 
 from ridgefuse.errors import InputError
+from ridgefuse.ir.expr import Guard
 from ridgefuse.ir.graph import interpret
+from ridgefuse.ir.node import walk
 from ridgefuse.passes import simplify, splitting
 from ridgefuse.passes.fold_affine import fold_affine
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.padding import padded_stages
 from ridgefuse.passes.pricing import Pricer
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.target.store import resolve_target
-from tests.harness import assert_close, target_named
+from tests.harness import assert_close, plan_of, target_named
 from tests.importer.harness import build, lower, noise
 
 
@@ -73,6 +81,33 @@ def test_a_scale_that_differs_by_row_is_not_folded():
     body = "a = MatMul(x, w) y = Mul(a, q)"
     graph = rewritten(lambda graph: fold_affine(graph, Overrides()), body, {"x": noise(3, 4)}, weights)
     assert len(graph.stages) == 2
+
+
+def test_rounding_by_a_large_shift_is_kept():
+    weights = {"w": noise(4, 5), "p": noise(5), "q": np.float32(3 << 22), "r": np.float32(-3 << 22)}
+    body = "a = MatMul(x, w) b = Add(a, p) c = Add(b, q) y = Add(c, r)"
+    graph = rewritten(lambda graph: fold_affine(graph, Overrides()), body, {"x": noise(3, 4)}, weights)
+    assert len(graph.stages) == 4
+
+
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.integers(1, 3), st.integers(1, 2))
+def test_padding_written_out_leaves_no_guard_in_the_sum(pads, stride, dilation):
+    def written_out(graph):
+        parts = (part for stage in graph.stages for part in padded_stages(stage) or [stage])
+        return replace(graph, stages=tuple(parts))
+
+    body = f"y = Conv<pads={pads}, strides=[{stride},1], dilations=[1,{dilation}], group=2>(x, w)"
+    graph = rewritten(written_out, body, {"x": noise(2, 12, 7, 6)}, {"w": noise(4, 6, 3, 3)})
+    assert not any(isinstance(node, Guard) for node in walk([graph.stages[-1].body]))
+
+
+@pytest.mark.parametrize(("select_ns", "kernels"), [(1e-3, 1), (50, 2)])
+def test_the_target_decides_whether_padding_is_written_out(select_ns, kernels):
+    target = target_named("minimum")
+    target = changed(target, costs_ns=target.costs_ns | {"alu": select_ns, "index": 1e-3, "fetch": 0.0})
+    feeds = {"x": noise(1, 32, 15, 15)}
+    model = build("y = Conv<pads=[2,2,2,2]>(x, w)", feeds, {"w": noise(64, 32, 5, 5)})
+    assert len(plan_of(model, feeds, target, layout="plain").kernels) == kernels
 
 
 def test_a_long_concat_becomes_stores_at_offsets():

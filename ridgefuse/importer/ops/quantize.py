@@ -101,6 +101,16 @@ def _nearest(value: Expr, limit: int) -> Expr:
     return cast(op("round", clamped(value, -limit, limit)), "int32")
 
 
+def _exact_grid(context: Context, scale: Tensor, zero: Tensor | None) -> tuple[float, int] | None:
+    """One constant scale and zero point, with which quantising exactly undoes dequantising."""
+    if any(each.size != 1 or not context.is_constant(each) for each in (scale, zero) if each is not None):
+        return None
+    step = float(context.value(scale).item())
+    if not 1e-30 < step < 1e30:  # no multiple of it is subnormal or infinite
+        return None
+    return step, 0 if zero is None else int(context.value(zero).item())
+
+
 @lowers("QuantizeLinear")
 def quantize_linear(
     context: Context,
@@ -119,6 +129,13 @@ def quantize_linear(
     _need_zero_type(zero, dtype)
     find, limit = _finder(x.shape, axis, block_size), _span(dtype)
     real = _type_named(precision) if precision else scale.dtype if is_float(scale.dtype) else "float32"
+    source = context.dequantised.get(x)
+    if source and (real, source[0].dtype, source[1:]) == (
+        "float32",
+        dtype,
+        _exact_grid(context, scale, zero),
+    ):
+        return source[0]
     if real == "float16":
         steps = context.stage(
             x.shape, lambda *i: _nearest(_as_half(_as_half(x[i]) / _as_half(find(scale, i))), limit)
@@ -153,7 +170,10 @@ def dequantize_linear(
         steps = cast(x[i], exact) - (offset if uniform is None else uniform)
         return cast(cast(steps, "float32") * cast(find(scale, i), "float32"), dtype)
 
-    return context.stage(x.shape, element)
+    result = context.stage(x.shape, element)
+    if dtype == "float32" and (grid := _exact_grid(context, scale, zero)):
+        context.dequantised[result] = x, *grid
+    return result
 
 
 @lowers("DynamicQuantizeLinear")

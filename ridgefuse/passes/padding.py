@@ -1,0 +1,58 @@
+"""Padding written out once, where that is quicker than selecting it at every step of a long product."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ridgefuse.codegen.nest import is_gathered
+from ridgefuse.codegen.sweeps import FOLD_TERMS
+from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, guard, op, reduce_over
+from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.index import Index
+from ridgefuse.ir.stage import Stage, define
+from ridgefuse.passes.pricing import Pricer
+
+
+def choose_padding(graph: StageGraph, pricer: Pricer) -> StageGraph:
+    stages: list[Stage] = []
+    for stage in graph.stages:
+        options = [[stage]]
+        found = padded_stages(stage)
+        if found and (source := found[0].inputs[0]) not in graph.constants:
+            pricer.layouts |= {found[0].output: pricer.layout(source)} if pricer.layouts else {}
+            options.append(list(found))
+            options.sort(key=lambda option: pricer.stages_ms(option, graph.constants))
+        stages += options[0]
+    return replace(graph, stages=tuple(stages))
+
+
+def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
+    """A padded copy of the image that the stage's window slides over, and the stage with no guard left."""
+    body = stage.body
+    if not isinstance(body, Reduce) or body.length <= FOLD_TERMS or stage.box:
+        return None
+    if not (isinstance(body.body, Op) and body.body.name == "mul"):
+        return None
+    (read, weight), guarded = body.body.args, set[tuple[Index, int]]()
+    while isinstance(read, Guard) and isinstance(read.outside, Const) and read.outside.value == 0:
+        guarded.add((read.index, read.extent))
+        read = read.inside
+    if not guarded or not isinstance(read, Read) or is_gathered(read):
+        return None
+    source, places = read.tensor, list(zip(read.indices, read.tensor.shape, strict=True))
+    if not guarded.issubset(places):
+        return None
+    starts = [index.low if (index, extent) in guarded else 0 for index, extent in places]
+    ends = [index.high + 1 if (index, extent) in guarded else extent for index, extent in places]
+
+    def element(*at: Index) -> Expr:
+        indices = [index + start for index, start in zip(at, starts, strict=True)]
+        value = source[indices]
+        for index, extent in zip(indices, source.shape, strict=True):
+            value = guard(index, extent, value, 0)
+        return value
+
+    shape = [end - start for start, end in zip(starts, ends, strict=True)]
+    copy = define(f"{stage.output.name}:padded", shape, element, stage.nodes)
+    image = copy.output[[index - start for index, start in zip(read.indices, starts, strict=True)]]
+    return copy, replace(stage, body=reduce_over(body.reducer, body.over, op("mul", image, weight)))
