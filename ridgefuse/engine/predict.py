@@ -139,7 +139,7 @@ def _kernel(
         schedule=kernel.choice.program.schedule,
         layouts={t.name: str(layout) for t, layout in zip(group.activations, kernel.layouts, strict=True)},
         inputs=tuple(tensor.name for tensor in group.activations[: -len(group.outputs)]),
-        outputs=tuple(tensor.name for tensor in group.outputs),
+        outputs=tuple(dict.fromkeys(tensor.name for tensor in group.outputs)),
         shader=shader,
         counts=counts,
     )

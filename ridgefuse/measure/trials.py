@@ -233,8 +233,9 @@ def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         schedule = in_strips(Schedule("contraction", tile, ((steps,),), (0,), (1,), 64, forms))
         for place, order in enumerate([schedule, *reordered(schedule)][: 1 if number else 3]):
             yield from _product(tiler, f"order {place} of tile {tile[0]}x{tile[1]} by {steps}", order)
-    schedule = Schedule("contraction", (4, 16), ((8,),), (0,), (1,), 64, tiler.forms[0], steps_outside=True)
-    yield from _product(tiler, "steps outside a tile", schedule)
+    for tile in ((4, 16),) if quick else ((4, 16), (8, 32)):
+        schedule = Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0], steps_outside=True)
+        yield from _product(tiler, f"steps outside tile {tile[0]}x{tile[1]}", schedule)
 
 
 def _dots(tiler: Tiler) -> Iterator[Trial]:
@@ -244,7 +245,8 @@ def _dots(tiler: Tiler) -> Iterator[Trial]:
             "y", (x.shape[0], 80), lambda m, n: reduce("add", [44], lambda k: op("dot", x[m, k], w[k, n]))
         )
 
-    yield from _trial("dot products", layer, tiler, _planned(tiler))
+    schedule = Schedule("contraction", (4, 8), ((4,),), (0,), (1,), 64, tiler.forms[0])
+    yield from _trial("dot products", layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
 def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:

@@ -14,8 +14,7 @@ from ridgefuse.ir.constants import Constant, Source, digest
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, cast, read_replacer
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.kernel import Kernel, Write
-from ridgefuse.ir.node import Node
-from ridgefuse.ir.stage import tensors_read
+from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.types import Array
 from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.groups import Group
@@ -76,8 +75,16 @@ def pack_halves(groups: Sequence[Group], graph: StageGraph, pricer: Pricer, *, n
 
 
 def _multiplied(group: Group) -> list[Tensor]:
-    terms = (node.body for node in group.kernel.reductions if _is_product(node))
-    read = tensors_read(terms)
+    """The inputs that give a product's operand each of its elements, which a statistic or a gate does not."""
+    read = {
+        node.tensor
+        for product in filter(_is_product, group.kernel.reductions)
+        for operand in product.body.children
+        for node in walk([operand])
+        if isinstance(node, Read)
+        and node.variables >= operand.variables
+        and any(index.factor(var) for index in node.indices for var in product.over)
+    }
     return [tensor for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True) if own in read]
 
 

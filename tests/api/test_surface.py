@@ -26,6 +26,7 @@ TABLES = {
     "memory_ms",
     "instructions",
     "options_ms",
+    "sketched_ms",
     "dims",
 }
 

@@ -19,7 +19,7 @@ from ridgefuse.measure.decisions import compared, measure_decisions
 from ridgefuse.measure.micro import Micro, load_micro
 from ridgefuse.measure.profile import warnings
 from ridgefuse.measure.roofs import levels, read_roofs, roof_benchmarks
-from ridgefuse.measure.trials import layers, probes
+from ridgefuse.measure.trials import batch_of, layers, probes
 from ridgefuse.measure.workloads import MIX
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.target.classes import classes
@@ -67,6 +67,7 @@ def test_a_gpus_units_and_roofs_are_read_from_its_times():
 def test_trials_cover_every_class_of_work_and_every_skeleton(name):
     tiler = Tiler(target := resolve_target(name))
     trials = [*probes(tiler, quick=False), *islice(layers(tiler, 0, explore=0.5), 2 * len(MIX))]
+    trials += batch_of(tiler, 1, 8, 0, quick=False)
     works = [issue_work(trial.kernel.choice.counts, target.machine) for trial in trials]
     seen = {kind for work in works for kind, times in work.items() if times}
     assert set(classes(target.device.features)) - seen <= {"shuffle"} - {
@@ -78,7 +79,7 @@ def test_trials_cover_every_class_of_work_and_every_skeleton(name):
         "contraction",
         "shared",
         "attention",
-        *{"matrix" + "8" * shape.of_bytes for shape in target.device.features.matrices},
+        *["matrix"] * bool(target.device.features.matrices),
     }
 
 

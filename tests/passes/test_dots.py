@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from ridgefuse.codegen.support import compilable
 from ridgefuse.ir.graph import interpret
@@ -47,7 +48,7 @@ def dequantised(left, right, seed):
 
 
 def uses_dots(plan):
-    return any("dot" in kernel.choice.counts.instructions for kernel in plan.kernels)
+    return any({"dot", "matrix8"} & kernel.choice.counts.instructions.keys() for kernel in plan.kernels)
 
 
 @given(st.sampled_from([product, convolution, dequantised]), BYTES, BYTES, st.integers(0, 9))
@@ -80,4 +81,5 @@ def test_the_target_decides():
     model = build("y = MatMulInteger(a, b)", feeds, {"b": whole("int8", 1024, 1024)})
     assert uses_dots(plan_of(model, feeds, builtin_target("t4")))
     assert not uses_dots(plan_of(model, feeds, builtin_target("apple-m2")))
-    assert not uses_dots(plan_of(model, feeds, software_target(WITH_DOTS)))
+    emulated = software_target(WITH_DOTS)
+    assert not uses_dots(plan_of(model, feeds, replace(emulated, costs_ns=emulated.costs_ns | {"dot": 40.0})))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ridgefuse.ir.softmax import LOWEST
+from ridgefuse.target.builtin import builtin_target
 from tests.harness import assert_close, plan_of, run_plan, target_named
 from tests.importer.harness import build, noise, reference
 
@@ -39,3 +40,12 @@ def test_values_beyond_its_range(device, case, fusion):
     model, feeds = CASES[case]
     plan = plan_of(model, feeds, target_named("software", device.info), precision="fp16", fusion=fusion)
     assert_close(run_plan(device, plan, feeds), reference(model, feeds), 5e-3)
+
+
+def test_a_statistic_in_a_products_prologue_stays_whole():
+    feeds = {"x": np.zeros((4096, 128), np.float32)}
+    body = "s = Mul(x, x) m = ReduceMean<axes=[1]>(s) r = Sqrt(m) n = Div(x, r) y = MatMul(n, w)"
+    model = build(body, feeds, {"w": noise(128, 128)}, opset=17)
+    plan = plan_of(model, feeds, builtin_target("h100"), precision="fp16", fuse=("Div_1,MatMul_1",))
+    stored = [tensor for kernel in plan.kernels for tensor in kernel.group.outputs]
+    assert [tensor.dtype for tensor in stored if tensor.size == 4096] == ["float32"]

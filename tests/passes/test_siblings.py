@@ -2,9 +2,12 @@
 
 import pytest
 
+import ridgefuse as rf
+from ridgefuse.target.device import DeviceInfo, Identity, Limits
 from tests.harness import assert_close, eager, plan_of, run_plan
 from tests.importer.harness import build, noise, reference
 
+ROOMY = DeviceInfo(Identity("roomy"), Limits(storage_bindings=16))
 CASES = {
     "grouped queries": (
         "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w)",
@@ -34,4 +37,9 @@ def test_they_become_one_kernel_with_the_same_values(device, case):
 def test_widths_with_no_wide_common_part_stay_apart():
     feeds, weights = {"x": noise(5, 20)}, {"u": noise(20, 28), "v": noise(20, 24)}
     model = build("a = MatMul(x, u) b = MatMul(x, v)", feeds, weights, "a b")
-    assert len(plan_of(model, feeds, eager()).kernels) == 2
+    assert len(plan_of(model, feeds, eager(ROOMY)).kernels) == 2
+
+
+def test_a_report_names_each_output_once():
+    [kernel] = rf.plan(build(*CASES["grouped queries"]), eager(ROOMY)).kernels
+    assert sorted(kernel.outputs) == ["a", "b", "c"]
