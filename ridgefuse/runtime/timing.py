@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from statistics import median
 from time import perf_counter
 from typing import Literal
 
@@ -15,6 +16,9 @@ from ridgefuse.runtime.dispatches import BoundDispatches
 from ridgefuse.runtime.loader import Handle, vk
 
 _LONG_RUN_MS = 5.0  # beyond this, submitting and waking up are a small part of the wall time
+# Stamps with no work between them end each submission. They show what a stamp itself costs, which on a
+# software driver is as much as a dispatch, and which a plain run does not pay.
+_IDLE_STAMPS = 5
 _ATTEMPTS = 3  # one disagreement with the wall clock may be the host's scheduler
 
 
@@ -28,6 +32,11 @@ class Timing:
 def intervals_ms(stamps: Sequence[int], valid_bits: int, period_ns: float) -> list[float]:
     """The differences of consecutive stamps of a counter that wraps."""
     return [(end - start) % (1 << valid_bits) * period_ns / 1e6 for start, end in pairwise(stamps)]
+
+
+def without_stamps(kernel_ms: Sequence[float], stamp_ms: float) -> tuple[float, ...]:
+    """Noise may put a short kernel under the cost of a stamp, but none is free."""
+    return tuple(max(ms - stamp_ms, ms / 4) for ms in kernel_ms)
 
 
 def plausible(kernel_ms: Sequence[float], wall_ms: float, *, clock_confirmed: bool = False) -> bool:
@@ -54,11 +63,11 @@ class Timer:
         context = self._scope.context
         for _ in range(_ATTEMPTS if self.trusts_stamps and self._bound.dispatches else 0):
             self._stream.execute([before])
-            timing = self._by_timestamps()
+            timing, stamp_ms = self._by_timestamps()
             if plausible(timing.kernel_ms, timing.wall_ms, clock_confirmed=context.clock_confirmed):
                 if timing.wall_ms >= _LONG_RUN_MS and sum(timing.kernel_ms) >= 0.8 * timing.wall_ms:
                     context.clock_confirmed = True
-                return timing
+                return replace(timing, kernel_ms=without_stamps(timing.kernel_ms, stamp_ms))
         self.trusts_stamps = False
         self._stream.execute([before])
         return self._by_submissions()
@@ -73,33 +82,37 @@ class Timer:
         # Each submission has a first stamp of its own, so the gaps between them count for no kernel.
         result, end = [], vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         for indices in self._bound.submissions():
-            count = len(indices) + 1
+            count = 1 + len(indices) + _IDLE_STAMPS
             pool = self._scope.create("QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
             with self._stream.record() as recording:
                 commands = recording.handle
                 vk.vkCmdResetQueryPool(commands, pool, 0, count)
                 full_barrier(commands)
                 vk.vkCmdWriteTimestamp(commands, end, pool, 0)
-                for slot, index in enumerate(indices, 1):
-                    self._bound.record(commands, index)
+                for slot in range(1, count):
+                    if slot <= len(indices):
+                        self._bound.record(commands, indices[slot - 1])
                     compute_barrier(commands)
                     vk.vkCmdWriteTimestamp(commands, end, pool, slot)
             result.append((recording, pool, count))
         self._scope.defer(self._stream.settle)  # the pools are destroyed before the stream
         return result
 
-    def _by_timestamps(self) -> Timing:
+    def _by_timestamps(self) -> tuple[Timing, float]:
+        """The times with their stamps in them, and a stamp's own."""
         context, physical = self._scope.context, self._scope.context.physical
         wall_ms = self._wall_ms([recording for recording, _, _ in self._stamped])
-        kernel_ms: list[float] = []
+        kernel_ms, stamp_ms = list[float](), 0.0
         for _, pool, count in self._stamped:
             # The fence has passed, so a stamp that is not ready never will be: it stays 0, and is caught.
             stamps = vk.ffi.new("uint64_t[]", count)
             vk.vkGetQueryPoolResults(
                 context.handle, pool, 0, count, 8 * count, stamps, 8, vk.VK_QUERY_RESULT_64_BIT
             )
-            kernel_ms += intervals_ms(list(stamps), physical.timestamp_bits, physical.timestamp_period_ns)
-        return Timing(tuple(kernel_ms), wall_ms, "timestamps")
+            found_ms = intervals_ms(list(stamps), physical.timestamp_bits, physical.timestamp_period_ns)
+            kernel_ms += found_ms[:-_IDLE_STAMPS]
+            stamp_ms += median(found_ms[-_IDLE_STAMPS:]) / len(self._stamped)
+        return Timing(tuple(kernel_ms), wall_ms, "timestamps"), stamp_ms
 
     @cached_property
     def singles(self) -> list[Recording]:

@@ -1,12 +1,15 @@
 // Times each dispatch in place: by timestamps where they can be believed, else by the host's clock.
 // It follows ridgefuse/runtime/timing.py, so that a calibration means the same through either.
 #include <math.h>
+#include <stdlib.h>
 
 #include "model.h"
 
 static const double LONG_RUN_MS =
     5;                 // beyond this, submitting and waking up are a small part of the wall time
 enum { ATTEMPTS = 3 }; // one disagreement with the wall clock may be the host's scheduler
+// Stamps with no work between them end each submission. They show what a stamp itself costs.
+enum { IDLE_STAMPS = 5 };
 
 static bool wall_ms(const rf_model *model, const VkCommandBuffer *commands, size_t count, double *ms,
                     rf_error *error) {
@@ -31,7 +34,7 @@ static bool record_once(const rf_model *model, VkCommandBuffer *kept,
 
 static uint32_t stamp_count(const rf_model *model, size_t submission) {
     // Each submission has a first stamp of its own, so the gaps between them count for no kernel.
-    return (uint32_t)(model->starts[submission + 1] - model->starts[submission]) + 1;
+    return (uint32_t)(model->starts[submission + 1] - model->starts[submission]) + 1 + IDLE_STAMPS;
 }
 
 static bool record_stamped(rf_model *model, rf_error *error) {
@@ -41,7 +44,7 @@ static bool record_stamped(rf_model *model, rf_error *error) {
     VkCommandBuffer *stamped;
     RF_TRY(RF_NEW(memory, stamped, model->submission_count, error));
     RF_TRY(RF_NEW(memory, timer->pools, model->submission_count, error));
-    RF_TRY(RF_NEW(memory, timer->stamps, model->manifest->dispatch_count + 1, error));
+    RF_TRY(RF_NEW(memory, timer->stamps, model->manifest->dispatch_count + 1 + IDLE_STAMPS, error));
     for (size_t i = 0; i < model->submission_count; i++) {
         const VkQueryPoolCreateInfo description = {
             .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
@@ -54,7 +57,8 @@ static bool record_stamped(rf_model *model, rf_error *error) {
         rf_full_barrier(vk, stamped[i]);
         vk->CmdWriteTimestamp(stamped[i], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->pools[i], 0);
         for (uint32_t slot = 1; slot < description.queryCount; slot++) {
-            rf_record_dispatch(model, stamped[i], model->starts[i] + slot - 1);
+            if (slot < description.queryCount - IDLE_STAMPS)
+                rf_record_dispatch(model, stamped[i], model->starts[i] + slot - 1);
             rf_compute_barrier(vk, stamped[i]);
             vk->CmdWriteTimestamp(stamped[i], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->pools[i], slot);
         }
@@ -64,7 +68,13 @@ static bool record_stamped(rf_model *model, rf_error *error) {
     return true;
 }
 
-static bool by_timestamps(rf_model *model, double *dispatch_ms, double *total_ms, rf_error *error) {
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// The dispatches' times have their stamps in them; `stamp_ms` is a stamp's own.
+static bool by_timestamps(rf_model *model, double *dispatch_ms, double *stamp_ms, double *total_ms,
+                          rf_error *error) {
     const rf_physical *physical = &model->device->physical;
     rf_timer *timer = &model->timer;
     RF_TRY(wall_ms(model, timer->stamped, model->submission_count, total_ms, error));
@@ -76,10 +86,14 @@ static bool by_timestamps(rf_model *model, double *dispatch_ms, double *total_ms
             timer->stamps[slot] = 0;
         RF_TRY(RF_DEVICE_CALL(model->device, error, GetQueryPoolResults, timer->pools[i], 0, count,
                               8 * (size_t)count, timer->stamps, 8, VK_QUERY_RESULT_64_BIT));
+        double idle_ms[IDLE_STAMPS] = {0}, *idle = idle_ms;
         for (uint32_t slot = 1; slot < count; slot++) {
             uint64_t ticks = (timer->stamps[slot] - timer->stamps[slot - 1]) & mask;
-            *dispatch_ms++ = (double)ticks * physical->properties.limits.timestampPeriod / 1e6;
+            double *place = slot < count - IDLE_STAMPS ? dispatch_ms++ : idle++;
+            *place = (double)ticks * physical->properties.limits.timestampPeriod / 1e6;
         }
+        qsort(idle_ms, IDLE_STAMPS, sizeof *idle_ms, ascending);
+        *stamp_ms += idle_ms[IDLE_STAMPS / 2] / (double)model->submission_count;
     }
     return true;
 }
@@ -153,8 +167,12 @@ bool rf_model_time(rf_model *model, const void *const *inputs, void *const *outp
     while (attempts-- && !timing->by_timestamps) {
         RF_TRY((timer->stamped || record_stamped(model, error)) &&
                upload(model, inputs, &timing->upload_ms, error));
-        RF_TRY(by_timestamps(model, dispatch_ms, &timing->wall_ms, error));
+        double stamp_ms = 0;
+        RF_TRY(by_timestamps(model, dispatch_ms, &stamp_ms, &timing->wall_ms, error));
         timing->by_timestamps = believe(model->scope.device, dispatch_ms, count, timing->wall_ms);
+        // Noise may put a short kernel under the cost of a stamp, but none is free.
+        for (size_t i = 0; i < count; i++)
+            dispatch_ms[i] = fmax(dispatch_ms[i] - stamp_ms, dispatch_ms[i] / 4);
     }
     if (!timing->by_timestamps) {
         timer->distrusts_stamps = true;

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ridgefuse.runtime import timing
-from ridgefuse.runtime.timing import intervals_ms, plausible
+from ridgefuse.runtime.timing import intervals_ms, plausible, without_stamps
 from tests.runtime.images import COUNT, X, chain, spins
 
 
@@ -23,6 +23,10 @@ def test_intervals_wrap_and_ignore_invalid_bits():
 )
 def test_plausible(kernel_ms, wall_ms, expected):
     assert plausible(kernel_ms, wall_ms) == expected
+
+
+def test_a_stamps_own_cost_is_taken_off_but_no_kernel_is_free():
+    assert without_stamps([10, 4, 1], 2) == (8, 2, 0.25)
 
 
 def test_a_confirmed_clock_outweighs_a_slow_host():
