@@ -24,6 +24,8 @@ Transfers = tuple[float, float, float]
 _SIZE = 64
 # A smaller working set must be this much faster to count as another level of cache.
 _LEVEL_STEP = 1.3
+# Two threads of one core share its multipliers, so they gain little here and much in real kernels.
+_SECOND_UNIT = 1.1
 _TRANSFER_BYTES = 8 << 20
 _VIEWS = {"STORAGE": "storage", "TEXELS": "rgba32f"}
 
@@ -124,9 +126,10 @@ def read_roofs(
         1e3 * max(submit_ms - dispatch_ms, 0),
     )
     saturating = max(round(rates["one unit"] / rates["one subgroup"]), 1)
+    gain = rates["fp32"] / max(rates["one unit"], rates["one subgroup"])
     machine = changed(
         assumed,
-        units=max(round(rates["fp32"] / max(rates["one unit"], rates["one subgroup"])), 1),
+        units=max(round(gain), 2 if gain > _SECOND_UNIT else 1),
         # Real kernels wait on memory as well, so they need more in flight than a chain of multiply-adds.
         saturating_subgroups=min(max(saturating, assumed.saturating_subgroups), assumed.resident_subgroups),
     )

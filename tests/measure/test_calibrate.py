@@ -40,10 +40,19 @@ def test_cache_levels_are_the_plateaus_of_the_curve():
     assert levels([(1 << 14, 51), (1 << 20, 49), (1 << 26, 50)]) == (Level("memory", 50),)
 
 
-def test_a_gpus_units_and_roofs_are_read_from_its_times():
-    def timed(name, work, per_second):
-        return Micro(name, b"", 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
+def timed(name, work, per_second):
+    return Micro(name, b"", 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
 
+
+@pytest.mark.parametrize(("gain", "units"), [(0.9, 1), (1.03, 1), (1.3, 2), (2.3, 2), (3.8, 4)])
+def test_units_that_share_their_multipliers_still_count(gain, units):
+    rates = {"fp32": gain * 30e9, "one unit": 30e9, "one subgroup": 29e9, "shared": 9e9}
+    rates |= {"STORAGE 1048576": 9e9, "TEXELS 1048576": 9e9}
+    times = dict([timed("dispatch", 0, 1), *(timed(name, 1e8, rate) for name, rate in rates.items())])
+    assert read_roofs(times, Machine(1, 8, 32), (1e10, 1e10, 0.054))[1].units == units
+
+
+def test_a_gpus_units_and_roofs_are_read_from_its_times():
     times = dict(
         [
             timed("dispatch", 0, 1),
