@@ -31,7 +31,7 @@ from benchmarks import common
 from models.builders import Block, mobilenet
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.measure.drift import load_reference
+from ridgefuse.measure.drift import load_reference, reference_ms
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 
@@ -129,9 +129,9 @@ def measured_rounds(paths: Sequence[Path], target: rf.Target, size: int, rounds:
                 models[number].run(inputs)
                 runs_ms = [sum(models[number].time(None).kernel_ms) for _ in range(RUNS_PER_ROUND)]
                 times[turn, number] = statistics.median(runs_ms)
-                references_ms.append(sum(reference.time_ms()))
+                references_ms.append(reference.time_ms())
     assert target.calibration
-    drift = statistics.median(references_ms) / target.calibration.reference_ms
+    drift = reference_ms(references_ms) / target.calibration.reference_ms
     return {"rounds_ms": times.tolist(), "drift": drift}
 
 

@@ -19,7 +19,7 @@ from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
 from ridgefuse.measure.bench import Trial, load_trials
-from ridgefuse.measure.drift import load_reference
+from ridgefuse.measure.drift import load_reference, reference_ms
 from ridgefuse.measure.micro import Micro, Timer, load_micro, round_robin, sized, timer
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
@@ -130,7 +130,7 @@ def fitted(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         kernels_version=KERNELS_VERSION,
         quick=quick,
-        reference_ms=float(np.median(references)),
+        reference_ms=reference_ms(np.vstack(parts[::2])),
         curves=curves,
         samples=samples,
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgefuse.codegen.glslc import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.drift import load_reference
+from ridgefuse.measure.drift import load_reference, reference_ms
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import KERNELS_VERSION, Target
@@ -41,19 +41,19 @@ def measure(
     last_ms = [run_ms() for _ in range(_WARM_UP_RUNS)][-1]
     executable.time(inputs)
     runs = runs or int(np.clip(1e3 * _BUDGET_SECONDS / (2 * last_ms), _FEWEST_RUNS, _MOST_RUNS))
-    timings, walls_ms, references_ms = [], [], list[float]()
+    timings, walls_ms, references_ms = [], [], list[Sequence[float]]()
     no_drift = _why_no_drift(device, target)
     with ExitStack() as stack:
         reference = None if no_drift else stack.enter_context(closing(load_reference(device)))
         for turn in range(runs):
             progress("Timing", turn, runs)
             timings.append(executable.time(None))
-            references_ms += [sum(reference.time_ms())] if reference else []
+            references_ms += [reference.time_ms()] if reference else []
             walls_ms.append(run_ms())
-            references_ms += [sum(reference.time_ms())] if reference else []
+            references_ms += [reference.time_ms()] if reference else []
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
     drift = (
-        float(np.median(references_ms)) / target.calibration.reference_ms
+        reference_ms(references_ms) / target.calibration.reference_ms
         if reference and target.calibration
         else 1.0
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -67,11 +67,13 @@ def batch_of(tiler: Tiler, number: int, size: int, explore: float, quick: bool) 
     return islice(chain(late, layers(tiler, number, explore=explore)), size)
 
 
-def layers(tiler: Tiler, seed: int, *, explore: float) -> Iterator[Trial]:
+def layers(
+    tiler: Tiler, seed: int, *, explore: float, mix: Sequence[Callable[[Random], Layer]] = MIX
+) -> Iterator[Trial]:
     """Random layers without end. A share `explore` gets a schedule that the planner would pass over."""
     random = Random(seed)
     for number in count():
-        kind = MIX[number % len(MIX)]
+        kind = mix[number % len(mix)]
         layer, scheme = kind(random), random.choice((8, 8, 8, 8, 4, 0, 0, -1))
         chooser = _exploring(tiler, random) if random.random() < explore else _planned(tiler)
         yield from _trial(

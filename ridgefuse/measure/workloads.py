@@ -162,14 +162,20 @@ def separable(random: Random) -> Layer:
 
 def transform(random: Random) -> Layer:
     """One of the three stages of a Winograd convolution."""
-    shape, tile, part = _image(random, 1.5e5), random.choice((2, 4, 4)), random.randrange(3)
+    shape, tile, part = (
+        _image(random, random.choice((5e4, 1.5e5, 5e5))),
+        random.choice((2, 4, 4)),
+        random.randrange(3),
+    )
+    finish = _finished(random, 1)
 
     def layer(batch: int) -> Stage:
         whole = _convolved(_tensor("x", batch, *shape), shape[0], 3, 1)
         found = winograd_stages(whole, set(whole.inputs[1:]), tile, prefix="w")
         assert found is not None
         stage = found.stages[part]
-        return Stage(_tensor("y", *stage.shape), stage.body)
+        stage = Stage(_tensor("y", *stage.shape), stage.body)
+        return finish(stage) if part == 2 else stage
 
     return layer
 
@@ -337,5 +343,5 @@ MIX: tuple[Callable[[Random], Layer], ...] = (
         pooling,
     ),
     *(pointwise, linear, flat, transform, stem, depthwise, transposition, separable, convolution, vector),
-    *(pointwise, linear, attention),
+    *(pointwise, linear, attention, transform),
 )
