@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ridgefuse.costmodel.timing import combined_ms, issue_work, memory_terms_ms
+from ridgefuse.costmodel.timing import combined_ms, issue_work, memory_terms_ms, waking_ms
+from ridgefuse.costmodel.traffic import first_touches
 from ridgefuse.ir.types import Array
 from ridgefuse.target.schema import Sample, Spread, Target
 
@@ -44,6 +45,7 @@ class _Problem:
 
     def __init__(self, assumed: Target, samples: Sequence[Sample]) -> None:
         self.assumed, self.names = assumed, list(assumed.costs_ns)
+        self.waking = self.names.index("start.units")
         works = [issue_work(sample.counts, assumed.machine) for sample in samples]
         # A cost that is assumed to be zero could never grow by a ratio.
         self.costs_ns = np.maximum(list(assumed.costs_ns.values()), assumed.costs_ns["fma"] / 50)
@@ -51,12 +53,17 @@ class _Problem:
             np.array([[work.get(name, 0) for name in self.names] for work in works]) * self.costs_ns / 1e6
         )
         self.memory_ms = np.array([sum(memory_terms_ms(s.counts, assumed.roofs).values()) for s in samples])
+        # What is read again is an estimate, so only first touches can bear witness against a measured roof.
+        firsts = [replace(s.counts, traffic=s.counts.traffic[: first_touches(s.counts)]) for s in samples]
+        self.first_touches_ms = np.array([sum(memory_terms_ms(c, assumed.roofs).values()) for c in firsts])
         self.measured_ms = np.array([sample.measured_ms for sample in samples])
 
     def predicted_ms(self, unknowns: Array) -> Array:
         ratios = np.exp(unknowns)
         dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * ratios[-2]
-        issue_ms, memory_ms = self.issue_ms @ ratios[:-3], self.memory_ms / ratios[-3]
+        wait_ms = self.issue_ms[:, self.waking] * ratios[self.waking]
+        own_ms = self.issue_ms @ ratios[:-3] - wait_ms
+        issue_ms, memory_ms = own_ms + waking_ms(wait_ms, own_ms), self.memory_ms / ratios[-3]
         return np.asarray(combined_ms(dispatch_ms, issue_ms, memory_ms, unknowns[-1]))
 
     def solve(self, used: Array) -> tuple[Array, float]:
@@ -66,8 +73,9 @@ class _Problem:
         start = np.array([*[0] * costs, 0.01, 0, np.clip(self.assumed.machine.overlap, 0.01, 0.99)])
         # What was measured directly is held harder than the costs.
         weights = _PRIOR_WEIGHT * np.array([*[1] * costs, 10, 3, 1])
-        # A kernel that beats the measured bandwidth shows that the roof is higher; none, lower.
-        bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, 8, 8, 1]
+        # A kernel that beats the measured bandwidth shows that the roof is that much higher; none, lower.
+        reached = max(float((self.first_touches_ms / self.measured_ms)[used].max(initial=0)), 1.02)
+        bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, np.log(reached), 8, 1]
 
         def residuals(unknowns: Array) -> Array:
             misses = np.log(self.predicted_ms(unknowns) / self.measured_ms)[used]

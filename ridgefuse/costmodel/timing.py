@@ -74,6 +74,11 @@ def memory_terms_ms(counts: Counts, roofs: Roofs, *, warm: bool = True) -> dict[
     return terms
 
 
+def waking_ms(cost_ms: Any, own_ms: Any) -> Any:
+    """The unit that is awake works on meanwhile, so a kernel shorter than the wait does not pay it all."""
+    return np.minimum(cost_ms, own_ms)
+
+
 def combined_ms(dispatch_ms: Any, issue_ms: Any, memory_ms: Any, overlap: float) -> Any:
     return dispatch_ms + np.maximum(issue_ms, memory_ms) + (1 - overlap) * np.minimum(issue_ms, memory_ms)
 
@@ -86,6 +91,8 @@ def estimate(counts: Counts, target: Target) -> Estimate:
         }
     except KeyError as missing:
         raise Unpriced(f"the target has no cost for {missing}") from None
+    if wait_ms := issue.pop("start.units", 0):
+        issue["start.units"] = float(waking_ms(wait_ms, sum(issue.values())))
     # What a cache keeps across a barrier is up to the driver, so only a measurement earns the credit.
     memory = memory_terms_ms(counts, target.roofs, warm=target.calibrated)
     issue_ms, memory_ms, dispatch_ms = (

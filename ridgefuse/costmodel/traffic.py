@@ -163,20 +163,20 @@ def _spans(launch: Launch, invocations: int) -> dict[Var, int]:
 
 def _evicted(index: Index, width: int, spans: Mapping[Var, int]) -> float:
     """The share of one loop trip's lines that do not fit in the cache sets that they fall in."""
-    lines, common = 1, _WAY_BYTES
-    for atom, factor in index.terms:
+    apart, common = [], _WAY_BYTES
+    for atom, factor in reversed(index.terms):
         values = math.prod(
             [var.extent if type(var) is Unrolled else spans.get(var, 1) for var in atom.variables]
         )
-        if values > 1 and abs(factor) * 4 * width > LINE_BYTES:
-            lines *= min(values, atom.high - atom.low + 1)
-            common = math.gcd(common, factor * 4 * width)
-    return max(1 - _FIRST_LEVEL / max(common, LINE_BYTES) / lines, 0)
+        if values > 1 and (step := abs(factor) * 4 * width) > LINE_BYTES:
+            apart.append((step, min(values, atom.high - atom.low + 1)))
+            common = math.gcd(common, step)
+    return max(1 - _FIRST_LEVEL / max(common, LINE_BYTES) / _places(apart), 0)
 
 
 def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> tuple[int, int]:
     """The runs of lines that an index reaches, and their bytes. Variables take `spans` values, or all."""
-    run, pieces = 4 * width, 1
+    run, apart = 4 * width, []
     for atom, factor in reversed(index.terms):
         values = math.prod([spans.get(var, var.extent) for var in atom.variables])
         if type(atom) is Div:
@@ -184,6 +184,20 @@ def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> tuple[int,
         values, step = min(values, atom.high - atom.low + 1), abs(factor) * 4 * width
         if step <= max(run, LINE_BYTES):
             run += step * (values - 1)
+        elif values > 1:
+            apart.append((step, values))
+    return _places(apart), -(-run // LINE_BYTES) * LINE_BYTES
+
+
+def _places(moves: Sequence[tuple[int, int]]) -> int:
+    """How many places these reach, each a step and its number of values, smallest step first.
+
+    A window and the outputs that it slides over move along one axis, so their places add up.
+    """
+    places, unit, along = 1, 1, 1
+    for step, values in moves:
+        if step % unit == 0 and step < unit * along:
+            along += step // unit * (values - 1)
         else:
-            pieces *= values
-    return pieces, -(-run // LINE_BYTES) * LINE_BYTES
+            places, unit, along = places * along, step, values
+    return places * along

@@ -53,3 +53,12 @@ def test_a_few_disturbed_measurements_do_not_bend_it(counts):
     samples = samples_of(counts, another_device(), 0)
     samples[::20] = [replace(sample, measured_ms=5 * sample.measured_ms) for sample in samples[::20]]
     assert fit(ASSUMED, samples).error.median < 0.05
+
+
+def test_a_kernel_whose_rereads_are_overcounted_does_not_raise_the_bandwidth_roof(counts):
+    samples = samples_of(counts, ASSUMED, 0)
+    for n in range(0, len(samples), 8):
+        overcounted = replace(counts[n], traffic=(*counts[n].traffic, (1e9, 1e5)))
+        samples[n] = replace(samples[n], counts=overcounted)
+    found, measured = (each.roofs.memory[-1].bytes_per_second for each in (fit(ASSUMED, samples), ASSUMED))
+    assert found < 1.05 * measured

@@ -9,6 +9,8 @@ from ridgefuse.costmodel.timing import Unpriced, estimate, memory_terms_ms
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.planner import make_plan
 from ridgefuse.target.builtin import builtin_names, builtin_target, datasheets
+from ridgefuse.target.device import DeviceInfo, Identity
+from ridgefuse.target.generic import software_target
 from ridgefuse.target.schema import Counts
 
 GPU = builtin_target("h100")
@@ -95,3 +97,12 @@ def test_the_benchmark_passes_only_times_near_its_predictions(tmp_path, tflops, 
     lines = [f"a100,8,{n},{n},{n},{16 * n**3 / tflops / 1e9}" for n in (512, 1024, 2048)]
     (tmp_path / "matmul.csv").write_text("\n".join(["device,batch,m,n,k,latency_ms", *lines]))
     assert gpu_timings.main([str(tmp_path)]) == status
+
+
+def test_waking_other_units_costs_a_short_kernel_no_more_than_its_own_work():
+    target = software_target(DeviceInfo(Identity("cpu", "software")))
+    short, long = (
+        estimate(Counts({"fma": times}, 2, 8, 16, 0, ()), target).issue_terms_ms for times in (10, 1e7)
+    )
+    assert short.pop("start.units") == pytest.approx(sum(short.values()))
+    assert long["start.units"] == pytest.approx(target.costs_ns["start.units"] / 1e6)
