@@ -57,25 +57,27 @@ class _Problem:
         firsts = [replace(s.counts, traffic=s.counts.traffic[: first_touches(s.counts)]) for s in samples]
         self.first_touches_ms = np.array([sum(memory_terms_ms(c, assumed.roofs).values()) for c in firsts])
         self.measured_ms = np.array([sample.measured_ms for sample in samples])
+        self.workgroups = np.array([sample.counts.workgroups for sample in samples])
 
     def predicted_ms(self, unknowns: Array) -> Array:
         ratios = np.exp(unknowns)
         dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * ratios[-2]
         wait_ms = self.issue_ms[:, self.waking] * ratios[self.waking]
         own_ms = self.issue_ms @ ratios[:-3] - wait_ms
-        issue_ms, memory_ms = own_ms + waking_ms(wait_ms, own_ms), self.memory_ms / ratios[-3]
+        issue_ms = own_ms + waking_ms(self.assumed.machine, self.workgroups, wait_ms, own_ms)
+        memory_ms = self.memory_ms / ratios[-3]
         return np.asarray(combined_ms(dispatch_ms, issue_ms, memory_ms, unknowns[-1]))
 
     def solve(self, used: Array) -> tuple[Array, float]:
         from scipy.optimize import least_squares  # slow to import, and only calibration needs it
 
         costs = len(self.names)
-        start = np.array([*[0] * costs, 0.01, 0, np.clip(self.assumed.machine.overlap, 0.01, 0.99)])
+        headroom = np.log(self._bandwidth_reached(used))
+        overlap = np.clip(self.assumed.machine.overlap, 0.01, 0.99)
+        start = np.array([*[0] * costs, min(0.01, headroom / 2), 0, overlap])
         # What was measured directly is held harder than the costs.
         weights = _PRIOR_WEIGHT * np.array([*[1] * costs, 10, 3, 1])
-        # A kernel that beats the measured bandwidth shows that the roof is that much higher; none, lower.
-        reached = max(float((self.first_touches_ms / self.measured_ms)[used].max(initial=0)), 1.02)
-        bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, np.log(reached), 8, 1]
+        bounds = [*[-8] * costs, 0, -8, 0], [*[8] * costs, headroom, 8, 1]
 
         def residuals(unknowns: Array) -> Array:
             misses = np.log(self.predicted_ms(unknowns) / self.measured_ms)[used]
@@ -85,6 +87,16 @@ class _Problem:
             residuals, start, bounds=bounds, loss="soft_l1", f_scale=_ROBUST_SCALE, ftol=1e-4
         )
         return result.x, float(result.cost)
+
+    def _bandwidth_reached(self, used: Array) -> float:
+        """Two kernels that beat the measured bandwidth show that the roof is that much higher; none, lower.
+
+        A time below the dispatch's own is a coarse clock's, and shows nothing.
+        """
+        credible = used & (self.measured_ms > self.assumed.roofs.dispatch_us / 1e3)
+        ratios = (self.first_touches_ms / self.measured_ms)[credible]
+        # The solver needs some room between its bounds.
+        return float(np.sort([*ratios, *[1 + 1e-6] * 2])[-2])
 
     def target(self, unknowns: Array) -> Target:
         assumed, (*ratios, bandwidth, dispatch) = self.assumed, map(float, np.exp(unknowns[:-1]))

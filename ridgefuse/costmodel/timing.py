@@ -74,9 +74,10 @@ def memory_terms_ms(counts: Counts, roofs: Roofs, *, warm: bool = True) -> dict[
     return terms
 
 
-def waking_ms(cost_ms: Any, own_ms: Any) -> Any:
-    """The unit that is awake works on meanwhile, so a kernel shorter than the wait does not pay it all."""
-    return np.minimum(cost_ms, own_ms)
+def waking_ms(machine: Machine, workgroups: Any, cost_ms: Any, own_ms: Any) -> Any:
+    """The unit that is awake works on meanwhile, so at worst it does the other units' work too."""
+    others = workgroups / np.ceil(workgroups / machine.units) - 1
+    return np.minimum(cost_ms, own_ms * others)
 
 
 def combined_ms(dispatch_ms: Any, issue_ms: Any, memory_ms: Any, overlap: float) -> Any:
@@ -92,7 +93,7 @@ def estimate(counts: Counts, target: Target) -> Estimate:
     except KeyError as missing:
         raise Unpriced(f"the target has no cost for {missing}") from None
     if wait_ms := issue.pop("start.units", 0):
-        issue["start.units"] = float(waking_ms(wait_ms, sum(issue.values())))
+        issue["start.units"] = float(waking_ms(machine, counts.workgroups, wait_ms, sum(issue.values())))
     # What a cache keeps across a barrier is up to the driver, so only a measurement earns the credit.
     memory = memory_terms_ms(counts, target.roofs, warm=target.calibrated)
     issue_ms, memory_ms, dispatch_ms = (

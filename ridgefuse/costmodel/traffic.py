@@ -196,7 +196,7 @@ def _places(moves: Sequence[tuple[int, int]]) -> int:
     """
     places, unit, along = 1, 1, 1
     for step, values in moves:
-        if step % unit == 0 and step < unit * along:
+        if step % unit == 0 and step <= unit * along:
             along += step // unit * (values - 1)
         else:
             places, unit, along = places * along, step, values

@@ -56,7 +56,7 @@ WAITS = {
 # Paid once by each dispatch.
 STARTS = {
     "start.code": "an instruction of the kernel's code, fetched for the first time",
-    "start.units": "waking the other units for a second workgroup, up to the rest of the kernel's issue time",
+    "start.units": "waking the other units for a second workgroup, up to the time of their share of the work",
 }
 LINE_BYTES = 64
 

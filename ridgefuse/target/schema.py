@@ -10,7 +10,7 @@ from ridgefuse.target.device import DeviceInfo, Positive
 
 FORMAT = 1
 # Raised whenever generated kernels or their counts change enough that fitted costs no longer describe them.
-KERNELS_VERSION = 1
+KERNELS_VERSION = 2
 
 Rate = Annotated[float, Meta(gt=0)]
 Amount = Annotated[float, Meta(ge=0)]

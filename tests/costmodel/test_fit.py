@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.costmodel.timing import estimate
+from ridgefuse.costmodel.traffic import COLD
 from ridgefuse.measure.trials import layers, probes
 from ridgefuse.passes.tiles import Tiler
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target
-from ridgefuse.target.schema import Sample
+from ridgefuse.target.schema import Counts, Sample
 
 ASSUMED = software_target(DeviceInfo(Identity("cpu", "software")))
 
@@ -62,3 +63,30 @@ def test_a_kernel_whose_rereads_are_overcounted_does_not_raise_the_bandwidth_roo
         samples[n] = replace(samples[n], counts=overcounted)
     found, measured = (each.roofs.memory[-1].bytes_per_second for each in (fit(ASSUMED, samples), ASSUMED))
     assert found < 1.05 * measured
+
+
+def dram_gain(target):
+    return target.roofs.memory[-1].bytes_per_second / ASSUMED.roofs.memory[-1].bytes_per_second
+
+
+def streaming(speed_up):
+    """Kernels that only read weights, that many times as fast as the measured roof allows."""
+    streams = [Counts({}, 2, 8, 16, 0, ((size * 1e7, COLD),)) for size in range(1, 21)]
+    return [Sample("", each, estimate(each, ASSUMED).ms / speed_up) for each in streams]
+
+
+def test_kernels_that_beat_the_bandwidth_roof_raise_it(counts):
+    assert dram_gain(fit(ASSUMED, samples_of(counts, ASSUMED, 0) + streaming(1.5))) > 1.3
+
+
+def test_a_clock_that_reads_zero_does_not_raise_the_bandwidth_roof(counts):
+    samples = samples_of(counts, ASSUMED, 0)
+    for n in range(0, len(samples), 4):
+        samples[n] = replace(samples[n], counts=replace(counts[n], traffic=(*counts[n].traffic, (1e9, 1e5))))
+    samples += [replace(sample, measured_ms=1e-6) for sample in streaming(1)[:3]]
+    assert dram_gain(fit(ASSUMED, samples)) == pytest.approx(1, abs=1e-3)
+
+
+def test_fitting_again_does_not_raise_the_bandwidth_roof(counts):
+    samples = samples_of(counts, ASSUMED, 0)
+    assert dram_gain(fit(fit(ASSUMED, samples), samples)) == pytest.approx(1, abs=1e-3)

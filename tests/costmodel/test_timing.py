@@ -99,10 +99,12 @@ def test_the_benchmark_passes_only_times_near_its_predictions(tmp_path, tflops, 
     assert gpu_timings.main([str(tmp_path)]) == status
 
 
-def test_waking_other_units_costs_a_short_kernel_no_more_than_its_own_work():
-    target = software_target(DeviceInfo(Identity("cpu", "software")))
+@pytest.mark.parametrize(("units", "workgroups", "others"), [(1, 4, 0), (2, 2, 1), (2, 3, 0.5), (16, 16, 15)])
+def test_waking_other_units_costs_no_more_than_doing_their_work(units, workgroups, others):
+    target = software_target(DeviceInfo(Identity("cpu", "software")), units)
     short, long = (
-        estimate(Counts({"fma": times}, 2, 8, 16, 0, ()), target).issue_terms_ms for times in (10, 1e7)
+        estimate(Counts({"fma": times}, workgroups, 8, 16, 0, ()), target).issue_terms_ms
+        for times in (10, 1e7)
     )
-    assert short.pop("start.units") == pytest.approx(sum(short.values()))
-    assert long["start.units"] == pytest.approx(target.costs_ns["start.units"] / 1e6)
+    assert short.pop("start.units") == pytest.approx(others * sum(short.values()))
+    assert long["start.units"] == pytest.approx(target.costs_ns["start.units"] / 1e6 if others else 0)
