@@ -56,6 +56,7 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         yield _banks(tiler, step)
     for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
         yield from _register_tile(tiler, tile)
+    yield from _nested_loops(tiler)
     yield from _dots(tiler) if features.int8_dot else ()
     for of_bytes in sorted({shape.of_bytes for shape in features.matrices}):
         yield from _matrices(tiler, of_bytes)
@@ -225,6 +226,21 @@ def _product(tiler: Tiler, name: str, schedule: Schedule) -> Iterator[Trial]:
 def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
     schedule = Schedule("contraction", tile, ((4,),), (0,), (1,), 64, tiler.forms[0])
     yield from _product(tiler, f"register tile {tile[0]}x{tile[1]}", schedule)
+
+
+def _nested_loops(tiler: Tiler) -> Iterator[Trial]:
+    """A register tile that is carried round two loops, as a convolution's is."""
+
+    def layer(batch: int) -> Stage:
+        x, w = Tensor("x", (batch * 256 + 4, 176), "float32"), Tensor("w", (5, 176, 32), "float32")
+
+        def element(m: Index, n: Index) -> Expr:
+            return reduce("add", (5, 176), lambda tap, k: x[m + 4 - tap, k] * w[tap, k, n])
+
+        return define("y", (batch * 256, 32), element)
+
+    schedule = Schedule("contraction", (4, 8), ((1, 4),), (0,), (1,), 64, tiler.forms[0])
+    yield from _trial("nested loops", layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
 def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:

@@ -25,7 +25,7 @@ from ridgefuse.passes.planner import make_plan
 from ridgefuse.report.model import Report
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target
-from ridgefuse.target.schema import Calibration, Counts
+from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Counts
 
 AWKWARD_NAMES = [
     "</script><b id=loose>",
@@ -42,7 +42,7 @@ CALIBRATED = replace(
     TARGET,
     name="bench",
     calibration=Calibration(
-        "2026-01-02T03:04:05", 1, False, 1.0, curves={"bandwidth": ((1e3, 9e10), (1e8, 2e10))}
+        "2026-01-02T03:04:05", KERNELS_VERSION, False, 1.0, curves={"bandwidth": ((1e3, 9e10), (1e8, 2e10))}
     ),
 )
 
