@@ -229,7 +229,7 @@ def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
 
 
 def _nested_loops(tiler: Tiler) -> Iterator[Trial]:
-    """A register tile that is carried round two loops, as a convolution's is."""
+    """A tile small enough to be carried round two loops; a large one would have them joined."""
 
     def layer(batch: int) -> Stage:
         x, w = Tensor("x", (batch * 256 + 4, 176), "float32"), Tensor("w", (5, 176, 32), "float32")
@@ -239,7 +239,7 @@ def _nested_loops(tiler: Tiler) -> Iterator[Trial]:
 
         return define("y", (batch * 256, 32), element)
 
-    schedule = Schedule("contraction", (4, 8), ((1, 4),), (0,), (1,), 64, tiler.forms[0])
+    schedule = Schedule("contraction", (2, 8), ((1, 4),), (0,), (1,), 64, tiler.forms[0])
     yield from _trial("nested loops", layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
