@@ -24,8 +24,6 @@ Transfers = tuple[float, float, float]
 _SIZE = 64
 # A smaller working set must be this much faster to count as another level of cache.
 _LEVEL_STEP = 1.3
-# Two threads of one core share its multipliers, so they gain little here and much in real kernels.
-_SECOND_UNIT = 1.1
 _TRANSFER_BYTES = 8 << 20
 _VIEWS = {"STORAGE": "storage", "TEXELS": "rgba32f"}
 
@@ -73,6 +71,8 @@ def roof_benchmarks(info: DeviceInfo, lanes: int, sized: Callable[[Micro], Micro
     yield chains("one unit", "FP32", widest, 16384 * lanes // widest * 2)
     for power in range(0, peak.workgroups.bit_length() - 1):
         yield replace(peak, name=f"workgroups {1 << power}", workgroups=1 << power)
+    yield micro("one chain", "CHAIN", 1 + 16 * 8192, 32 * _SIZE, _SIZE, 8192)
+    yield replace(micro("many chains", "CHAIN", 1 + 16 * 512, 32 * _SIZE, _SIZE, 512), workgroups=512)
 
     for kind, view in _VIEWS.items():
         reader = replace(micro(kind, kind, 4 * 16, 64 * _SIZE, _SIZE, 16), view=view)  # type: ignore[arg-type]
@@ -126,10 +126,14 @@ def read_roofs(
         1e3 * max(submit_ms - dispatch_ms, 0),
     )
     saturating = max(round(rates["one unit"] / rates["one subgroup"]), 1)
-    gain = rates["fp32"] / max(rates["one unit"], rates["one subgroup"])
+    if assumed.resident_subgroups == 1:
+        # These units are threads. Two on one core share its multipliers, but not a chain's waiting.
+        gain = rates["many chains"] / rates["one chain"]
+    else:
+        gain = rates["fp32"] / max(rates["one unit"], rates["one subgroup"])
     machine = changed(
         assumed,
-        units=max(round(gain), 2 if gain > _SECOND_UNIT else 1),
+        units=max(round(gain), 1),
         # Real kernels wait on memory as well, so they need more in flight than a chain of multiply-adds.
         saturating_subgroups=min(max(saturating, assumed.saturating_subgroups), assumed.resident_subgroups),
     )

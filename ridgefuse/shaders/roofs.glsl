@@ -49,6 +49,17 @@ void main() {
     report(dot(vec4(p) + vec4(q) + vec4(r) + vec4(s), vec4(1.0 / 16.0)), 1.0 + 16.0 * TRIPS);
 }
 
+#elif defined(CHAIN)
+// One chain, each of whose multiply-adds waits for the last.
+void main() {
+    vec4 one = DATA(gl_LocalInvocationID.x);
+    float p = one.x;
+    for (int trip = 0; trip < TRIPS; trip++) {
+        SIXTEEN(p = fma(p, one.y, one.z);)
+    }
+    report(p, 1.0 + 16.0 * TRIPS);
+}
+
 #elif defined(INT8)
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(int a, int b, spirv_literal int format);

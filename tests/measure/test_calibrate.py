@@ -44,12 +44,13 @@ def timed(name, work, per_second):
     return Micro(name, b"", 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
 
 
-@pytest.mark.parametrize(("gain", "units"), [(0.9, 1), (1.03, 1), (1.3, 2), (2.3, 2), (3.8, 4)])
-def test_units_that_share_their_multipliers_still_count(gain, units):
-    rates = {"fp32": gain * 30e9, "one unit": 30e9, "one subgroup": 29e9, "shared": 9e9}
+@pytest.mark.parametrize(("cores", "threads"), [(1, 1), (1, 2), (2, 2), (2, 4), (8, 16)])
+def test_threads_that_share_a_cores_multipliers_each_count_as_a_unit(cores, threads):
+    rates = {"fp32": cores * 30e9, "one unit": 30e9, "one subgroup": 29e9, "shared": 9e9}
+    rates |= {"one chain": 9e9, "many chains": 0.98 * threads * 9e9}
     rates |= {"STORAGE 1048576": 9e9, "TEXELS 1048576": 9e9}
     times = dict([timed("dispatch", 0, 1), *(timed(name, 1e8, rate) for name, rate in rates.items())])
-    assert read_roofs(times, Machine(1, 8, 32), (1e10, 1e10, 0.054))[1].units == units
+    assert read_roofs(times, Machine(1, 8, 32), (1e10, 1e10, 0.054))[1].units == threads
 
 
 def test_a_gpus_units_and_roofs_are_read_from_its_times():
