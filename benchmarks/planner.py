@@ -46,6 +46,8 @@ def race(entry: Entry, plans: dict[str, Planned], rounds: int) -> Row:
         moved = sum(kernel.bytes for kernel in kernels)
         row[mode] = {
             "ms": float(np.median(times_ms[mode])),
+            # A host's slow spells outlast a round, so they cancel in each round's own ratio.
+            "over_auto": float(np.median(np.divide(times_ms[mode], times_ms["auto"]))),
             "kernels": len(kernels),
             "bytes": moved,
             "intensity": sum(kernel.flops for kernel in kernels) / moved,
@@ -99,8 +101,8 @@ def show(title: str, rows: list[Row]) -> None:
             [
                 row["model"],
                 each(row, "ms", 1, 1),
-                f"{row['rules']['ms'] / row['auto']['ms']:.2f}" + " (loses)" * row["loses_to_rules"],
-                f"{row['none']['ms'] / row['auto']['ms']:.2f}",
+                f"{row['rules']['over_auto']:.2f}" + " (loses)" * row["loses_to_rules"],
+                f"{row['none']['over_auto']:.2f}",
                 each(row, "kernels", 1, 0),
                 each(row, "bytes", 1e6, 0),
                 each(row, "intensity", 1, 1),
@@ -111,7 +113,7 @@ def show(title: str, rows: list[Row]) -> None:
     header = ["Model", "ms", "× rules", "× none", "Kernels", "MB moved", "FLOP/byte", "Right choices", "Lost"]
     common.print_table(f"{title}; triples are auto / rules / none and plain", header, lines)
     for mode in ("rules", "none"):
-        ratio = common.geometric_mean(row[mode]["ms"] / row["auto"]["ms"] for row in rows)
+        ratio = common.geometric_mean(row[mode]["over_auto"] for row in rows)
         print(f"auto over {mode}: {ratio:.2f}×")
     told = [decision for row in rows for decision in row["decisions"] if decision["distinct"]]
     print(
