@@ -13,15 +13,15 @@ from onnx import ModelProto, numpy_helper, parser
 from benchmarks import common
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.passes.dataflow import Dataflow
-from ridgefuse.passes.fusion import Fuser
-from ridgefuse.passes.groups import Group, group_of
+from ridgefuse.passes.fusion.dataflow import Dataflow
+from ridgefuse.passes.fusion.greedy import Fuser
+from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.layouts import alternatives, feature_axes
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides
-from ridgefuse.passes.planner import make_plan, rewrite
-from ridgefuse.passes.pricing import Pricer, total_ms
-from ridgefuse.passes.tiles import THOROUGH, Tiler
+from ridgefuse.passes.pipeline import make_plan, rewrite
+from ridgefuse.passes.tiling.pricing import Pricer, total_ms
+from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import resolve_target
 

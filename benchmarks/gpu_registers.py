@@ -28,7 +28,7 @@ from ridgefuse.engine.assemble import assemble
 from ridgefuse.errors import DeviceError, RidgefuseError
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
+from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.runtime import Device, open_device
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import resolve_target

@@ -21,7 +21,7 @@ from ridgefuse.ir.expr import Tensor, reduce
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.stage import define
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
+from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.target.builtin import builtin_target, datasheets
 
 MOST_BYTES = 2 << 30  # of a row's three tensors together

@@ -22,9 +22,9 @@ from ridgefuse.ir.layout import Layout, blocked, plain
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Requirements, Shader
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array
-from ridgefuse.passes.groups import group_of
-from ridgefuse.passes.pricing import Pricer
-from ridgefuse.passes.tiles import THOROUGH, Tiler
+from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.tiling.pricing import Pricer
+from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ridgefuse.codegen.support import compilable
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
+from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.target.device import DeviceInfo, Identity, Limits
 from ridgefuse.target.generic import software_target
 from ridgefuse.target.store import resolve_target

@@ -23,10 +23,10 @@ from ridgefuse.ir.manifest import (
     Shader,
 )
 from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program
-from ridgefuse.passes.arena import ALIGNMENT
-from ridgefuse.passes.packing import Packed, packed_of
-from ridgefuse.passes.planner import Plan
-from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.memory.arenas import ALIGNMENT
+from ridgefuse.passes.memory.weights import Packed, packed_of
+from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.target.schema import Target
 
 # Windows resets a GPU that is busy with one submission for 2 s, and a prediction may be several times low.

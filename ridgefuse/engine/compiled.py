@@ -19,7 +19,7 @@ from ridgefuse.target.schema import Target
 # The planner is imported when it is first used: a bundle or a cached plan starts a tenth of a second sooner.
 if TYPE_CHECKING:
     from ridgefuse.engine.assemble import Assembly
-    from ridgefuse.passes.planner import Plan
+    from ridgefuse.passes.pipeline import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ def plan_model(
 ) -> Planned:
     """With `partial`, unsupported nodes are left out of the plan instead of being refused."""
     from ridgefuse.engine.predict import predict
-    from ridgefuse.passes.planner import make_plan
+    from ridgefuse.passes.pipeline import make_plan
 
     imported = source.partial if partial else source.whole
     if dump is None:

@@ -27,8 +27,8 @@ from ridgefuse.ir.kernel import Kernel, operations
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.decisions import Fusion
-from ridgefuse.passes.planner import Plan
-from ridgefuse.passes.pricing import Priced, total_ms
+from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.tiling.pricing import Priced, total_ms
 from ridgefuse.target.classes import LINE_BYTES
 from ridgefuse.target.schema import Target
 

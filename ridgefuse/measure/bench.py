@@ -19,8 +19,8 @@ from ridgefuse.ir.manifest import Buffer, Image, Port
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, is_float
 from ridgefuse.measure.touch import touching
-from ridgefuse.passes.arena import ALIGNMENT
-from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.memory.arenas import ALIGNMENT
+from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
 

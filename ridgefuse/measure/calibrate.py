@@ -24,7 +24,7 @@ from ridgefuse.measure.micro import Micro, Timer, load_micro, round_robin, sized
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.measure.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
 from ridgefuse.measure.trials import batch_of, probes
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Counts, Machine, Roofs, Sample, Target

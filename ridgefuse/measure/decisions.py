@@ -11,8 +11,8 @@ import numpy as np
 from ridgefuse.ir.program import Program
 from ridgefuse.measure.bench import Bench
 from ridgefuse.measure.results import DecisionMeasurement, Progress, silent
-from ridgefuse.passes.planner import Plan
-from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device
 
 _ROUNDS = 21

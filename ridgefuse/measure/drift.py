@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from ridgefuse.measure.bench import Bench, Trial, load_trials
 from ridgefuse.measure.trials import layers
 from ridgefuse.measure.workloads import convolution, depthwise, linear, pointwise, vector
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.store import generic_target

@@ -27,7 +27,7 @@ from ridgefuse.measure.remote_round import Round, round_image
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.roofs import read_transfers, roof_benchmarks, transfer_images
 from ridgefuse.measure.trials import batch_of, probes
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Target
 

@@ -29,7 +29,7 @@ from ridgefuse.measure.bench import (
 from ridgefuse.measure.micro import Micro
 from ridgefuse.measure.remote_image import Draft
 from ridgefuse.measure.results import Progress
-from ridgefuse.passes.arena import ALIGNMENT
+from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.target.schema import Counts, Target
 
 # Values repeat, so that they pack well, with prime periods, so that a kernel's strides seldom match them.

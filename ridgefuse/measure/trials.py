@@ -23,10 +23,10 @@ from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.measure.bench import Trial, weights_of
 from ridgefuse.measure.workloads import MIX, Layer
-from ridgefuse.passes.groups import group_of
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.sketch import ranked
-from ridgefuse.passes.tiles import THOROUGH, Choice, Tiler
+from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
+from ridgefuse.passes.tiling.shortlist import ranked
 
 # A kernel is given enough work to take this many times as long as a bare dispatch, where memory allows.
 _DISPATCHES = 12

@@ -23,9 +23,9 @@ from ridgefuse.measure.decisions import compared
 from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.tune_contest import Contest
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.tiles import THOROUGH, Choice, Tiler
-from ridgefuse.passes.winners import kernel_key, offered, winner_of
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
+from ridgefuse.passes.tiling.tuned import kernel_key, offered, winner_of
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import Target
 

@@ -18,8 +18,8 @@ from ridgefuse.ir.manifest import Buffer, Port
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.touch import WORKGROUP_BYTES, touching
 from ridgefuse.measure.verify import TOLERANCES, agree, rounds_values
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.tiles import Choice
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import Choice
 from ridgefuse.runtime import Device
 
 # Where the Target knows of no larger cache, touching this much empties any.

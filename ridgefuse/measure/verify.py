@@ -22,7 +22,7 @@ from ridgefuse.ir.types import Array, arithmetic, is_float
 from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.reference import reference_values, require_runtime
 from ridgefuse.measure.results import Progress, silent
-from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device, Executable
 
 # Relative L2 errors: some hundreds of float32's rounding errors, and some tens of float16's.

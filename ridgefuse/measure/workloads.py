@@ -9,8 +9,8 @@ from random import Random
 from ridgefuse.ir.expr import Expr, Tensor, cast, guard, op, reduce
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.stage import Stage, define
-from ridgefuse.passes.simplify import inlined
-from ridgefuse.passes.winograd import winograd_stages
+from ridgefuse.passes.rewrite.simplify import inlined
+from ridgefuse.passes.rewrite.winograd import winograd_stages
 
 # A layer at a given batch size.
 Layer = Callable[[int], Stage]

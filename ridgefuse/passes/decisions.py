@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout
-from ridgefuse.passes.pricing import Priced, total_ms
+from ridgefuse.passes.tiling.pricing import Priced, total_ms
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from ridgefuse.ir.kernel import operations
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
-from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.decisions import LayoutChoice
-from ridgefuse.passes.groups import Group, group_of
-from ridgefuse.passes.pricing import Pricer
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.fusion.dataflow import Dataflow
+from ridgefuse.passes.fusion.groups import Group, group_of
+from ridgefuse.passes.tiling.pricing import Pricer
+from ridgefuse.passes.tiling.search import Tiler
 
 Scheme = Callable[[Tensor, int], Layout]
 # How many of the heaviest stages the schemes are compared on.

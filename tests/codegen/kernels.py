@@ -8,9 +8,9 @@ from ridgefuse.ir.constants import literal
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.manifest import Buffer, Port
-from ridgefuse.passes.groups import group_of
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import Tiler
 
 
 def encode(array, layout):

@@ -8,8 +8,8 @@ import pytest
 
 from ridgefuse.codegen.nest import nest_of
 from ridgefuse.ir.softmax import LOWEST
-from ridgefuse.passes.sketch import ranked
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
+from ridgefuse.passes.tiling.shortlist import ranked
 from ridgefuse.target.builtin import builtin_target
 from tests.harness import assert_close, eager, plan_of, run_plan
 from tests.importer.harness import build, noise, reference, run

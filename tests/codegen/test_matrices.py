@@ -13,7 +13,7 @@ from ridgefuse.codegen.nest import nest_of
 from ridgefuse.codegen.schedule import Forms
 from ridgefuse.codegen.space import matrix_schedules
 from ridgefuse.engine.assemble import assemble
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime.requirements import unmet
 from ridgefuse.target.builtin import builtin_target
 from ridgefuse.target.device import MatrixShape

@@ -13,7 +13,7 @@ from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, cast, guard, lookup, op, reduce
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import define
-from ridgefuse.passes.sketch import candidates_of, schedule_at
+from ridgefuse.passes.tiling.shortlist import candidates_of, schedule_at
 from tests.codegen.kernels import Bench
 from tests.harness import assert_close, target_named
 

@@ -14,8 +14,8 @@ from ridgefuse.engine.assemble import assemble
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.graph import interpret
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.pipeline import make_plan
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.builtin import builtin_target, generic_target
 
 

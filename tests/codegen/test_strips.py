@@ -8,7 +8,7 @@ from ridgefuse.codegen.schedule import Schedule, in_strips, reordered
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, reduce
 from ridgefuse.ir.stage import define
-from ridgefuse.passes.tiles import THOROUGH
+from ridgefuse.passes.tiling.search import THOROUGH
 from tests.codegen.kernels import Bench
 from tests.harness import assert_close, target_named
 from tests.importer.harness import noise

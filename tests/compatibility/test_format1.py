@@ -11,8 +11,8 @@ import ridgefuse as rf
 from models import builders
 from ridgefuse.cli import main
 from ridgefuse.engine.bundle import read_bundle
-from ridgefuse.passes.tiles import Tiler
-from ridgefuse.passes.winners import stored_choice, winner_of
+from ridgefuse.passes.tiling.search import Tiler
+from ridgefuse.passes.tiling.tuned import stored_choice, winner_of
 from ridgefuse.target.store import load_target
 
 FOLDER = Path(__file__).parent / "format1"

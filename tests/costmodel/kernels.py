@@ -4,7 +4,7 @@ from ridgefuse.codegen.nest import nest_of
 from ridgefuse.ir.expr import Tensor, reduce
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.stage import define
-from ridgefuse.passes.groups import group_of
+from ridgefuse.passes.fusion.groups import group_of
 
 
 def plain_nest(stage):

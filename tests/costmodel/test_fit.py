@@ -8,7 +8,7 @@ from ridgefuse.costmodel.fit import fit
 from ridgefuse.costmodel.timing import estimate
 from ridgefuse.costmodel.traffic import COLD
 from ridgefuse.measure.trials import layers, probes
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target
 from ridgefuse.target.schema import Counts, Sample

@@ -7,7 +7,7 @@ from benchmarks import gpu_timings
 from benchmarks.gpu_timings import Row, product_graph
 from ridgefuse.costmodel.timing import Unpriced, estimate, memory_terms_ms
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
+from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.target.builtin import builtin_names, builtin_target, datasheets
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target

@@ -7,7 +7,7 @@ import pytest
 
 from ridgefuse.codegen.support import compilable
 from ridgefuse.errors import InputError
-from ridgefuse.passes import precision
+from ridgefuse.passes.rewrite import precision
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 from tests.differential.graphs import RandomGraph, attention, conv_3x3, quantised, uneven_siblings
 from tests.harness import (

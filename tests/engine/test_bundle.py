@@ -28,7 +28,7 @@ def rewrite(path, change):
 
 
 def forbid_planning(monkeypatch):
-    monkeypatch.setattr("ridgefuse.passes.planner.make_plan", lambda *_: pytest.fail("it planned"))
+    monkeypatch.setattr("ridgefuse.passes.pipeline.make_plan", lambda *_: pytest.fail("it planned"))
 
 
 def check(model):

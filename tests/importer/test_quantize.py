@@ -5,7 +5,7 @@ import pytest
 
 from ridgefuse.errors import ModelError
 from ridgefuse.ir.scalar import OPS
-from ridgefuse.passes.simplify import prune
+from ridgefuse.passes.rewrite.simplify import prune
 from tests.importer.harness import assert_same, build, check, check_text, lower, noise, run
 
 

@@ -21,7 +21,7 @@ from ridgefuse.measure.profile import warnings
 from ridgefuse.measure.roofs import levels, read_roofs, roof_benchmarks
 from ridgefuse.measure.trials import batch_of, layers, probes
 from ridgefuse.measure.workloads import MIX
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.classes import classes
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ridgefuse.engine.assemble import assemble
-from ridgefuse.passes.arena import ALIGNMENT, plan_arenas
+from ridgefuse.passes.memory.arenas import ALIGNMENT, plan_arenas
 from tests.differential.graphs import RandomGraph
 from tests.harness import TARGETS, plan_of, target_named
 

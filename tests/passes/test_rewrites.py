@@ -12,13 +12,13 @@ from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Guard
 from ridgefuse.ir.graph import interpret
 from ridgefuse.ir.node import walk
-from ridgefuse.passes import simplify, splitting
-from ridgefuse.passes.fold_affine import fold_affine
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
-from ridgefuse.passes.padding import padded_stages
-from ridgefuse.passes.pricing import Pricer
-from ridgefuse.passes.tiles import Tiler
+from ridgefuse.passes.rewrite import simplify, splitting
+from ridgefuse.passes.rewrite.fold_affine import fold_affine
+from ridgefuse.passes.rewrite.padding import padded_stages
+from ridgefuse.passes.tiling.pricing import Pricer
+from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.store import resolve_target
 from tests.harness import assert_close, plan_of, target_named
 from tests.importer.harness import build, lower, noise

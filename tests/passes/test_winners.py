@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 import ridgefuse as rf
 from ridgefuse.codegen.nest import nest_of
-from ridgefuse.passes.tiles import Tiler
-from ridgefuse.passes.winners import kernel_key, offered, stored_choice, winner_of
+from ridgefuse.passes.tiling.search import Tiler
+from ridgefuse.passes.tiling.tuned import kernel_key, offered, stored_choice, winner_of
 from ridgefuse.target.schema import Winner
 from ridgefuse.target.store import load_target, resolve_target, save_target
 from tests.api import tiny

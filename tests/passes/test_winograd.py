@@ -9,7 +9,7 @@ from benchmarks.exhaustive import small_model
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.graph import interpret
-from ridgefuse.passes.winograd import winograd_stages
+from ridgefuse.passes.rewrite.winograd import winograd_stages
 
 
 def convolution(shape, weights, attributes):

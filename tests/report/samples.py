@@ -21,7 +21,7 @@ from ridgefuse.engine.prediction import (
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.measure.results import KernelMeasurement, Measurement
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.planner import make_plan
+from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.report.model import Report
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target

@@ -35,9 +35,9 @@ from ridgefuse.ir.index import Index, Var, flatten
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import per_word
-from ridgefuse.passes.cuts import cut, in_parts
-from ridgefuse.passes.groups import group_of
-from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.rewrite.cuts import cut, in_parts
+from ridgefuse.passes.tiling.pricing import Pricer
 
 # A stage that needs more kernels than this is refused, which bounds the time that planning takes.
 _MOST_PIECES = 2048

@@ -9,8 +9,8 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import is_float
-from ridgefuse.passes.cuts import cut, in_parts
-from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.rewrite.cuts import cut, in_parts
+from ridgefuse.passes.tiling.pricing import Pricer
 
 # Shorter reductions are never worth a second kernel.
 _LONG_REDUCTION = 1024

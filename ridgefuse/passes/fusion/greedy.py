@@ -11,13 +11,13 @@ from itertools import count
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.sweeps import FOLD_TERMS
 from ridgefuse.ir.expr import Tensor
-from ridgefuse.passes.attention import attention_before
-from ridgefuse.passes.dataflow import Dataflow
 from ridgefuse.passes.decisions import Fusion
-from ridgefuse.passes.groups import Group, common_shape, in_shape, merge
+from ridgefuse.passes.fusion.attention import attention_before
+from ridgefuse.passes.fusion.dataflow import Dataflow
+from ridgefuse.passes.fusion.groups import Group, common_shape, in_shape, merge
 from ridgefuse.passes.overrides import Overrides
-from ridgefuse.passes.pricing import Priced, Pricer, total_ms
-from ridgefuse.passes.tiles import QUICK, THOROUGH
+from ridgefuse.passes.tiling.pricing import Priced, Pricer, total_ms
+from ridgefuse.passes.tiling.search import QUICK, THOROUGH
 
 _MOST_RECOMPUTATIONS = 8
 _NEAR_SIBLINGS = 4

@@ -10,8 +10,8 @@ from ridgefuse.ir.expr import Op, Reduce, Tensor
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.softmax import softmax_sum
 from ridgefuse.ir.stage import tensors_read
-from ridgefuse.passes.dataflow import Dataflow
-from ridgefuse.passes.groups import Group, merge
+from ridgefuse.passes.fusion.dataflow import Dataflow
+from ridgefuse.passes.fusion.groups import Group, merge
 
 _MOST_GROUPS = 16
 

@@ -10,7 +10,7 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, guard, op, r
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.stage import Stage, define
-from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.tiling.pricing import Pricer
 
 
 def choose_padding(graph: StageGraph, pricer: Pricer) -> StageGraph:

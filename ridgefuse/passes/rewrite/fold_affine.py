@@ -11,7 +11,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.passes.overrides import Overrides
-from ridgefuse.passes.simplify import joined_nodes, prune
+from ridgefuse.passes.rewrite.simplify import joined_nodes, prune
 
 
 def fold_affine(graph: StageGraph, overrides: Overrides) -> StageGraph:

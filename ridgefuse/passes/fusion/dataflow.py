@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
-from ridgefuse.passes.groups import Group
+from ridgefuse.passes.fusion.groups import Group
 
 # The search for a path between two groups gives up after this many, which keeps planning linear.
 _MOST_BETWEEN = 64

@@ -16,9 +16,9 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.kernel import Kernel, Write
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.types import Array
-from ridgefuse.passes.dataflow import Dataflow
-from ridgefuse.passes.groups import Group
-from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.fusion.dataflow import Dataflow
+from ridgefuse.passes.fusion.groups import Group
+from ridgefuse.passes.tiling.pricing import Pricer
 
 # Smaller tensors are statistics and gates: they gain nothing from being small, and have most to lose.
 _FEWEST_ELEMENTS = 4096

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.ir.expr import Tensor
-from ridgefuse.passes.pricing import Priced
+from ridgefuse.passes.tiling.pricing import Priced
 
 # The largest offset alignment that a device may ask for, so that one plan fits all.
 ALIGNMENT = 256

@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.passes import simplify, splitting
-from ridgefuse.passes.arena import Arenas, plan_arenas
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
-from ridgefuse.passes.dots import choose_dots
-from ridgefuse.passes.fitting import split_large
-from ridgefuse.passes.fold_affine import fold_affine
-from ridgefuse.passes.fusion import fuse
-from ridgefuse.passes.groups import Group, group_of
+from ridgefuse.passes.fusion.greedy import fuse
+from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout
+from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
+from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
-from ridgefuse.passes.packing import sharing
-from ridgefuse.passes.padding import choose_padding
-from ridgefuse.passes.precision import halve_weights, pack_halves
-from ridgefuse.passes.pricing import Priced, Pricer
-from ridgefuse.passes.tiles import THOROUGH, Tiler
-from ridgefuse.passes.winners import with_winners
-from ridgefuse.passes.winograd import choose_winograd
+from ridgefuse.passes.rewrite import simplify, splitting
+from ridgefuse.passes.rewrite.fold_affine import fold_affine
+from ridgefuse.passes.rewrite.int8_products import choose_dots
+from ridgefuse.passes.rewrite.padding import choose_padding
+from ridgefuse.passes.rewrite.precision import halve_weights, pack_halves
+from ridgefuse.passes.rewrite.winograd import choose_winograd
+from ridgefuse.passes.rewrite.within_limits import split_large
+from ridgefuse.passes.tiling.pricing import Priced, Pricer
+from ridgefuse.passes.tiling.search import THOROUGH, Tiler
+from ridgefuse.passes.tiling.tuned import with_winners
 from ridgefuse.target.schema import Target
 
 # Called after each pass with its name and what it made. Text is asked for only if it is wanted.

@@ -34,8 +34,8 @@ from ridgefuse.ir.layout import blocked, innermost
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import INT_MAX
 from ridgefuse.passes.overrides import Overrides
-from ridgefuse.passes.pricing import Pricer
-from ridgefuse.passes.simplify import inlined, prune
+from ridgefuse.passes.rewrite.simplify import inlined, prune
+from ridgefuse.passes.tiling.pricing import Pricer
 
 _ONES = 0x01010101
 _LONGEST = INT_MAX // 255**2

@@ -21,8 +21,8 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import Array
-from ridgefuse.passes.groups import group_of
-from ridgefuse.passes.pricing import Pricer
+from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.tiling.pricing import Pricer
 
 # The points at which the polynomials are evaluated, besides infinity. Small ones keep rounding small.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}

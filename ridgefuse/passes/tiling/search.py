@@ -18,8 +18,8 @@ from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
-from ridgefuse.passes.sketch import ranked
-from ridgefuse.passes.sketch_blocks import load_ns, ranked_shared
+from ridgefuse.passes.tiling.shortlist import ranked
+from ridgefuse.passes.tiling.shortlist_blocks import load_ns, ranked_shared
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 

@@ -10,8 +10,8 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import Stage
-from ridgefuse.passes.groups import Group, group_of
-from ridgefuse.passes.tiles import QUICK, Choice, Layouts, Tiler
+from ridgefuse.passes.fusion.groups import Group, group_of
+from ridgefuse.passes.tiling.search import QUICK, Choice, Layouts, Tiler
 
 
 @dataclass(frozen=True, eq=False)

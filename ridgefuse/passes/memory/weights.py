@@ -12,9 +12,9 @@ from ridgefuse.ir.constants import Computed, Constant, digest
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.program import Region
 from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
-from ridgefuse.passes.groups import Group
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.tiles import Choice, Tiler
+from ridgefuse.passes.fusion.groups import Group
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import Choice, Tiler
 
 # A kernel may be this much slower to spare a second copy of its weights. Smaller ones are just copied.
 _SHARING_SLOWDOWN = 1.5

@@ -25,7 +25,7 @@ from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import NO_VARIABLES, walk
 from ridgefuse.ir.program import Fold, Register, Unrolled
 from ridgefuse.ir.types import Array, per_word
-from ridgefuse.passes.sketch_blocks import load_ns, ranked_shared
+from ridgefuse.passes.tiling.shortlist_blocks import load_ns, ranked_shared
 from ridgefuse.target.classes import LINE_BYTES, store_class
 from ridgefuse.target.schema import Target
 

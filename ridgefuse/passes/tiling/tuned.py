@@ -13,9 +13,9 @@ from ridgefuse.codegen.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.ir.constants import digest
-from ridgefuse.passes.pricing import Priced
-from ridgefuse.passes.sketch import ranked
-from ridgefuse.passes.tiles import Choice, Tiler
+from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.search import Choice, Tiler
+from ridgefuse.passes.tiling.shortlist import ranked
 from ridgefuse.target.schema import Winner
 
 # The sketch puts a schedule that is unfit for the device a million times behind the best.

@@ -1,0 +1,1 @@
+"""Where activations and weights lie on the device."""

@@ -1,0 +1,1 @@
+"""Passes from stages to stages: algorithms, types, and cuts that meet a target's limits."""

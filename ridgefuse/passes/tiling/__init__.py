@@ -1,0 +1,1 @@
+"""Which schedule a kernel gets, and what it then costs."""
