@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import calibrated_target
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.ir.constants import literal
 from ridgefuse.ir.evaluate import evaluate

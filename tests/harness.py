@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.pipeline import make_plan

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.errors import DeviceError
 from ridgefuse.report.document import FORMAT
 from ridgefuse.runtime import list_devices, open_device

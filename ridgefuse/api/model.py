@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.planning import Overrides, Plan, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.compiled import plan_model

@@ -12,7 +12,7 @@ from ridgefuse.api import model as api
 from ridgefuse.api.targets import calibrated_target, device_target, named_target
 from ridgefuse.cli import options as o
 from ridgefuse.cli.arrays import input_files, read_inputs
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import named_arrays
 from ridgefuse.engine.cache import compile_cached
 from ridgefuse.engine.compiled import Compiled, Planned, plan_model

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ridgefuse.codegen.glsl import to_glsl, workgroup_grid
-from ridgefuse.codegen.glslc import compile_glsl, declare_nan_preserve
+from ridgefuse.codegen.glsl.compiler import compile_glsl, declare_nan_preserve
+from ridgefuse.codegen.glsl.shader import to_glsl, workgroup_grid
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ridgefuse._version import __version__
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.bundle import SUFFIX, read_bundle, write_bundle
 from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Source

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.ndimage import median_filter
 
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError

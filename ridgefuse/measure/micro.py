@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from ridgefuse.codegen.glsl import workgroup_grid
+from ridgefuse.codegen.glsl.shader import workgroup_grid
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader, View
 from ridgefuse.runtime import Device, Executable

@@ -9,7 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
-from ridgefuse.codegen.glslc import find_compiler
+from ridgefuse.codegen.glsl.compiler import find_compiler
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.drift import load_reference, reference_ms
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent

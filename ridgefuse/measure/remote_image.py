@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Shader
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.micro import shader_file

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glsl import workgroup_grid
+from ridgefuse.codegen.glsl.shader import workgroup_grid
 from ridgefuse.ir.index import constant, unflatten
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
 from ridgefuse.ir.types import Array, is_float, per_word

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as changed
 
-from ridgefuse.codegen.glslc import compile_glsl, compiler_supports
+from ridgefuse.codegen.glsl.compiler import compile_glsl, compiler_supports
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 from ridgefuse.measure.micro import Micro, shader_file
 from ridgefuse.runtime import Device

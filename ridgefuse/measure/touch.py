@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.ir.manifest import Binding, Dispatch, Image, Shader
 from ridgefuse.measure.micro import shader_file
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from itertools import chain, count, islice
 from random import Random
 
-from ridgefuse.codegen.builder import Builder, looped
-from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.loops.builder import Builder, looped
+from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, in_strips, reordered
-from ridgefuse.codegen.space import matrix_schedules, shared_schedules
+from ridgefuse.codegen.skeletons.candidates import matrix_schedules, shared_schedules
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, in_strips, reordered
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce

@@ -12,8 +12,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glsl import to_glsl
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.glsl.shader import to_glsl
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.compiled import Planned

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ridgefuse.codegen.nest import stride
+from ridgefuse.codegen.loops.nest import stride
 from ridgefuse.ir.expr import Op, Read, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.kernel import operations

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.ir.constants import literal
 from ridgefuse.ir.expr import Tensor

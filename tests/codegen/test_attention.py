@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.passes.tiling.shortlist import ranked

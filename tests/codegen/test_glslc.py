@@ -4,8 +4,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from ridgefuse.codegen import glslc
-from ridgefuse.codegen.glslc import compile_glsl, compiler_supports, declare_nan_preserve, find_compiler
+from ridgefuse.codegen.glsl import compiler as glslc
+from ridgefuse.codegen.glsl.compiler import (
+    compile_glsl,
+    compiler_supports,
+    declare_nan_preserve,
+    find_compiler,
+)
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 

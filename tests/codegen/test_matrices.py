@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace as changed
 
 import ridgefuse as rf
-from ridgefuse.codegen import support
-from ridgefuse.codegen.matrices import matrix_operands
-from ridgefuse.codegen.nest import nest_of
-from ridgefuse.codegen.schedule import Forms
-from ridgefuse.codegen.space import matrix_schedules
+from ridgefuse.codegen.glsl import support
+from ridgefuse.codegen.loops.nest import nest_of
+from ridgefuse.codegen.skeletons.candidates import matrix_schedules
+from ridgefuse.codegen.skeletons.matrix_tile import matrix_operands
+from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime.requirements import unmet

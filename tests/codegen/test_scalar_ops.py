@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ridgefuse.codegen.spelling import comment
+from ridgefuse.codegen.glsl.scalars import comment
 from ridgefuse.ir.expr import Tensor, cast, guard, op
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.stage import define

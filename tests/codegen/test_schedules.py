@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.space import access_forms, folded_terms, shared_schedules
+from ridgefuse.codegen.skeletons.candidates import access_forms, folded_terms, shared_schedules
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, cast, guard, lookup, op, reduce
 from ridgefuse.ir.layout import Layout, plain

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from models.graph_builder import GraphBuilder
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import Forms, SharedSchedule
-from ridgefuse.codegen.space import shared_schedules
+from ridgefuse.codegen.skeletons.candidates import shared_schedules
+from ridgefuse.codegen.skeletons.schedule import Forms, SharedSchedule
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.graph import interpret

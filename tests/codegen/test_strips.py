@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glsl import to_glsl
-from ridgefuse.codegen.schedule import Schedule, in_strips, reordered
+from ridgefuse.codegen.glsl.shader import to_glsl
+from ridgefuse.codegen.skeletons.schedule import Schedule, in_strips, reordered
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, reduce
 from ridgefuse.ir.stage import define

@@ -11,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 import ridgefuse as rf
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.engine.assemble import assemble
 from tests.harness import plan_of
 from tests.importer.harness import assert_same, node_cases

@@ -1,6 +1,6 @@
 """Small kernels for the cost model's tests."""
 
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.ir.expr import Tensor, reduce
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.stage import define

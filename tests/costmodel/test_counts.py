@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ridgefuse.codegen.schedule import Schedule, SharedSchedule
-from ridgefuse.codegen.space import build
-from ridgefuse.codegen.statements import statement_lines
+from ridgefuse.codegen.glsl.statements import statement_lines
+from ridgefuse.codegen.skeletons.candidates import build
+from ridgefuse.codegen.skeletons.schedule import Schedule, SharedSchedule
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.traffic import first_touches, replays
 from ridgefuse.ir.expr import Tensor, guard, reduce

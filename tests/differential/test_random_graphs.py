@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.errors import InputError
 from ridgefuse.passes.rewrite import precision
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits

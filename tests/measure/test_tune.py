@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import ridgefuse as rf
 from ridgefuse.cli import main
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.measure import tune as tuning
 from ridgefuse.measure.tune_contest import Contest
 from ridgefuse.target.schema import Sample, Winner

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ridgefuse.codegen.support import compilable
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.ir.graph import interpret
 from ridgefuse.target.builtin import builtin_target
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits

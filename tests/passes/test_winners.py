@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import ridgefuse as rf
-from ridgefuse.codegen.nest import nest_of
+from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.passes.tiling.tuned import kernel_key, offered, stored_choice, winner_of
 from ridgefuse.target.schema import Winner

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 
 ADD = """#version 450

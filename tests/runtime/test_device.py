@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ridgefuse.codegen.glslc import compile_glsl
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.errors import DeviceError
 from ridgefuse.runtime import Device, list_devices, open_device, probes
 from ridgefuse.runtime.instance import Instance

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
+from ridgefuse.codegen.loops.reductions import FOLD_TERMS
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.sweeps import FOLD_TERMS
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.fusion.attention import attention_before

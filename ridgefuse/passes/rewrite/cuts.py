@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from ridgefuse.codegen.builder import start_value
+from ridgefuse.codegen.loops.builder import start_value
 from ridgefuse.ir.expr import Expr, Op, Reduce, guard, reduce, substitute
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.stage import Box, Stage, axes, define

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ridgefuse.codegen.nest import is_gathered
-from ridgefuse.codegen.sweeps import FOLD_TERMS
+from ridgefuse.codegen.loops.nest import is_gathered
+from ridgefuse.codegen.loops.reductions import FOLD_TERMS
 from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, guard, op, reduce_over
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index

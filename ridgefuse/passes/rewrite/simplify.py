@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ridgefuse.codegen.nest import is_gathered
+from ridgefuse.codegen.loops.nest import is_gathered
 from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import flatten

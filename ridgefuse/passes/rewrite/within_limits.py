@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from ridgefuse.codegen.nest import is_gathered, stride
+from ridgefuse.codegen.loops.nest import is_gathered, stride
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.ir.expr import (

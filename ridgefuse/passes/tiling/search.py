@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import AnySchedule, BlockSchedule, Forms, reordered
-from ridgefuse.codegen.space import access_forms, build
+from ridgefuse.codegen.skeletons.candidates import access_forms, build
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, BlockSchedule, Forms, reordered
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate, spilled
 from ridgefuse.ir.expr import Read

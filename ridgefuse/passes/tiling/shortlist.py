@@ -14,10 +14,10 @@ from itertools import product
 
 import numpy as np
 
-from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule, in_strips
-from ridgefuse.codegen.space import Family, Sizes, coarse_variables, families, unrollings
-from ridgefuse.codegen.tiled import strip_width
+from ridgefuse.codegen.loops.nest import Nest, stride
+from ridgefuse.codegen.skeletons.candidates import Family, Sizes, coarse_variables, families, unrollings
+from ridgefuse.codegen.skeletons.register_tile import strip_width
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, in_strips
 from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, operation_counts, product_class
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.expr import Expr, Guard, Op, Read

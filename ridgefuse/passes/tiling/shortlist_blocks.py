@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ridgefuse.codegen.nest import Nest
-from ridgefuse.codegen.schedule import BlockSchedule, Forms, MatrixSchedule, SharedSchedule
-from ridgefuse.codegen.space import matrix_schedules, shared_schedules
-from ridgefuse.codegen.staged import sides_of
+from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.skeletons.candidates import matrix_schedules, shared_schedules
+from ridgefuse.codegen.skeletons.schedule import BlockSchedule, Forms, MatrixSchedule, SharedSchedule
+from ridgefuse.codegen.skeletons.shared_tile import sides_of
 from ridgefuse.costmodel.counts import BASE_REGISTERS, matrix_product_counts, product_class
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.program import Matrices

@@ -9,9 +9,9 @@ from typing import get_args
 
 import msgspec
 
-from ridgefuse.codegen.nest import Nest, nest_of
+from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import AnySchedule, Forms, Schedule
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.ir.constants import digest
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ridgefuse.codegen.nest import Nest, is_gathered
+from ridgefuse.codegen.loops.nest import Nest, is_gathered
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, op, substitute, substituter
 from ridgefuse.ir.index import Index, Var, constant, flatten

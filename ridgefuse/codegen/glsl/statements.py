@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
 
-from ridgefuse.codegen import spelling
-from ridgefuse.codegen.matrix_spelling import matrix_lines
+from ridgefuse.codegen.glsl import scalars as spelling
+from ridgefuse.codegen.glsl.matrices import matrix_lines
 from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer
 from ridgefuse.ir.index import Atom, Div, Index, Mod, Var
 from ridgefuse.ir.node import Node

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ridgefuse.codegen.attention import build_attention
-from ridgefuse.codegen.matrices import build_matrices, matrix_operands
-from ridgefuse.codegen.nest import Nest, stride
-from ridgefuse.codegen.schedule import AnySchedule, Forms, MatrixSchedule, SharedSchedule, Skeleton
-from ridgefuse.codegen.staged import Sides, build_staged, can_stage, sides_of
-from ridgefuse.codegen.sweeps import FOLD_TERMS, Sweep
-from ridgefuse.codegen.tiled import build_tiled
+from ridgefuse.codegen.loops.nest import Nest, stride
+from ridgefuse.codegen.loops.reductions import FOLD_TERMS, Sweep
+from ridgefuse.codegen.skeletons.attention import build_attention
+from ridgefuse.codegen.skeletons.matrix_tile import build_matrices, matrix_operands
+from ridgefuse.codegen.skeletons.register_tile import build_tiled
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, MatrixSchedule, SharedSchedule, Skeleton
+from ridgefuse.codegen.skeletons.shared_tile import Sides, build_staged, can_stage, sides_of
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.index import Div, Index, Var
 from ridgefuse.ir.node import walk

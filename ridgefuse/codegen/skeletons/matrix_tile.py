@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
-from ridgefuse.codegen.builder import looped, unrolled
-from ridgefuse.codegen.nest import Nest
+from ridgefuse.codegen.loops.builder import looped, unrolled
+from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import MatrixSchedule
-from ridgefuse.codegen.staged import Blocked, can_stage, sides_of, unflattened
+from ridgefuse.codegen.skeletons.schedule import MatrixSchedule
+from ridgefuse.codegen.skeletons.shared_tile import Blocked, can_stage, sides_of, unflattened
 from ridgefuse.ir.expr import Const, Expr, Guard, Op, cast, guard, op, substitute
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.program import (

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ridgefuse.codegen.builder import Builder, looped
-from ridgefuse.codegen.nest import Nest, stride
+from ridgefuse.codegen.loops.builder import Builder, looped
+from ridgefuse.codegen.loops.nest import Nest, stride
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import Forms, SharedSchedule
+from ridgefuse.codegen.skeletons.schedule import Forms, SharedSchedule
 from ridgefuse.ir.expr import Expr, Read, const, guard, substitute
 from ridgefuse.ir.index import Index, Var, flatten, unflatten
 from ridgefuse.ir.node import walk

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glsl import EXTENSIONS
-from ridgefuse.codegen.glslc import compiler_supports, find_compiler
+from ridgefuse.codegen.glsl.compiler import compiler_supports, find_compiler
+from ridgefuse.codegen.glsl.shader import EXTENSIONS
 from ridgefuse.target.classes import classes
 from ridgefuse.target.schema import Target
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ridgefuse.codegen.spelling import comment, library
-from ridgefuse.codegen.statements import array_name, statement_lines, vector_type
+from ridgefuse.codegen.glsl.scalars import comment, library
+from ridgefuse.codegen.glsl.statements import array_name, statement_lines, vector_type
 from ridgefuse.ir.program import Binding, Program, view_of
 
 # What a shader compiler must know for each feature that a Program can need.

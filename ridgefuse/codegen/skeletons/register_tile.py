@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ridgefuse.codegen.builder import Bound, Builder, looped, start_value, unrolled
-from ridgefuse.codegen.memory import typed
-from ridgefuse.codegen.nest import Nest, guarded_variables
-from ridgefuse.codegen.schedule import Schedule
-from ridgefuse.codegen.sweeps import Reduction, Sweep
+from ridgefuse.codegen.loops.accesses import typed
+from ridgefuse.codegen.loops.builder import Bound, Builder, looped, start_value, unrolled
+from ridgefuse.codegen.loops.nest import Nest, guarded_variables
+from ridgefuse.codegen.loops.reductions import Reduction, Sweep
+from ridgefuse.codegen.skeletons.schedule import Schedule
 from ridgefuse.ir.expr import Expr, Reducer, guard, op, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten, unflatten
 from ridgefuse.ir.program import (

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
-from ridgefuse.codegen.builder import looped
-from ridgefuse.codegen.nest import Nest
-from ridgefuse.codegen.schedule import Schedule
-from ridgefuse.codegen.sweeps import Sweep
-from ridgefuse.codegen.tiled import Tiled, padded, slot_of
+from ridgefuse.codegen.loops.builder import looped
+from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.loops.reductions import Sweep
+from ridgefuse.codegen.skeletons.register_tile import Tiled, padded, slot_of
+from ridgefuse.codegen.skeletons.schedule import Schedule
 from ridgefuse.ir.expr import Expr, const, op, substituter
 from ridgefuse.ir.index import Var
 from ridgefuse.ir.program import Assign, Fold, Program, Register

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgefuse.codegen.memory import Memory
-from ridgefuse.codegen.nest import Nest
+from ridgefuse.codegen.loops.accesses import Memory
+from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.schedule import Forms
+from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.ir.expr import Const, Expr, Guard, Read, Reducer, const, identity, op, substitute, substituter
 from ridgefuse.ir.index import Index, Var, flatten, unflatten
 from ridgefuse.ir.node import Node, walk

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 
-from ridgefuse.codegen.sweeps import Sweep, sweeps_of
+from ridgefuse.codegen.loops.reductions import Sweep, sweeps_of
 from ridgefuse.ir.expr import (
     Expr,
     FaultKind,

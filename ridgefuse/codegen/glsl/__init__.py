@@ -1,0 +1,1 @@
+"""A Program as GLSL, and then as SPIR-V."""

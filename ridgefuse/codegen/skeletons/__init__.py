@@ -1,0 +1,1 @@
+"""The ways to spread a kernel over a device, and their schedules."""
