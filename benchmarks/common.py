@@ -159,7 +159,7 @@ def calibrated_target() -> "Target":
     """
     from msgspec.structs import replace
 
-    from ridgefuse.measure.calibrate import calibrate
+    from ridgefuse.measure.calibration.driver import calibrate
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import store_target, stored_target
 

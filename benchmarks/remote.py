@@ -19,7 +19,7 @@ from pathlib import Path
 
 import ridgefuse as rf
 from benchmarks import accuracy, common
-from ridgefuse.measure.calibrate import calibrate
+from ridgefuse.measure.calibration.driver import calibrate
 from ridgefuse.runtime import open_device
 from ridgefuse.target.store import load_target, save_target
 

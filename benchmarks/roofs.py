@@ -23,8 +23,8 @@ from benchmarks import common
 from models.graph_builder import GraphBuilder
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.measure.micro import Micro, load_micro, round_robin, sized, timer
-from ridgefuse.measure.roofs import roof_benchmarks
+from ridgefuse.measure.calibration.roofs import roof_benchmarks
+from ridgefuse.measure.harness.micro import Micro, load_micro, round_robin, sized, timer
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target

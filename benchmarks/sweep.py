@@ -31,7 +31,7 @@ from benchmarks import common
 from models.builders import Block, mobilenet
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.measure.drift import load_reference, reference_ms
+from ridgefuse.measure.calibration.drift import load_reference, reference_ms
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 

@@ -15,7 +15,7 @@ from benchmarks import common
 from models.catalog import Entry
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.measure.tune import tune
+from ridgefuse.measure.tuning.tune import tune
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target

@@ -19,8 +19,8 @@ from ridgefuse.engine.specialise import Variants
 from ridgefuse.engine.times import repriced
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import arithmetic
+from ridgefuse.measure.calibration.via_runner.files import read_timings
 from ridgefuse.measure.inputs import valid_inputs
-from ridgefuse.measure.remote_files import read_timings
 from ridgefuse.measure.results import Progress
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import plural
@@ -155,7 +155,7 @@ def check_learnable(target: Target, device: Device) -> None:
 
 def learn_from(result: Profile, device: Device, spec: str | None) -> str:
     """Refit the profile's Target, and put it back where `spec` found it. Says what was done."""
-    from ridgefuse.measure.calibrate import learn
+    from ridgefuse.measure.calibration.driver import learn
 
     report = result._report
     assert report.measurement

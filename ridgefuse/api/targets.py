@@ -62,7 +62,7 @@ def calibrated_target(device: Device, progress: Progress) -> Target:
     if stored := stored_target(device.info):
         notify_stale(stored, device.info)
         return stored
-    from ridgefuse.measure.calibrate import calibrate  # it needs scipy, which is slow to import
+    from ridgefuse.measure.calibration.driver import calibrate  # it needs scipy, which is slow to import
 
     notify(f"{device.identity.name} is not calibrated yet, so a quick calibration comes first")
     target = calibrate(device, quick=True, progress=progress)

@@ -14,8 +14,8 @@ from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Dims, Shapes, Source
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
-from ridgefuse.measure import tune as measured
 from ridgefuse.measure.results import Progress, silent
+from ridgefuse.measure.tuning import tune as measured
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import Device, open_device
 from ridgefuse.target.schema import Target

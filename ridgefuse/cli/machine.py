@@ -15,7 +15,7 @@ from ridgefuse.cli.streams import console, progress_bar, say, show, show_json
 from ridgefuse.errors import InputError
 
 if TYPE_CHECKING:
-    from ridgefuse.measure.remote import Errand
+    from ridgefuse.measure.calibration.via_runner.driver import Errand
 
 
 def devices(json: o.Json = False) -> None:
@@ -48,8 +48,8 @@ def calibrate(
     """Measure the device, and store its Target."""
     from ridgefuse.api.machine import target_json
     from ridgefuse.api.targets import keep
-    from ridgefuse.measure.calibrate import calibrate as measure_target
-    from ridgefuse.measure.remote import Errand, advance, files_of
+    from ridgefuse.measure.calibration.driver import calibrate as measure_target
+    from ridgefuse.measure.calibration.via_runner.driver import Errand, advance, files_of
     from ridgefuse.report.machine import print_calibration
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import inheriting, save_target, saved_target

@@ -187,8 +187,8 @@ def verify(
     """Name the first kernel that differs from ONNX Runtime."""
     from ridgefuse.cli import verdict
     from ridgefuse.cli.request import Request
-    from ridgefuse.measure.reference import require_runtime
-    from ridgefuse.measure.verify import verify as compare_with_reference
+    from ridgefuse.measure.verify.kernels import verify as compare_with_reference
+    from ridgefuse.measure.verify.reference import require_runtime
     from ridgefuse.runtime import open_device
 
     request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)

@@ -11,7 +11,7 @@ from ridgefuse.cli.outputs import check_outputs
 from ridgefuse.cli.streams import console, fail_on, progress_bar, show, show_json
 
 if TYPE_CHECKING:
-    from ridgefuse.measure.tune import Tuning
+    from ridgefuse.measure.tuning.tune import Tuning
 
 
 def tune(

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from ridgefuse.measure.verify import Difference, Verification
+from ridgefuse.measure.verify.kernels import Difference, Verification
 from ridgefuse.report.document import FORMAT, strict
 
 

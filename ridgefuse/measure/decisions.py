@@ -9,7 +9,7 @@ from contextlib import closing
 import numpy as np
 
 from ridgefuse.ir.program import Program
-from ridgefuse.measure.bench import Bench
+from ridgefuse.measure.harness.bench import Bench
 from ridgefuse.measure.results import DecisionMeasurement, Progress, silent
 from ridgefuse.passes.pipeline import Plan
 from ridgefuse.passes.tiling.pricing import Priced

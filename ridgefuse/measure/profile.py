@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgefuse.codegen.glsl.compiler import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.drift import load_reference, reference_ms
+from ridgefuse.measure.calibration.drift import load_reference, reference_ms
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import KERNELS_VERSION, Target

@@ -22,5 +22,5 @@ def calibrations(own_cache, monkeypatch):
         progress("measuring", 0, 1)
         return tiny.calibrated(device)
 
-    monkeypatch.setattr("ridgefuse.measure.calibrate.calibrate", calibrate)
+    monkeypatch.setattr("ridgefuse.measure.calibration.driver.calibrate", calibrate)
     return calls

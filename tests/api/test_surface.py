@@ -13,7 +13,7 @@ import typer
 import ridgefuse as rf
 from models.builders import Block, mobilenet
 from ridgefuse.cli import app, main
-from ridgefuse.measure.remote import Errand
+from ridgefuse.measure.calibration.via_runner.driver import Errand
 from ridgefuse.target.store import resolve_target
 from tests.api import tiny
 
@@ -144,7 +144,10 @@ def test_json_keys_of_a_remote_calibration(json_keys, pinned, monkeypatch):
     errand = Errand(1, ("ridgefuse-run run bare.rfz",), ("bare.rfz",), ("bare.json",))
     found = []
     for moment, reached in {"trip": errand, "end": resolve_target("t4")}.items():
-        monkeypatch.setattr("ridgefuse.measure.remote.advance", lambda *_, reached=reached, **__: reached)
+        monkeypatch.setattr(
+            "ridgefuse.measure.calibration.via_runner.driver.advance",
+            lambda *_, reached=reached, **__: reached,
+        )
         found += [f"{moment}: {key}" for key in json_keys("calibrate --remote .")]
     pinned("json-remote.txt", found)
 

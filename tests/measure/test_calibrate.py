@@ -13,14 +13,14 @@ from benchmarks.exhaustive import GRAPHS, small_model
 from ridgefuse.costmodel.timing import issue_work
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.stage import Stage
-from ridgefuse.measure.bench import load_trials
-from ridgefuse.measure.calibrate import calibrate, learn
+from ridgefuse.measure.calibration.driver import calibrate, learn
+from ridgefuse.measure.calibration.layers import MIX
+from ridgefuse.measure.calibration.probes import batch_of, layers, probes
+from ridgefuse.measure.calibration.roofs import levels, read_roofs, roof_benchmarks
 from ridgefuse.measure.decisions import compared, measure_decisions
-from ridgefuse.measure.micro import Micro, load_micro
+from ridgefuse.measure.harness.bench import load_trials
+from ridgefuse.measure.harness.micro import Micro, load_micro
 from ridgefuse.measure.profile import warnings
-from ridgefuse.measure.roofs import levels, read_roofs, roof_benchmarks
-from ridgefuse.measure.trials import batch_of, layers, probes
-from ridgefuse.measure.workloads import MIX
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.classes import classes
 from ridgefuse.target.device import DeviceInfo, Identity
@@ -139,7 +139,7 @@ class TestOnADevice:
             load_trials(device, target, [wrong], lambda: None)
 
     def test_a_short_calibration_gives_a_target_that_predicts_and_learns(self, device, monkeypatch, tmp_path):
-        module = importlib.import_module("ridgefuse.measure.calibrate")
+        module = importlib.import_module("ridgefuse.measure.calibration.driver")
         monkeypatch.setattr(module, "_QUICK_BATCHES", ((3, 0.5), (3, 0)))
         monkeypatch.setattr(module, "_QUICK_ROUNDS", 2)
         monkeypatch.setattr(module, "_INTERIM_ROUNDS", 1)

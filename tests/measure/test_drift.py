@@ -1,6 +1,6 @@
 import numpy as np
 
-from ridgefuse.measure.drift import reference_ms, reference_trials
+from ridgefuse.measure.calibration.drift import reference_ms, reference_trials
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.schema import KERNELS_VERSION
 

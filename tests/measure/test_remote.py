@@ -20,8 +20,9 @@ import ridgefuse as rf
 from ridgefuse.cli import main
 from ridgefuse.engine.bundle import read_calibration
 from ridgefuse.ir.manifest import Buffer, Image, Manifest
-from ridgefuse.measure import remote, remote_image
-from ridgefuse.measure.remote_image import Draft
+from ridgefuse.measure.calibration.via_runner import driver as remote
+from ridgefuse.measure.calibration.via_runner import image as remote_image
+from ridgefuse.measure.calibration.via_runner.image import Draft
 from ridgefuse.target.classes import classes
 from ridgefuse.target.store import load_target, stored_targets
 from tests.api import tiny
@@ -51,7 +52,7 @@ def edited(path, change):
 
 
 def shrink(patch):
-    local = importlib.import_module("ridgefuse.measure.calibrate")
+    local = importlib.import_module("ridgefuse.measure.calibration.driver")
     patch.setattr(local, "_QUICK_BATCHES", ((2, 0.5), (1, 0)))
     patch.setattr(local, "_QUICK_ROUNDS", 3)
     patch.setattr(remote, "SUITE", 6)

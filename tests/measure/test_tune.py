@@ -9,8 +9,8 @@ from msgspec.structs import replace
 import ridgefuse as rf
 from ridgefuse.cli import main
 from ridgefuse.codegen.loops.nest import nest_of
-from ridgefuse.measure import tune as tuning
-from ridgefuse.measure.tune_contest import Contest
+from ridgefuse.measure.tuning import tune as tuning
+from ridgefuse.measure.tuning.contest import Contest
 from ridgefuse.target.schema import Sample, Winner
 from ridgefuse.target.store import load_target, save_target, store_target, stored_target
 from tests.api import tiny

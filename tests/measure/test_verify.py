@@ -8,8 +8,8 @@ from ridgefuse.engine.assemble import Assembler
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError
-from ridgefuse.measure.reference import require_runtime
-from ridgefuse.measure.verify import agree, verify
+from ridgefuse.measure.verify.kernels import agree, verify
+from ridgefuse.measure.verify.reference import require_runtime
 from ridgefuse.passes.options import Options
 from ridgefuse.target.store import generic_target
 from tests.api.tiny import WEIGHTS, embedding, model, node

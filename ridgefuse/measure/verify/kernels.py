@@ -20,8 +20,8 @@ from ridgefuse.ir.expr import Op, Tensor
 from ridgefuse.ir.stage import Box, Stage
 from ridgefuse.ir.types import Array, arithmetic, is_float
 from ridgefuse.measure.inputs import valid_inputs
-from ridgefuse.measure.reference import reference_values, require_runtime
 from ridgefuse.measure.results import Progress, silent
+from ridgefuse.measure.verify.reference import reference_values, require_runtime
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device, Executable
 

@@ -18,12 +18,12 @@ from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
-from ridgefuse.measure.bench import Trial, load_trials
-from ridgefuse.measure.drift import load_reference, reference_ms
-from ridgefuse.measure.micro import Micro, Timer, load_micro, round_robin, sized, timer
+from ridgefuse.measure.calibration.drift import load_reference, reference_ms
+from ridgefuse.measure.calibration.probes import batch_of, probes
+from ridgefuse.measure.calibration.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
+from ridgefuse.measure.harness.bench import Trial, load_trials
+from ridgefuse.measure.harness.micro import Micro, Timer, load_micro, round_robin, sized, timer
 from ridgefuse.measure.results import Measurement, Progress, silent
-from ridgefuse.measure.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
-from ridgefuse.measure.trials import batch_of, probes
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device
 from ridgefuse.target.device import DeviceInfo

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.ir.manifest import Binding, Dispatch, Image, Shader
-from ridgefuse.measure.micro import shader_file
+from ridgefuse.measure.harness.micro import shader_file
 
 WORKGROUP_BYTES = 16 << 10  # as in touch.glsl
 _MOST_BYTES = 64 << 20

@@ -18,15 +18,15 @@ from msgspec import Struct
 from ridgefuse.engine.bundle import CALIBRATION, SUFFIX, read_calibration, write_image
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.bench import Trial
-from ridgefuse.measure.calibrate import SUITE, assumed_target, batches_of, fitted, rounds_for
-from ridgefuse.measure.drift import reference_trials
-from ridgefuse.measure.micro import LONG_ENOUGH_MS, MOST_WORKGROUPS, Micro
-from ridgefuse.measure.remote_files import Timings, read_device, read_timings
-from ridgefuse.measure.remote_round import Round, round_image
+from ridgefuse.measure.calibration.drift import reference_trials
+from ridgefuse.measure.calibration.driver import SUITE, assumed_target, batches_of, fitted, rounds_for
+from ridgefuse.measure.calibration.probes import batch_of, probes
+from ridgefuse.measure.calibration.roofs import read_transfers, roof_benchmarks, transfer_images
+from ridgefuse.measure.calibration.via_runner.files import Timings, read_device, read_timings
+from ridgefuse.measure.calibration.via_runner.round import Round, round_image
+from ridgefuse.measure.harness.bench import Trial
+from ridgefuse.measure.harness.micro import LONG_ENOUGH_MS, MOST_WORKGROUPS, Micro
 from ridgefuse.measure.results import Progress, silent
-from ridgefuse.measure.roofs import read_transfers, roof_benchmarks, transfer_images
-from ridgefuse.measure.trials import batch_of, probes
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Target

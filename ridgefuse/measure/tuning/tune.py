@@ -22,7 +22,7 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.decisions import compared
 from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress, silent
-from ridgefuse.measure.tune_contest import Contest
+from ridgefuse.measure.tuning.contest import Contest
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
 from ridgefuse.passes.tiling.tuned import kernel_key, offered, winner_of

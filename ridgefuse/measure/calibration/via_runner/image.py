@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Shader
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.micro import shader_file
+from ridgefuse.measure.harness.micro import shader_file
 
 _BLOCK_BYTES, _BLOCKS_PER_WORKGROUP = 1024, 64  # as in expand.glsl
 _PIECE_BYTES = 64 << 20  # within every device's bindings

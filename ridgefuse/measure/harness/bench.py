@@ -18,7 +18,7 @@ from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.manifest import Buffer, Image, Port
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, is_float
-from ridgefuse.measure.touch import touching
+from ridgefuse.measure.harness.cache_state import touching
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device

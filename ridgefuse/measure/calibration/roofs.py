@@ -12,7 +12,7 @@ from msgspec.structs import replace as changed
 
 from ridgefuse.codegen.glsl.compiler import compile_glsl, compiler_supports
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
-from ridgefuse.measure.micro import Micro, shader_file
+from ridgefuse.measure.harness.micro import Micro, shader_file
 from ridgefuse.runtime import Device
 from ridgefuse.target.classes import matrix_classes
 from ridgefuse.target.device import DeviceInfo

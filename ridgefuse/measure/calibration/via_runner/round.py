@@ -16,7 +16,8 @@ from ridgefuse.codegen.glsl.shader import workgroup_grid
 from ridgefuse.ir.index import constant, unflatten
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
 from ridgefuse.ir.types import Array, is_float, per_word
-from ridgefuse.measure.bench import (
+from ridgefuse.measure.calibration.via_runner.image import Draft
+from ridgefuse.measure.harness.bench import (
     DISPATCHES,
     Places,
     Trial,
@@ -26,8 +27,7 @@ from ridgefuse.measure.bench import (
     noise,
     weights_of,
 )
-from ridgefuse.measure.micro import Micro
-from ridgefuse.measure.remote_image import Draft
+from ridgefuse.measure.harness.micro import Micro
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.target.schema import Counts, Target

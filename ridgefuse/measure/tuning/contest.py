@@ -16,8 +16,8 @@ from ridgefuse.engine.compiled import Planned
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import Buffer, Port
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.touch import WORKGROUP_BYTES, touching
-from ridgefuse.measure.verify import TOLERANCES, agree, rounds_values
+from ridgefuse.measure.harness.cache_state import WORKGROUP_BYTES, touching
+from ridgefuse.measure.verify.kernels import TOLERANCES, agree, rounds_values
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice
 from ridgefuse.runtime import Device

@@ -21,8 +21,8 @@ from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
 from ridgefuse.ir.stage import Stage, define
-from ridgefuse.measure.bench import Trial, weights_of
-from ridgefuse.measure.workloads import MIX, Layer
+from ridgefuse.measure.calibration.layers import MIX, Layer
+from ridgefuse.measure.harness.bench import Trial, weights_of
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler

@@ -14,9 +14,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ridgefuse.measure.bench import Bench, Trial, load_trials
-from ridgefuse.measure.trials import layers
-from ridgefuse.measure.workloads import convolution, depthwise, linear, pointwise, vector
+from ridgefuse.measure.calibration.layers import convolution, depthwise, linear, pointwise, vector
+from ridgefuse.measure.calibration.probes import layers
+from ridgefuse.measure.harness.bench import Bench, Trial, load_trials
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device
 from ridgefuse.target.device import DeviceInfo

@@ -1,0 +1,1 @@
+"""Measuring a device's roofs and fitting its costs."""

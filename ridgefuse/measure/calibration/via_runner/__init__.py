@@ -1,0 +1,1 @@
+"""Calibrating a device that only the C runner reaches."""

@@ -1,0 +1,1 @@
+"""Measuring rival schedules of a model's kernels."""
