@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.errors import DeviceError
-from ridgefuse.report.document import FORMAT
+from ridgefuse.report.export.document import FORMAT
 from ridgefuse.runtime import list_devices, open_device
 from ridgefuse.target.device import Identity
 from ridgefuse.target.schema import Target

@@ -56,7 +56,7 @@ class Profile:
     def __str__(self) -> str:
         from rich.console import Console
 
-        from ridgefuse.report.terminal import print_prediction
+        from ridgefuse.report.terminal.reports import print_prediction
 
         console = Console(color_system=None, force_jupyter=False)
         with console.capture() as captured:

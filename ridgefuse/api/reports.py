@@ -13,7 +13,7 @@ from ridgefuse.engine.compiled import Planned, plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.options import Options
-from ridgefuse.report.decisions import matching_nodes
+from ridgefuse.report.analysis.decisions import matching_nodes
 from ridgefuse.report.model import Report
 from ridgefuse.runtime import Device
 

@@ -11,7 +11,7 @@ from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.options import Options
-from ridgefuse.report.gains import Gain, price_gains
+from ridgefuse.report.analysis.gains import Gain, price_gains
 from ridgefuse.target.schema import Target
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def devices(json: o.Json = False) -> None:
     """List devices and targets, and say what is missing."""
     from ridgefuse.api.machine import survey
-    from ridgefuse.report.machine import print_devices
+    from ridgefuse.report.terminal.machine import print_devices
 
     found = survey()
     if json:
@@ -50,12 +50,12 @@ def calibrate(
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibration.driver import calibrate as measure_target
     from ridgefuse.measure.calibration.via_runner.driver import Errand, advance, files_of
-    from ridgefuse.report.machine import print_calibration
+    from ridgefuse.report.terminal.machine import print_calibration
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import inheriting, save_target, saved_target
 
     def draw(path: Path) -> None:
-        from ridgefuse.report.files import write_curves
+        from ridgefuse.report.export.files import write_curves
 
         write_curves(target, path)
 
@@ -87,7 +87,7 @@ def calibrate(
 
 
 def _send(errand: Errand, folder: Path, files: dict[str, Path | None], json: bool) -> None:
-    from ridgefuse.report.document import FORMAT
+    from ridgefuse.report.export.document import FORMAT
 
     given = {"--remote": folder, **files}
     words = [word for option, path in given.items() if path for word in (option, str(path))]

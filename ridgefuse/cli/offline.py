@@ -41,7 +41,7 @@ def predict(
     """Predict the time of each kernel and each node."""
     from ridgefuse.api.limits import Limits
     from ridgefuse.api.reports import offline_plan, offline_report
-    from ridgefuse.report.terminal import print_prediction
+    from ridgefuse.report.terminal.reports import print_prediction
 
     files = ReportFiles(html, csv, trace, graph, roofline)
     files.check(model, target, baseline)
@@ -84,7 +84,7 @@ def explain(
 ) -> None:
     """Show why nodes were fused or kept apart."""
     from ridgefuse.api.reports import about_node, offline_plan, offline_report, with_measured_decisions
-    from ridgefuse.report.terminal import print_explanation
+    from ridgefuse.report.terminal.reports import print_explanation
     from ridgefuse.runtime import open_device
 
     files = ReportFiles(html, csv, trace, graph, roofline)
@@ -121,8 +121,8 @@ def compare(
     """Set models, targets and options side by side. With nothing to vary, it varies --fusion."""
     from ridgefuse.api.targets import offline_target
     from ridgefuse.api.variations import comparison
-    from ridgefuse.report.compare import comparison_json
-    from ridgefuse.report.terminal import print_comparison
+    from ridgefuse.report.analysis.compare import comparison_json
+    from ridgefuse.report.terminal.reports import print_comparison
 
     specs, fusions, layouts, precisions = map(o.choices, (target, fusion, layout, precision))
     check_outputs([html], [*models, *specs])
@@ -134,7 +134,7 @@ def compare(
     with progress_bar() as progress:
         rows = list(comparison(sources, targets, options, progress))
     if html:
-        from ridgefuse.report.files import write_comparison_html
+        from ridgefuse.report.export.files import write_comparison_html
 
         write_all({html: partial(write_comparison_html, rows)})
     if json:

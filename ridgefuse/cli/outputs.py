@@ -73,7 +73,7 @@ class ReportFiles:
 
     def write(self, report: Report) -> None:
         if any(vars(self).values()):
-            from ridgefuse.report import files
+            from ridgefuse.report.export import files
 
             writers = {
                 self.html: files.write_html,

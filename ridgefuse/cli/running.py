@@ -51,7 +51,7 @@ def profile(
     from ridgefuse.api.profile import check_learnable, full_report, learn_from, timed_elsewhere
     from ridgefuse.api.targets import named_target
     from ridgefuse.cli.request import Request
-    from ridgefuse.report.terminal import print_prediction
+    from ridgefuse.report.terminal.reports import print_prediction
 
     request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
     files = ReportFiles(html, csv, trace, graph, roofline)
@@ -142,7 +142,7 @@ def run(
     """Run a model or a bundle once. Open dimensions are taken from the inputs."""
     from ridgefuse.cli.arrays import write_outputs
     from ridgefuse.cli.request import Request
-    from ridgefuse.report.document import FORMAT
+    from ridgefuse.report.export.document import FORMAT
 
     request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
     check_outputs([output], request.files)

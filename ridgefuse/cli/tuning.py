@@ -42,7 +42,7 @@ def tune(
 
     from ridgefuse.api.tuning import check_budget, tune_source, wrong_candidates
     from ridgefuse.cli.request import Request
-    from ridgefuse.report.document import FORMAT
+    from ridgefuse.report.export.document import FORMAT
     from ridgefuse.runtime import open_device
     from ridgefuse.target.store import stored_path, target_file
 
@@ -77,7 +77,7 @@ def tune(
 
 
 def _print(result: Tuning, first_ms: float, tuned_ms: float) -> None:
-    from ridgefuse.report import cells
+    from ridgefuse.report.terminal import cells
     from ridgefuse.report.text import duration, plural
 
     rows = [

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from ridgefuse.measure.verify.kernels import Difference, Verification
-from ridgefuse.report.document import FORMAT, strict
+from ridgefuse.report.export.document import FORMAT, strict
 
 
 def to_json(result: Verification) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.measure.results import DecisionMeasurement, Measurement
-from ridgefuse.report.document import decisions_json, report_json, strict
-from ridgefuse.report.gains import Gain
-from ridgefuse.report.rows import KernelRow, kernel_rows
+from ridgefuse.report.analysis.gains import Gain
+from ridgefuse.report.analysis.rows import KernelRow, kernel_rows
+from ridgefuse.report.export.document import decisions_json, report_json, strict
 from ridgefuse.report.text import duration, listed, plural, target_label
 
 

@@ -12,7 +12,7 @@ from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.importer import MissingWeights
 from ridgefuse.ir.types import Shape
 from ridgefuse.passes.options import Options
-from ridgefuse.report.document import totals_json
+from ridgefuse.report.export.document import totals_json
 from ridgefuse.sweeps.parcel import Parcel
 from ridgefuse.target.schema import Target
 

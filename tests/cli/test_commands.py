@@ -136,7 +136,7 @@ def test_a_writer_that_fails_leaves_no_file(command, monkeypatch):
     def full(report, path):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("ridgefuse.report.files.write_trace", full)
+    monkeypatch.setattr("ridgefuse.report.export.files.write_trace", full)
     assert "No space" in command("predict m.onnx --target t4 --csv r.csv --trace r.json", code=2).err
     assert not list(Path().glob("r.*"))
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from ridgefuse.report.files import write_html
+from ridgefuse.report.export.files import write_html
 from ridgefuse.report.model import Report
 from tests.report.samples import AWKWARD_NAMES, awkward, blocks, measurement
 

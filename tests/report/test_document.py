@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.measure.results import DecisionMeasurement
-from ridgefuse.report.compare import comparison_json
+from ridgefuse.report.analysis.compare import comparison_json
+from ridgefuse.report.analysis.rows import error_spread
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import error_spread
 from tests.report.samples import AWKWARD_NAMES, awkward, blocks, kernel, measurement, planned, prediction
 
 

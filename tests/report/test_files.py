@@ -9,10 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
-from ridgefuse.report import files
-from ridgefuse.report.lanes import MOST_LANES, stations
+from ridgefuse.report.charts.plots import roofline_chart
+from ridgefuse.report.export import files
+from ridgefuse.report.html.lanes import MOST_LANES, stations
 from ridgefuse.report.model import Report
-from ridgefuse.report.plots import roofline_chart
 from ridgefuse.report.text import visible
 from tests.report import samples
 from tests.report.samples import awkward, blocks, kernel, measurement, planned, prediction

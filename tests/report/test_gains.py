@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.errors import UnsupportedError
-from ridgefuse.report.gains import price_gains
+from ridgefuse.report.analysis.gains import price_gains
 from tests.report.samples import blocks, kernel, planned, prediction
 
 

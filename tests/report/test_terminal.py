@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import DecisionMeasurement
-from ridgefuse.report import machine, terminal
-from ridgefuse.report.advice import next_step, verdict
-from ridgefuse.report.breakdown import by_module, by_operator
+from ridgefuse.report.analysis.advice import next_step, verdict
+from ridgefuse.report.analysis.breakdown import by_module, by_operator
 from ridgefuse.report.model import Report
+from ridgefuse.report.terminal import machine
+from ridgefuse.report.terminal import reports as terminal
 from ridgefuse.report.text import duration, scaled, visible
 from tests.report import samples
 from tests.report.samples import awkward, blocks, kernel, measurement, planned, prediction, printed

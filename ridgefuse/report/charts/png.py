@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ridgefuse.errors import InputError
-from ridgefuse.report.chart import GREY, Chart, tick_label, ticks
+from ridgefuse.report.charts.chart import GREY, Chart, tick_label, ticks
 from ridgefuse.report.text import visible
 
 

@@ -16,15 +16,15 @@ from onnx import helper
 
 from ridgefuse.errors import InputError
 from ridgefuse.files import replacing
-from ridgefuse.report.chart import Chart
-from ridgefuse.report.compare import Rows
-from ridgefuse.report.document import strict
+from ridgefuse.report.analysis.compare import Rows
+from ridgefuse.report.analysis.rows import KernelRow
+from ridgefuse.report.charts.chart import Chart
+from ridgefuse.report.charts.plots import curve_charts, roofline_chart
+from ridgefuse.report.charts.png import png_file
+from ridgefuse.report.charts.svg import svg_file
+from ridgefuse.report.export.document import strict
+from ridgefuse.report.html.page import charts_page, comparison_page, report_page
 from ridgefuse.report.model import Report
-from ridgefuse.report.page import charts_page, comparison_page, report_page
-from ridgefuse.report.plots import curve_charts, roofline_chart
-from ridgefuse.report.png import png_file
-from ridgefuse.report.rows import KernelRow
-from ridgefuse.report.svg import svg_file
 from ridgefuse.report.text import target_label, visible
 from ridgefuse.target.schema import Target
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from ridgefuse.engine.prediction import Prediction, TargetSummary
 from ridgefuse.measure.results import DecisionMeasurement, Measurement
-from ridgefuse.report.gains import Gain
-from ridgefuse.report.rows import KernelRow, error
+from ridgefuse.report.analysis.gains import Gain
+from ridgefuse.report.analysis.rows import KernelRow, error
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from ridgefuse.report.chart import GREY, Chart, Dot, Line, Point, tick_label, ticks
+from ridgefuse.report.charts.chart import GREY, Chart, Dot, Line, Point, tick_label, ticks
 from ridgefuse.report.text import visible
 
 _WIDTH, _HEIGHT = 760, 440

@@ -11,13 +11,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ridgefuse.engine.prediction import Decision
-from ridgefuse.report import advice, breakdown, compare, decisions, plots, text
-from ridgefuse.report.chart import Chart
-from ridgefuse.report.facts import facts
-from ridgefuse.report.lanes import stations
+from ridgefuse.report import text
+from ridgefuse.report.analysis import advice, breakdown, compare, decisions
+from ridgefuse.report.analysis.facts import facts
+from ridgefuse.report.analysis.rows import error
+from ridgefuse.report.charts import plots
+from ridgefuse.report.charts.chart import Chart
+from ridgefuse.report.charts.svg import inline_svg
+from ridgefuse.report.html.lanes import stations
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import error
-from ridgefuse.report.svg import inline_svg
 from ridgefuse.target.classes import DOTS, MATRICES, WORK
 
 _SHARES = 10
@@ -27,7 +29,7 @@ _LAYERS = 6
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("ridgefuse.report"),
+        loader=PackageLoader("ridgefuse.report.html"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from ridgefuse.engine.prediction import Prediction
-from ridgefuse.report.advice import next_step, verdict
-from ridgefuse.report.breakdown import NO_MODULE, Layer, by_module, by_operator, hottest, leading
-from ridgefuse.report.cells import fitting, heading, line, shortened, show, table, text
-from ridgefuse.report.compare import COLUMNS, comparison_cells, comparison_notes
-from ridgefuse.report.decisions import Pattern, layout_patterns, matching_nodes, patterns
-from ridgefuse.report.facts import facts
+from ridgefuse.report.analysis.advice import next_step, verdict
+from ridgefuse.report.analysis.breakdown import NO_MODULE, Layer, by_module, by_operator, hottest, leading
+from ridgefuse.report.analysis.compare import COLUMNS, comparison_cells, comparison_notes
+from ridgefuse.report.analysis.decisions import Pattern, layout_patterns, matching_nodes, patterns
+from ridgefuse.report.analysis.facts import facts
+from ridgefuse.report.analysis.rows import error
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import error
+from ridgefuse.report.terminal.cells import fitting, heading, line, shortened, show, table, text
 from ridgefuse.report.text import (
     change,
     duration,

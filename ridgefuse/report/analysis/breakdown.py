@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from ridgefuse.engine.times import node_shares
-from ridgefuse.report.gains import Gain
+from ridgefuse.report.analysis.gains import Gain
+from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import KernelRow
 from ridgefuse.report.text import share
 
 Shares = list[tuple[str, float]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ridgefuse.engine.prediction import Prediction
-from ridgefuse.report.document import FORMAT, strict, totals_json
+from ridgefuse.report.export.document import FORMAT, strict, totals_json
 from ridgefuse.report.text import duration, figure, listed, scaled, target_label
 
 Rows = Sequence[tuple[str, Prediction]]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ridgefuse.report.cells import heading, line, show, table, text
+from ridgefuse.report.terminal.cells import heading, line, show, table, text
 from ridgefuse.report.text import duration, listed, percent, plural, scaled
 from ridgefuse.target.device import Identity
 from ridgefuse.target.schema import Target

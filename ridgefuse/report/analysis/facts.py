@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ridgefuse.report.analysis.rows import error, error_spread
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import error, error_spread
 from ridgefuse.report.text import change, duration, figure, interval, percent, plural, scaled, share
 
 Fact = tuple[str, str, str]  # a label, the figure, and what qualifies it

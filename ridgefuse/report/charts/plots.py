@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from ridgefuse.engine.prediction import Prediction
-from ridgefuse.report.advice import verdict
-from ridgefuse.report.breakdown import Layer, layers
-from ridgefuse.report.chart import BOUND_COLOURS, COLOURS, GREY, Chart, Dot, Line, Point, span
-from ridgefuse.report.compare import Rows, marked
+from ridgefuse.report.analysis.advice import verdict
+from ridgefuse.report.analysis.breakdown import Layer, layers
+from ridgefuse.report.analysis.compare import Rows, marked
+from ridgefuse.report.analysis.rows import error, error_spread
+from ridgefuse.report.charts.chart import BOUND_COLOURS, COLOURS, GREY, Chart, Dot, Line, Point, span
 from ridgefuse.report.model import Report
-from ridgefuse.report.rows import error, error_spread
 from ridgefuse.report.text import change, duration, figure, percent, scaled, share, target_label
 from ridgefuse.target.schema import Roofs, Target
 

@@ -1,0 +1,1 @@
+"""Charts, as data and as pictures."""

@@ -1,0 +1,1 @@
+"""Reports as JSON and as files for other tools."""
