@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ridgefuse.costmodel.timing import combined_ms, issue_work, memory_terms_ms, waking_ms
+from ridgefuse.costmodel.timing import WAKING, demand_of, moved_bytes, prices_of, stacked, times
 from ridgefuse.costmodel.traffic import first_touches
 from ridgefuse.ir.types import Array
 from ridgefuse.target.schema import Sample, Spread, Target
@@ -45,28 +45,31 @@ class _Problem:
 
     def __init__(self, assumed: Target, samples: Sequence[Sample]) -> None:
         self.assumed, self.names = assumed, list(assumed.costs_ns)
-        self.waking = self.names.index("start.units")
-        works = [issue_work(sample.counts, assumed.machine) for sample in samples]
+        self.waking = self.names.index(WAKING)
+        self.demand = stacked(
+            [demand_of(s.counts, assumed, warm=True, classes=self.names)[1] for s in samples]
+        )
+        self.prices = prices_of(assumed, self.names)
         # A cost that is assumed to be zero could never grow by a ratio.
         self.costs_ns = np.maximum(list(assumed.costs_ns.values()), assumed.costs_ns["fma"] / 50)
-        self.issue_ms = (
-            np.array([[work.get(name, 0) for name in self.names] for work in works]) * self.costs_ns / 1e6
-        )
-        self.memory_ms = np.array([sum(memory_terms_ms(s.counts, assumed.roofs).values()) for s in samples])
         # What is read again is an estimate, so only first touches can bear witness against a measured roof.
         firsts = [replace(s.counts, traffic=s.counts.traffic[: first_touches(s.counts)]) for s in samples]
-        self.first_touches_ms = np.array([sum(memory_terms_ms(c, assumed.roofs).values()) for c in firsts])
+        self.first_touches_ms = np.array([moved_bytes(c, assumed.roofs, warm=True) for c in firsts]) @ (
+            1e3 / self.prices.bytes_per_second
+        )
         self.measured_ms = np.array([sample.measured_ms for sample in samples])
-        self.workgroups = np.array([sample.counts.workgroups for sample in samples])
 
     def predicted_ms(self, unknowns: Array) -> Array:
         ratios = np.exp(unknowns)
-        dispatch_ms = self.assumed.roofs.dispatch_us / 1e3 * ratios[-2]
-        wait_ms = self.issue_ms[:, self.waking] * ratios[self.waking]
-        own_ms = self.issue_ms @ ratios[:-3] - wait_ms
-        issue_ms = own_ms + waking_ms(self.assumed.machine, self.workgroups, wait_ms, own_ms)
-        memory_ms = self.memory_ms / ratios[-3]
-        return np.asarray(combined_ms(dispatch_ms, issue_ms, memory_ms, unknowns[-1]))
+        costs_ns = self.costs_ns * ratios[:-3]
+        prices = self.prices._replace(
+            costs_ns=costs_ns,
+            waking_ns=costs_ns[self.waking],
+            bytes_per_second=self.prices.bytes_per_second * ratios[-3],
+            dispatch_us=self.prices.dispatch_us * ratios[-2],
+            overlap=unknowns[-1],
+        )
+        return np.asarray(times(self.demand, prices).ms)
 
     def solve(self, used: Array) -> tuple[Array, float]:
         from scipy.optimize import least_squares  # slow to import, and only calibration needs it

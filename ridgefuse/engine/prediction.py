@@ -101,7 +101,7 @@ class Memory(Struct, frozen=True):
 class Prediction(Struct, frozen=True):
     model: str
     target: TargetSummary
-    options: dict[str, str | tuple[str, ...]]
+    options: dict[str, str | bool | tuple[str, ...]]
     predicted_ms: float
     interval_ms: tuple[float, float]
     transfer_ms: float

@@ -17,6 +17,7 @@ class Options:
     # Each entry is a node's name, which stands for it and its producers, or names joined by commas.
     fuse: tuple[str, ...] = ()
     split: tuple[str, ...] = ()
+    fast_math: bool = False  # allows rewrites whose rounding errors reach beyond an output's own inputs
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

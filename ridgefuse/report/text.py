@@ -71,7 +71,9 @@ def target_label(target: TargetSummary) -> str:
 
 def options_label(prediction: Prediction) -> str:
     return ", ".join(
-        f"{name} {value if isinstance(value, str) else ' '.join(value)}"
+        name.replace("_", " ")
+        if value is True
+        else f"{name} {value if isinstance(value, str) else ' '.join(value)}"
         for name, value in prediction.options.items()
         if value
     )

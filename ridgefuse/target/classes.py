@@ -30,6 +30,7 @@ WORK = {
 }
 # Work that only some devices can do.
 DOTS = {"dot": "adding the products of two words' four bytes"}
+HALVES = {"fma16": "two float16 multiply-adds in one word"}
 # Cooperative matrices of any shape are counted in these: 16×16×16 multiply-adds, and 16×16 values.
 MATRIX_PRODUCT, MATRIX_VALUES = 16**3, 16**2
 MATRICES = {
@@ -80,7 +81,7 @@ def classes(features: Features) -> list[str]:
     widths = (1, 4, 8) if features.int64 else (1, 4)
     loads = [("storage", width) for width in widths] + [("texel", 1), ("texel", 4)]
     names = [*WORK, *WAITS, *STARTS]
-    names += [*DOTS] * features.int8_dot
+    names += [*DOTS] * features.int8_dot + [*HALVES] * features.float16
     names += [name for name in MATRICES if any(name in matrix_classes(each) for each in features.matrices)]
     names += [load_class(form, width, uniform) for form, width in loads for uniform in (False, True)]
     names += [load_class("address", width, True) for width in (1, 4) if features.device_address]

@@ -68,6 +68,9 @@ class Datasheet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     resident_invocations: Count = 1024
     # Shared memory is ordinary cached memory, with no banks of its own.
     shared_in_cache: bool = False
+    # Of a dependent load. The defaults are the middle of published measurements of desktop GPUs.
+    cache_latency_ns: Figure = 90
+    memory_latency_ns: Figure = 290
     host_gb_per_s: Figure = 16
     dispatch_us: Figure = 4
     submit_us: Figure = 60
@@ -132,11 +135,13 @@ def _roofs(sheet: Datasheet) -> Roofs:
     for shape in sheet.features.matrices:
         flops[matrix_classes(shape)[0]] = flops["fp32"] * sheet.matrix_ratio * (2 if shape.of_bytes else 1)
     dram = 1e9 * sheet.memory_gb_per_s * DRAM_EFFICIENCY
-    cache = Level("cache", max(cached * LAST_CACHE_SHARE, dram), round(sheet.cache_mb * 2**20))
+    cache = Level(
+        "cache", max(cached * LAST_CACHE_SHARE, dram), round(sheet.cache_mb * 2**20), sheet.cache_latency_ns
+    )
     host = 1e9 * sheet.host_gb_per_s * LINK_EFFICIENCY
     return Roofs(
         flops_per_second=flops,
-        memory=(cache, Level("memory", dram)),
+        memory=(cache, Level("memory", dram, None, sheet.memory_latency_ns)),
         shared_bytes_per_second=cached
         if sheet.shared_in_cache
         else unit_clocks * sheet.shared_bytes_per_clock,
@@ -170,6 +175,7 @@ def _cycles(sheet: Datasheet) -> dict[str, float]:
     shared_word = cached_word / 2 if sheet.shared_in_cache else SHARED_EXPOSED * banked_word
     cycles = {
         "fma": slot,
+        "fma16": 2 * slot / sheet.fp16_ratio,
         "dot": slot,
         "alu": slot,
         "index": 1.5 * slot,  # integer multiplies run at half rate

@@ -58,6 +58,8 @@ class MatrixShape(Struct, frozen=True, forbid_unknown_fields=True):
 class Features(Struct, frozen=True, forbid_unknown_fields=True):
     # The size of the full subgroups that a pipeline is sure of, by size control or a passed probe; else 0.
     subgroup_size: Annotated[int, Meta(ge=0)] = 0
+    # All the sizes of which that holds, where a pipeline may choose among several.
+    subgroup_sizes: tuple[Positive, ...] = ()
     subgroup_shuffle: bool = False
     subgroup_arithmetic: bool = False
     int64: bool = False

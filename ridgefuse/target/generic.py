@@ -28,6 +28,7 @@ _COSTS_NS = {
     "scatter": 0.03,
     "bank_conflict": 0.0,
     "dot": 4.0,
+    "fma16": 4.0,
     "matrix": 1600.0,
     "matrix8": 1600.0,
     "matrix.load": 320.0,

@@ -10,7 +10,7 @@ from ridgefuse.target.device import DeviceInfo, Positive
 
 FORMAT = 1
 # Raised whenever generated kernels or their counts change enough that fitted costs no longer describe them.
-KERNELS_VERSION = 2
+KERNELS_VERSION = 3
 
 Rate = Annotated[float, Meta(gt=0)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -22,6 +22,7 @@ class Level(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     bytes_per_second: Rate
     capacity_bytes: Positive | None = None
+    latency_ns: Amount = 0  # of a dependent load; 0 on a CPU, whose waits are the costs of lines
 
 
 class Roofs(Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,6 +52,13 @@ class Machine(Struct, frozen=True, forbid_unknown_fields=True):
     register_file_words: Positive = 1 << 30  # per unit
     shared_bytes: Positive = 1 << 30  # per unit
     overlap: Annotated[float, Meta(ge=0, le=1)] = 0.95  # of the lesser of issue time and memory time
+    # The share of the work issued after a load is fetched ahead that really runs while it is in flight.
+    prefetch: Annotated[float, Meta(ge=0, le=1)] = 1
+    # How far kernels that share a barrier run side by side: 0 is one after another.
+    concurrency: Annotated[float, Meta(ge=0, le=1)] = 0
+    pooled_registers: bool = (
+        False  # a subgroup has as many whatever its size, so a wider one's lanes have fewer
+    )
 
 
 class Counts(Struct, frozen=True, forbid_unknown_fields=True):
@@ -67,6 +75,10 @@ class Counts(Struct, frozen=True, forbid_unknown_fields=True):
     length: float = 0  # of the code, in instructions
     unspilled: float = 0  # of those instructions, the ones that a strip keeps in registers
     uniform_registers: int = 0  # of those registers, the ones that all invocations have alike
+    subgroup_size: int = 0  # where the kernel asks for one
+    chain: float = 0  # global loads that an invocation waits for, one after another
+    chain_ahead: float = 0  # and those that it fetches ahead
+    covering: dict[str, float] = {}  # of the instructions, those issued while the latter are in flight
 
 
 class Sample(Struct, frozen=True, forbid_unknown_fields=True):

@@ -25,6 +25,7 @@ TABLES = {
     "issue_ms",
     "memory_ms",
     "instructions",
+    "covering",
     "options_ms",
     "sketched_ms",
     "dims",

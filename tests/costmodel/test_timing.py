@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from benchmarks import gpu_timings
 from benchmarks.gpu_timings import Row, product_graph
-from ridgefuse.costmodel.timing import Unpriced, estimate, memory_terms_ms
+from ridgefuse.costmodel.timing import Unpriced, estimate, moved_bytes
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.pipeline import make_plan
 from ridgefuse.target.builtin import builtin_names, builtin_target, datasheets
@@ -64,9 +64,9 @@ def test_multiply_adds_alone_run_at_the_roof_until_registers_spill():
 
 def test_only_an_activation_that_fits_can_be_warm():
     counts = replace(multiply_adds(1), traffic=((1e6, 1e6),))
-    assert list(memory_terms_ms(counts, GPU.roofs)) == ["cache"]
-    assert list(memory_terms_ms(replace(counts, traffic=((1e9, 1e9),)), GPU.roofs)) == ["memory"]
-    assert list(memory_terms_ms(replace(counts, traffic=((1e6, -1),)), GPU.roofs)) == ["memory"]
+    assert list(moved_bytes(counts, GPU.roofs, warm=True)) == [1e6, 0]
+    assert list(moved_bytes(replace(counts, traffic=((1e9, 1e9),)), GPU.roofs, warm=True)) == [0, 1e9]
+    assert list(moved_bytes(replace(counts, traffic=((1e6, -1),)), GPU.roofs, warm=True)) == [0, 1e6]
     assert list(estimate(counts, GPU).memory_terms_ms) == ["memory"]
 
 
@@ -106,5 +106,5 @@ def test_waking_other_units_costs_no_more_than_doing_their_work(units, workgroup
         estimate(Counts({"fma": times}, workgroups, 8, 16, 0, ()), target).issue_terms_ms
         for times in (10, 1e7)
     )
-    assert short.pop("start.units") == pytest.approx(others * sum(short.values()))
-    assert long["start.units"] == pytest.approx(target.costs_ns["start.units"] / 1e6 if others else 0)
+    assert short.pop("start.units", 0) == pytest.approx(others * sum(short.values()))
+    assert long.get("start.units", 0) == pytest.approx(target.costs_ns["start.units"] / 1e6 if others else 0)

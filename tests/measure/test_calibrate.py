@@ -10,7 +10,7 @@ from msgspec.structs import replace as changed
 
 import ridgefuse as rf
 from benchmarks.exhaustive import GRAPHS, small_model
-from ridgefuse.costmodel.timing import issue_work
+from ridgefuse.costmodel.timing import demand_of
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.stage import Stage
 from ridgefuse.measure.calibration.driver import calibrate, learn
@@ -78,8 +78,8 @@ def test_trials_cover_every_class_of_work_and_every_skeleton(name):
     tiler = Tiler(target := resolve_target(name))
     trials = [*probes(tiler, quick=False), *islice(layers(tiler, 0, explore=0.5), 2 * len(MIX))]
     trials += batch_of(tiler, 1, 8, 0, quick=False)
-    works = [issue_work(trial.kernel.choice.counts, target.machine) for trial in trials]
-    seen = {kind for work in works for kind, times in work.items() if times}
+    seen = {kind for trial in trials for kind in demand_of(trial.kernel.choice.counts, target, warm=True)[0]}
+    seen |= {"start.units" for trial in trials if trial.kernel.choice.counts.workgroups > 1}
     assert set(classes(target.device.features)) - seen <= {"shuffle"} - {
         target.device.features.subgroup_size and "shuffle"
     }

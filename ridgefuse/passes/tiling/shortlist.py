@@ -27,7 +27,7 @@ from ridgefuse.ir.program import Fold, Register, Unrolled
 from ridgefuse.ir.types import Array, per_word
 from ridgefuse.passes.tiling.shortlist_blocks import load_ns, ranked_shared
 from ridgefuse.target.classes import LINE_BYTES, store_class
-from ridgefuse.target.schema import Target
+from ridgefuse.target.schema import Counts, Target
 
 # Larger tiles and longer unrolled bodies take a driver seconds to compile, and gain little.
 MOST_ACCUMULATORS = 256
@@ -193,7 +193,9 @@ class _Sketch:
         gain = (fmas - carried) * spill_ns - carried / self.strip_sums() * costs["strip"]
         strips = (gain > 0) & each.divisible & (not self.forms.shuffled)
         total = total + fmas * spill_ns - gain * strips
-        waves, subgroups, resident = residency(machine, each.workgroups, each.invocations, registers, 0)
+        launch = Counts({}, each.workgroups, each.invocations, registers, 0, ())  # type: ignore[arg-type]
+        waves, size, resident = residency(machine, launch)
+        subgroups = waves * size
         ns = subgroups * (total * stall(machine, resident) + costs["subgroup"]) + waves * costs["workgroup"]
         cap = self.target.device.limits.loop_trips or math.inf
         code = self.code + longest + tile * len(nest.outputs) * _ACCESS_CODE / 2

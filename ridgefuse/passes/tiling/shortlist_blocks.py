@@ -12,7 +12,7 @@ from ridgefuse.costmodel.counts import BASE_REGISTERS, matrix_product_counts, pr
 from ridgefuse.costmodel.timing import residency, spilled, stall
 from ridgefuse.ir.program import Matrices
 from ridgefuse.target.classes import MATRIX_VALUES, load_class, matrix_classes
-from ridgefuse.target.schema import Target
+from ridgefuse.target.schema import Counts, Target
 
 
 def ranked_shared(nest: Nest, target: Target, forms: Forms) -> list[tuple[float, BlockSchedule]]:
@@ -81,5 +81,7 @@ def _launch_ms(
     workgroups = -(-sides.extents[0] // rows) * -(-sides.extents[1] // columns) * batch
     ns = -(-length // depth) * (step_ns + 2 * costs["barrier"]) + last_ns
     ns += rows * columns / invocations * costs["store.storage4"] / 4
-    _, subgroups, resident = residency(target.machine, workgroups, invocations, registers, shared_bytes)
-    return float(subgroups * ns * stall(target.machine, resident) / 1e6)
+    waves, size, resident = residency(
+        target.machine, Counts({}, workgroups, invocations, registers, shared_bytes, ())
+    )
+    return float(waves * size * ns * stall(target.machine, resident) / 1e6)
