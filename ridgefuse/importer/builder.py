@@ -17,7 +17,20 @@ from ridgefuse.importer.refusals import MissingWeights, NeedsValues
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
-from ridgefuse.ir.expr import Const, Expr, Lookup, Op, Read, Reduce, Tensor, const, read_replacer
+from ridgefuse.ir.expr import (
+    Const,
+    Expr,
+    Lookup,
+    Op,
+    Read,
+    Reduce,
+    Tensor,
+    as_result,
+    cast,
+    const,
+    is_unrounded,
+    read_replacer,
+)
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
@@ -27,7 +40,8 @@ SMALL_ELEMENTS = 1024  # constants up to this size are evaluated at once
 _SHAPE_LIKE_ELEMENTS = 64  # a float input up to this size may decide a shape, as Resize's scales do
 _MAX_RECIPE_DEPTH = 48  # recipes are evaluated by recursion
 _COMPACT_TYPES = ("int8", "uint8", "float16")
-_DEQUANTISING = ("cast", "add", "sub", "mul", "div")
+_DEQUANTISING = ("cast", "unrounded", "add", "sub", "mul", "div")
+_SELECTING = ("cast", "where", "neg", "abs", "min", "max")  # these make float16 values of float16 values
 
 
 class Builder:
@@ -46,6 +60,7 @@ class Builder:
         self._depths: dict[Tensor, int] = {}
         self._arrays: dict[Tensor, Array] = {}  # the small constants that are at hand
         self._uniform: dict[Tensor, Const] = {}
+        self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
         self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
@@ -55,13 +70,20 @@ class Builder:
         check_shape("its result", tensor.shape, tensor.dtype)
         if not tensor.size:
             return self.add_array(tensor.name, np.zeros(tensor.shape, tensor.dtype))
-        stage = self._inlined(stage)
         if copied := _copied(stage):
             return copied
-        if all(read in self._recipes for read in stage.inputs):
-            self._fold(stage)
-        else:
+        stage = self._inlined(self._with_unrounded(stage))
+        if copied := _copied(stage):
+            return copied
+        if not all(read in self._recipes for read in stage.inputs):
             self._emit(stage)
+        elif _exceeds_half(stage.body):
+            wide = Tensor(self._names.fresh(self._stem), tensor.shape, "float32")
+            self._fold(replace(stage, output=wide, body=cast(stage.body, "float32")))
+            self._fold(define(tensor.name, shape, lambda *i: as_result(wide[i], "float16"), stage.nodes))
+            self._unrounded[tensor] = wide
+        else:
+            self._fold(stage)
         return tensor
 
     def constant(self, array: Array) -> Tensor:
@@ -167,6 +189,16 @@ class Builder:
                 constants[tensor] = recipe
         return StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
 
+    def _with_unrounded(self, stage: Stage) -> Stage:
+        """Arithmetic on float16 constants keeps the precision and range that it would have in a run."""
+        if not any(read in self._unrounded for read in stage.inputs):
+            return stage
+
+        def unrounded(read: Read) -> Expr:
+            return as_result(Read(self._unrounded.get(read.tensor, read.tensor), read.indices), read.dtype)
+
+        return replace(stage, body=read_replacer(unrounded)(stage.body))
+
     def _inlined(self, stage: Stage) -> Stage:
         uniform = {read for read in stage.inputs if read in self._uniform}
         if any(tensor.size > 1 for tensor in uniform) and any(type(n) is Reduce for n in walk([stage.body])):
@@ -230,6 +262,21 @@ def _copied(stage: Stage) -> Tensor | None:
     if not isinstance(body, Read) or body.tensor.shape != stage.shape:
         return None
     return body.tensor if body.indices == tuple(var.index for var in axes(stage.shape)) else None
+
+
+def _exceeds_half(body: Expr) -> bool:
+    """Whether a float16 expression may have a value that float16 cannot hold."""
+    if body.dtype != "float16":
+        return False
+
+    def exceeds(node: object) -> bool:
+        if isinstance(node, Const) and node.dtype == "float16":
+            return cast(const(node.value, "float32"), "float16") is not node
+        if isinstance(node, Op):
+            return is_unrounded(node) or (node.dtype == "float16" and node.name not in _SELECTING)
+        return isinstance(node, Reduce) and node.dtype == "float16"
+
+    return any(map(exceeds, walk([body])))
 
 
 def _shape_like(tensor: Tensor) -> bool:

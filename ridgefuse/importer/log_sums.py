@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, cast, op, reduce_over, rewriter
+from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, as_result, op, reduce_over, rewriter
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.types import is_float
@@ -29,7 +29,7 @@ def sharpen_log_sums(stages: Mapping[Tensor, Stage], fresh_name: Callable[[str],
         halves = _large_and_small(stage, fresh_name)
         result.extend(halves)
         large, small = (half.output[total.indices] for half in halves)
-        return cast(
+        return as_result(
             op("where", op("le", 1, large), op("log1p", large - 1 + small), op("log", small)), node.dtype
         )
 
@@ -48,7 +48,7 @@ def _source(value: Expr, stages: Mapping[Tensor, Stage]) -> Expr:
     """`value` before it was moved, or converted between float types within one node."""
     while True:
         stage = stages.get(value.tensor) if isinstance(value, Read) else None
-        if isinstance(value, Op) and value.name == "cast" and is_float(value.args[0].dtype):
+        if isinstance(value, Op) and value.name in ("cast", "unrounded") and is_float(value.args[0].dtype):
             value = value.args[0]
         elif stage and isinstance(value, Read) and _only_passes_on(stage, stages):
             value = stage.at(value.indices)

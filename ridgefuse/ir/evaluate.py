@@ -90,6 +90,8 @@ class _Grid:
             case Read():
                 position = self.value(flatten(node.indices, node.tensor.shape))
                 return np.asarray(self.flat[node.tensor].take(position, mode="clip"), _working(node.dtype))
+            case Op(name="cast", args=(Op(name="unrounded") as value,)):
+                return self.value(value)
             case Op(name="cast"):
                 return np.asarray(self.value(node.args[0]).astype(node.dtype), _working(node.dtype))
             case Op():

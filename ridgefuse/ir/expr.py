@@ -223,7 +223,7 @@ def op(name: str, *operands: Operand) -> Expr:
     if any(arg.dtype != dtype for arg in args[first:]) or (first and args[0].dtype != "bool"):
         raise TypeError(f"{name} of {', '.join(arg.dtype for arg in args)}")
     result = "bool" if OPS[name].compares else dtype
-    if all(isinstance(arg, Const) for arg in args):
+    if name != "unrounded" and all(isinstance(arg, Const) for arg in args):
         with np.errstate(all="ignore"):
             return const(OPS[name].numpy(*map(_array, args)), result)
     return _identity(name, args) or Op(name, args, result)
@@ -235,7 +235,20 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if isinstance(value, Const):
         with np.errstate(all="ignore"):
             return const(_array(value).astype(dtype), dtype)
+    if is_unrounded(value) and isinstance(inner := value.children[0], Const):
+        return const(inner.value, dtype)
     return Op("cast", (value,), dtype)
+
+
+def as_result(value: Expr, dtype: DType) -> Expr:
+    """`value` in the type of an operator's result. Unlike `cast`, it asks for no rounding to float16."""
+    if dtype != "float16" or value.dtype == dtype:
+        return cast(value, dtype)
+    return cast(op("unrounded", cast(value, "float32")), dtype)
+
+
+def is_unrounded(node: Node) -> bool:
+    return isinstance(node, Op) and node.name == "unrounded"
 
 
 def guard(index: Index, extent: int, inside: Expr, outside: Operand) -> Expr:

@@ -7,7 +7,7 @@ import math
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import broadcasts_to, choice, elementwise
 from ridgefuse.importer.ops.elementwise import real
-from ridgefuse.ir.expr import Expr, Tensor, cast, op
+from ridgefuse.ir.expr import Expr, Tensor, as_result, op
 
 
 def _softplus(x: Expr) -> Expr:
@@ -102,6 +102,6 @@ def shrink(context: Context, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5
     def shrunk(value: Expr) -> Expr:
         v = real(value)
         above = op("where", op("lt", lambd, v), v - bias, 0)
-        return cast(op("where", op("lt", v, -lambd), v + bias, above), x.dtype)
+        return as_result(op("where", op("lt", v, -lambd), v + bias, above), x.dtype)
 
     return elementwise(context, shrunk, x)

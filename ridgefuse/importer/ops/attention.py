@@ -10,7 +10,7 @@ from ridgefuse.importer.context import LOWERINGS, Context, lowers
 from ridgefuse.importer.ops.common import at as broadcast_read
 from ridgefuse.importer.ops.common import broadcasts_to, choice, reshape, transpose, widened
 from ridgefuse.importer.ops.reduce_rows import converted, need_floats, need_one_type, need_shape, rows_along
-from ridgefuse.ir.expr import Expr, Tensor, cast, guard, lookup, op, reduce, require, value_of
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, guard, lookup, op, reduce, require, value_of
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.softmax import LOWEST
 
@@ -44,7 +44,7 @@ def _masked(context: Context, scores: Tensor, mask: Tensor) -> Tensor:
         entry = broadcast_read(mask, i)
         if mask.dtype == "bool":
             return guard(i[3], covered, op("where", entry, scores[i], -math.inf), -math.inf)
-        return guard(i[3], covered, scores[i] + cast(entry, scores.dtype), -math.inf)
+        return guard(i[3], covered, scores[i] + as_result(entry, scores.dtype), -math.inf)
 
     return context.stage(scores.shape, element)
 
@@ -153,7 +153,7 @@ def attention(
     mixed = context.stage(
         (batch, heads, queries, v.shape[3]),
         lambda b, h, i, d: reduce(
-            "add", [keys], lambda j: weights[b, h, i, j] * cast(v[b, h // sharing, j, d], weights.dtype)
+            "add", [keys], lambda j: weights[b, h, i, j] * as_result(v[b, h // sharing, j, d], weights.dtype)
         ),
     )
     y = converted(context, mixed, query.dtype)
@@ -213,7 +213,7 @@ def rotary_embedding(
         own, across = widened(split[b, h, t, d]), widened(split[b, h, t, partner])
         cosine, sine = (widened(broadcast_read(table, [b, t, pair])) for table in (cos, sin))
         turned = own * cosine + guard(second, 1, -across, across) * sine
-        return cast(guard(d, rotated, turned, own), x.dtype)
+        return as_result(guard(d, rotated, turned, own), x.dtype)
 
     y = context.stage(split.shape, element)
     return _join_heads(context, y) if x.rank == 3 else y

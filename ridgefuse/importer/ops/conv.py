@@ -28,7 +28,7 @@ from ridgefuse.importer.ops.reduce_rows import (
     need_one_type,
     need_shape,
 )
-from ridgefuse.ir.expr import Expr, Tensor, cast, guard, reduce
+from ridgefuse.ir.expr import Expr, Tensor, as_result, guard, reduce
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import DType
 
@@ -52,7 +52,7 @@ def with_bias(context: Context, total: Tensor, bias: Tensor | None, dtype: DType
     if bias is None:
         return converted(context, total, dtype)
     need_shape("the bias", bias, total.shape[1:2])
-    return context.stage(total.shape, lambda *i: cast(total[i] + widened(bias[i[1]]), dtype))
+    return context.stage(total.shape, lambda *i: as_result(total[i] + widened(bias[i[1]]), dtype))
 
 
 def convolution(

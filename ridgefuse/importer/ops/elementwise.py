@@ -11,7 +11,7 @@ from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, elementwise, known, single, widened
 from ridgefuse.importer.weights import dtype_name
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, op
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, op
 from ridgefuse.ir.types import DType, is_float
 
 # Vulkan guarantees four bindings, and one is the result's.
@@ -78,7 +78,7 @@ def _power(x: Expr, y: Expr) -> Expr:
     y = cast(y, base.dtype)
     estimate = op("pow", base, y)
     if is_float(x.dtype):
-        return cast(estimate, x.dtype)
+        return as_result(estimate, x.dtype)
     # The result is truncated, so a float's 8.999999 for 3**2 or 81**0.5 would be wrong by one.
     whole, nearest = op("eq", op("floor", y), y), op("round", estimate)
     close = op("le", op("abs", estimate - nearest), op("abs", nearest) * 1e-6)
@@ -127,7 +127,7 @@ def _chain(context: Context, name: str, tensors: Sequence[Tensor], divisor: int 
     while len(tensors) - place >= MAX_READS:
         first = elementwise(context, combine, first, *tensors[place : place + MAX_READS - 1])
         place += MAX_READS - 1
-    return elementwise(context, lambda *v: cast(combine(*v) / divisor, dtype), first, *tensors[place:])
+    return elementwise(context, lambda *v: as_result(combine(*v) / divisor, dtype), first, *tensors[place:])
 
 
 @lowers("Sum")

@@ -11,7 +11,7 @@ from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, integers, single
 from ridgefuse.importer.weights import dtype_name
-from ridgefuse.ir.expr import Tensor, cast, const, guard, value_of
+from ridgefuse.ir.expr import Tensor, as_result, const, guard, value_of
 from ridgefuse.ir.types import Array, is_float
 
 
@@ -59,7 +59,9 @@ def range_(context: Context, start: Tensor, limit: Tensor, delta: Tensor, *, sta
         raise ModelError("its delta is 0")
     count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
     working = "float32" if start.dtype in ("float16", "bfloat16") else start.dtype
-    return context.stage([max(count, 0)], lambda i: cast(value_of(i, working) * step + first, start.dtype))
+    return context.stage(
+        [max(count, 0)], lambda i: as_result(value_of(i, working) * step + first, start.dtype)
+    )
 
 
 @lowers("NonZero")

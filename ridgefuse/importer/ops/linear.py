@@ -14,7 +14,7 @@ from ridgefuse.importer.ops.common import (
     widened,
 )
 from ridgefuse.importer.ops.reduce_rows import Indices, converted, need_one_type
-from ridgefuse.ir.expr import Expr, Tensor, cast, reduce
+from ridgefuse.ir.expr import Expr, Tensor, as_result, reduce
 from ridgefuse.ir.index import ZERO, Index
 from ridgefuse.ir.types import is_float
 
@@ -95,4 +95,6 @@ def gemm(
     scaled = product if alpha == 1 else context.stage(shape, lambda *i: product[i] * alpha)
     if c is None or beta == 0:
         return converted(context, scaled, a.dtype)
-    return context.stage(shape, lambda *i: cast(scaled[i] + widened(broadcast_read(c, i)) * beta, a.dtype))
+    return context.stage(
+        shape, lambda *i: as_result(scaled[i] + widened(broadcast_read(c, i)) * beta, a.dtype)
+    )

@@ -22,7 +22,7 @@ from ridgefuse.importer.ops.reduce_rows import (
     need_shape,
     rows_along,
 )
-from ridgefuse.ir.expr import Expr, Tensor, cast, guard, op, reduce
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, guard, op, reduce
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import DType
 
@@ -65,9 +65,9 @@ def _affine(
         return widened(x[i]) * cast(read(scale, i), widened(x[i]).dtype)
 
     if bias is None:
-        return context.stage(x.shape, lambda *i: cast(product(*i), dtype))
+        return context.stage(x.shape, lambda *i: as_result(product(*i), dtype))
     scaled = context.stage(x.shape, product)
-    return context.stage(x.shape, lambda *i: cast(scaled[i] + cast(read(bias, i), scaled.dtype), dtype))
+    return context.stage(x.shape, lambda *i: as_result(scaled[i] + cast(read(bias, i), scaled.dtype), dtype))
 
 
 def _trailing_rows(x: Tensor, axis: int, *parameters: Tensor | None) -> Rows:
@@ -193,7 +193,8 @@ def batch_normalization(
         def running(old: Tensor, seen: Tensor, divisor: int) -> Tensor:
             weight = (1 - momentum) / max(divisor, 1)
             return context.stage(
-                old.shape, lambda c: cast(cast(old[c], seen.dtype) * momentum + seen[c] * weight, old.dtype)
+                old.shape,
+                lambda c: as_result(cast(old[c], seen.dtype) * momentum + seen[c] * weight, old.dtype),
             )
 
         y = _affine(context, unit, scale, bias, read, x.dtype)
@@ -215,7 +216,7 @@ def mean_variance_normalization(
     mean, squares = _moments(context, x, rows)
     inverse = context.stage(rows.shape, lambda *i: 1 / (op("sqrt", squares[i] / rows.length) + epsilon))
     return context.stage(
-        x.shape, lambda *i: cast((widened(x[i]) - mean[rows.row(i)]) * inverse[rows.row(i)], x.dtype)
+        x.shape, lambda *i: as_result((widened(x[i]) - mean[rows.row(i)]) * inverse[rows.row(i)], x.dtype)
     )
 
 
@@ -231,7 +232,7 @@ def lp_normalization(context: Context, x: Tensor, *, axis: int = -1, p: int = 2)
 
     def element(*i: Index) -> Expr:
         norm = total[rows.row(i)] if p == 1 else op("sqrt", total[rows.row(i)])
-        return cast(op("where", op("eq", norm, 0), 0, widened(x[i]) / norm), x.dtype)
+        return as_result(op("where", op("eq", norm, 0), 0, widened(x[i]) / norm), x.dtype)
 
     return context.stage(x.shape, element)
 
@@ -254,5 +255,5 @@ def local_response_normalization(
     )
     return context.stage(
         x.shape,
-        lambda *i: cast(widened(x[i]) * op("pow", squares[i] * (alpha / size) + bias, -beta), x.dtype),
+        lambda *i: as_result(widened(x[i]) * op("pow", squares[i] * (alpha / size) + bias, -beta), x.dtype),
     )

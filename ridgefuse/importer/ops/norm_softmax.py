@@ -10,7 +10,7 @@ from ridgefuse.importer.ops.common import (
     widened,
 )
 from ridgefuse.importer.ops.reduce_rows import Indices, Rows, extreme_position, need_floats, rows_along
-from ridgefuse.ir.expr import Expr, Tensor, cast, op
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, op
 from ridgefuse.ir.index import Index
 
 
@@ -40,7 +40,7 @@ def softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
 
     def probability(*at: Index) -> Expr:
         value = op("exp", shifted(at)) * (1 / total[rows.row(at)])
-        return cast(op("unrounded", value), x.dtype) if x.dtype == "float16" else value
+        return as_result(value, x.dtype)
 
     return context.stage(x.shape, probability)
 
@@ -50,7 +50,7 @@ def log_softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tens
     rows = _rows(context, x, axis)
     shifted, total = _shifted(context, x, rows)
     logarithm = context.stage(total.shape, lambda *i: op("log", total[i]))
-    return context.stage(x.shape, lambda *i: cast(shifted(i) - logarithm[rows.row(i)], x.dtype))
+    return context.stage(x.shape, lambda *i: as_result(shifted(i) - logarithm[rows.row(i)], x.dtype))
 
 
 @lowers("Hardmax")

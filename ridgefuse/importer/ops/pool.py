@@ -24,7 +24,7 @@ from ridgefuse.importer.ops.reduce_rows import (
     need_floats,
     rows_along,
 )
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, identity, op, reduce, value_of
+from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, identity, op, reduce, value_of
 from ridgefuse.ir.index import Index, flatten
 from ridgefuse.ir.types import INT_MAX, Array, DType
 
@@ -106,9 +106,9 @@ def average_pool(
         )
     if not total.size or all(count.min() == count.max() for count in counts):
         divisor = math.prod(int(count.max(initial=1)) for count in counts)
-        return context.stage(total.shape, lambda *i: cast(total[i] / divisor, x.dtype))
+        return context.stage(total.shape, lambda *i: as_result(total[i] / divisor, x.dtype))
     table = context.constant(np.asarray(math.prod(np.ix_(*counts)), total.dtype))
-    return context.stage(total.shape, lambda *i: cast(total[i] / table[i[2:]], x.dtype))
+    return context.stage(total.shape, lambda *i: as_result(total[i] / table[i[2:]], x.dtype))
 
 
 def _power(value: Expr, p: float) -> Expr:
@@ -122,7 +122,8 @@ def _root(context: Context, total: Tensor, p: float, dtype: DType) -> Tensor:
     if p == 1:
         return converted(context, total, dtype)
     return context.stage(
-        total.shape, lambda *i: cast(op("sqrt", total[i]) if p == 2 else op("pow", total[i], 1 / p), dtype)
+        total.shape,
+        lambda *i: as_result(op("sqrt", total[i]) if p == 2 else op("pow", total[i], 1 / p), dtype),
     )
 
 

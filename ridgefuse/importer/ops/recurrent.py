@@ -12,7 +12,7 @@ from ridgefuse.importer.ops.attention import concatenated
 from ridgefuse.importer.ops.common import choice, widened
 from ridgefuse.importer.ops.recurrent_activations import Activation, activations_named
 from ridgefuse.importer.ops.reduce_rows import need_floats, need_one_type, need_shape
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, op, reduce, require
+from ridgefuse.ir.expr import Expr, Tensor, as_result, const, op, reduce, require
 from ridgefuse.ir.index import Index
 
 # Every step becomes kernels of its own, so compile time grows with the length.
@@ -136,7 +136,9 @@ def _unrolled(
         """A state as a slice of an output. It is zero past the end of its sequence."""
         shape = (batch, *[1] * new_axes, hidden) if layout else (*[1] * new_axes, batch, hidden)
         b = 0 if layout else new_axes
-        return context.stage(shape, lambda *i: cast(while_running(t, i[b], state[i[b], i[-1]], 0), x.dtype))
+        return context.stage(
+            shape, lambda *i: as_result(while_running(t, i[b], state[i[b], i[-1]], 0), x.dtype)
+        )
 
     sequences, finals = [], []
     for d in range(directions):

@@ -13,7 +13,7 @@ from ridgefuse.importer.ops.common import (
     widened,
 )
 from ridgefuse.importer.ops.reduce_rows import Rows, converted, extreme_position, rows_along
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, op
+from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, op
 from ridgefuse.ir.types import is_float
 
 Reduction = Callable[[Context, Tensor, Rows], Tensor]
@@ -33,7 +33,7 @@ def _plain(reducer: Reducer, term: Callable[[Expr], Expr] = widened, last: str =
     def reduction(context: Context, x: Tensor, rows: Rows) -> Tensor:
         total = rows.reduce(context, reducer, lambda at: term(x[at]))
         if last:
-            return context.stage(rows.shape, lambda *i: cast(op(last, total[i]), x.dtype))
+            return context.stage(rows.shape, lambda *i: as_result(op(last, total[i]), x.dtype))
         return converted(context, total, x.dtype)
 
     return reduction
@@ -41,7 +41,7 @@ def _plain(reducer: Reducer, term: Callable[[Expr], Expr] = widened, last: str =
 
 def _mean(context: Context, x: Tensor, rows: Rows) -> Tensor:
     total = rows.reduce(context, "add", lambda at: widened(x[at]))
-    return context.stage(rows.shape, lambda *i: cast(total[i] / rows.length, x.dtype))
+    return context.stage(rows.shape, lambda *i: as_result(total[i] / rows.length, x.dtype))
 
 
 def _log_sum_exp(context: Context, x: Tensor, rows: Rows) -> Tensor:
@@ -49,7 +49,7 @@ def _log_sum_exp(context: Context, x: Tensor, rows: Rows) -> Tensor:
     # Subtracting an infinite peak from itself would give NaN.
     shift = context.stage(rows.shape, lambda *i: op("where", op("isinf", peak[i]), 0, peak[i]))
     total = rows.reduce(context, "add", lambda at: op("exp", _real(x[at]) - shift[rows.row(at)]))
-    return context.stage(rows.shape, lambda *i: cast(op("log", total[i]) + shift[i], x.dtype))
+    return context.stage(rows.shape, lambda *i: as_result(op("log", total[i]) + shift[i], x.dtype))
 
 
 REDUCTIONS: dict[str, Reduction] = {

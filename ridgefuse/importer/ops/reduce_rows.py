@@ -11,7 +11,7 @@ from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import (
     widened,
 )
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, op, reduce, value_of
+from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, op, reduce, value_of
 from ridgefuse.ir.index import ZERO, Index, flatten
 from ridgefuse.ir.types import DType, Shape, is_float
 
@@ -66,7 +66,7 @@ def rows_along(shape: Shape, axes: Sequence[int], keepdims: bool = True) -> Rows
 
 
 def converted(context: Context, x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else context.stage(x.shape, lambda *i: cast(x[i], dtype))
+    return x if x.dtype == dtype else context.stage(x.shape, lambda *i: as_result(x[i], dtype))
 
 
 def need_floats(*tensors: Tensor | None) -> None:

@@ -9,7 +9,7 @@ from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice
 from ridgefuse.importer.ops.conv_window import spatial_shape
 from ridgefuse.importer.ops.reduce_rows import need_floats
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, lookup, op
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import is_float
 
@@ -85,6 +85,6 @@ def grid_sample(
                 terms.append(value if mode == "nearest" else value * weight)
             return sum(terms[1:], terms[0])
 
-        return cast(sample([]), x.dtype)
+        return as_result(sample([]), x.dtype)
 
     return context.stage((*x.shape[:2], *grid.shape[1:-1]), element)

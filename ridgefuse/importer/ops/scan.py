@@ -8,7 +8,19 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, Lowering, lowers
 from ridgefuse.importer.ops.common import integers, normalize_axis, replaced, widened
 from ridgefuse.importer.ops.reduce_rows import Indices, converted, need_one_type
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, guard, identity, lookup, op, reduce, value_of
+from ridgefuse.ir.expr import (
+    Expr,
+    Reducer,
+    Tensor,
+    as_result,
+    cast,
+    guard,
+    identity,
+    lookup,
+    op,
+    reduce,
+    value_of,
+)
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import Shape, is_float
 
@@ -60,7 +72,7 @@ def _scan_lowering(reducer: Reducer) -> Lowering:
 
         y = _scan(context, lambda at: widened(x[turned(at)]), x.shape, along, reducer, bool(exclusive))
         if reverse:
-            return context.stage(x.shape, lambda *i: cast(y[turned(i)], x.dtype))
+            return context.stage(x.shape, lambda *i: as_result(y[turned(i)], x.dtype))
         return converted(context, y, x.dtype)
 
     return lower

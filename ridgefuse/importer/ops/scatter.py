@@ -12,7 +12,20 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, widened
 from ridgefuse.importer.ops.gather import check_elements, position, positions
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, const, guard, lookup, op, reduce, require, value_of
+from ridgefuse.ir.expr import (
+    Expr,
+    Reducer,
+    Tensor,
+    as_result,
+    cast,
+    const,
+    guard,
+    lookup,
+    op,
+    reduce,
+    require,
+    value_of,
+)
 from ridgefuse.ir.index import Index, flatten, strides, unflatten
 from ridgefuse.ir.types import Array, Shape, is_float
 
@@ -79,7 +92,7 @@ def _scatter(
 
     landed = context.stage(x.shape, lambda *i: reduce(reducer, extent, lambda k: term(i, k)))
     if reduction != "mean":
-        return context.stage(x.shape, lambda *i: cast(op(reducer, wide(x[i]), landed[i]), x.dtype))
+        return context.stage(x.shape, lambda *i: as_result(op(reducer, wide(x[i]), landed[i]), x.dtype))
     hits = context.stage(
         found.rows,
         lambda *row: reduce("add", extent, lambda k: cast(op("le", 0, found.number(row, k)), "int32")),
@@ -88,7 +101,7 @@ def _scatter(
     def mean(*i: Index) -> Expr:
         total, count = wide(x[i]) + landed[i], cast(hits[i[:depth]] + 1, landed.dtype)
         if is_float(x.dtype):
-            return cast(total / count, x.dtype)
+            return as_result(total / count, x.dtype)
         quotient = total / count  # towards zero, where ONNX rounds down
         return cast(quotient - cast(op("lt", total, quotient * count), total.dtype), x.dtype)
 
