@@ -1,4 +1,4 @@
-"""The built-in Targets, from the figures in builtin.json, and stand-ins for uncalibrated devices."""
+"""The built-in Targets, from builtin.json and measured.json, and stand-ins for uncalibrated devices."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from importlib.resources import files
 import msgspec
 from msgspec.structs import replace
 
-from ridgefuse.target.datasheet import Datasheet, derive
+from ridgefuse.target.datasheet import Datasheet
+from ridgefuse.target.derive import derive
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target
 from ridgefuse.target.schema import Spread, Target
@@ -17,22 +18,27 @@ from ridgefuse.target.schema import Spread, Target
 _DISCRETE = Datasheet(
     name="generic-discrete", units=40, lanes_per_unit=128, clock_mhz=1600, memory_gb_per_s=400, cache_mb=4
 )
+# A small one: submissions are cut by their predicted time, and too long a one loses the device.
 _INTEGRATED = Datasheet(
     name="generic-integrated",
-    units=8,
+    kind="integrated",
+    units=4,
     lanes_per_unit=128,
-    clock_mhz=1000,
-    memory_gb_per_s=60,
+    clock_mhz=400,
+    memory_gb_per_s=25,
     dispatch_us=10,
     submit_us=200,
 )
+_POOLED_WORDS = 2048  # of a subgroup: 128 registers of 16 lanes, as on an Arc B580
 _UNKNOWN_DEVICE_ERROR = Spread(median=1.0, p90=5.0)
 
 
 @cache
 def datasheets() -> dict[str, Datasheet]:
-    text = files("ridgefuse.target").joinpath("builtin.json").read_bytes()
-    return {sheet.name: sheet for sheet in msgspec.json.decode(text, type=list[Datasheet])}
+    texts = (
+        files("ridgefuse.target").joinpath(f"{name}.json").read_bytes() for name in ("measured", "builtin")
+    )
+    return {sheet.name: sheet for text in texts for sheet in msgspec.json.decode(text, type=list[Datasheet])}
 
 
 def builtin_names() -> list[str]:
@@ -51,9 +57,15 @@ def generic_target(info: DeviceInfo | None) -> Target:
     if info.identity.kind == "software":
         return software_target(info)
     typical = _DISCRETE if info.identity.kind in ("discrete", "virtual") else _INTEGRATED
+    sizes = info.features.subgroup_sizes
+    lanes = info.features.subgroup_size or max(sizes, default=typical.subgroup_size)
+    # Subgroups narrower than 32 are offered as a choice where they leave each lane more registers.
+    pooled = len(sizes) > 1 and min(sizes) < 32
     sheet = replace(
         typical,
-        subgroup_size=info.features.subgroup_size or typical.subgroup_size,
+        subgroup_size=lanes,
+        registers=max(_POOLED_WORDS // lanes, 32) if pooled else typical.registers,
+        pooled_registers=pooled,
         shared_kb=max(typical.shared_kb, info.limits.shared_bytes >> 10),
         features=info.features,
     )

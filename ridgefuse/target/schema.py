@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,6 +14,8 @@ KERNELS_VERSION = 3
 
 Rate = Annotated[float, Meta(gt=0)]
 Amount = Annotated[float, Meta(ge=0)]
+# What a Target's costs rest on: its own kernels' times, roofs that others measured, or a data sheet.
+Basis = Literal["calibrated", "published", "assumed"]
 
 
 class Level(Struct, frozen=True, forbid_unknown_fields=True):
@@ -122,12 +124,17 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     # Nanoseconds that a unit spends on one instruction of a whole subgroup, by class.
     costs_ns: dict[str, Amount]
     error: Spread  # per kernel: held out from the fit, or for an uncalibrated Target assumed
+    source: str = ""  # who measured the roofs of an uncalibrated Target, if anybody did
     calibration: Calibration | None = None
     winners: dict[str, Winner] = {}  # by a digest of the kernel's structure and layouts
 
     @property
     def calibrated(self) -> bool:
         return self.calibration is not None
+
+    @property
+    def basis(self) -> Basis:
+        return "calibrated" if self.calibration else "published" if self.source else "assumed"
 
     def staleness(self, device: DeviceInfo | None = None) -> str | None:
         """Why the calibration may no longer hold, on `device` if one is given."""

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from ridgefuse.errors import InputError
 from ridgefuse.files import cache_folder, replacing
 from ridgefuse.target.builtin import builtin_names, builtin_target, generic_target
-from ridgefuse.target.datasheet import Datasheet, derive
+from ridgefuse.target.datasheet import Datasheet
+from ridgefuse.target.derive import derive
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.schema import FORMAT, Target
 

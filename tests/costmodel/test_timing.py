@@ -87,9 +87,10 @@ def test_a_product_is_never_predicted_under_the_floor(name, sizes):
 
 
 @pytest.mark.parametrize("name", builtin_names())
-def test_gpus_use_shared_memory_for_a_large_product(name):
+def test_gpus_use_shared_memory_for_a_large_product_unless_it_is_slower_than_their_cache(name):
     plan = make_plan(product_graph(Row(1, 2048, 2048, 2048, 0)), builtin_target(name), Options())
-    assert max(plan.kernels, key=lambda kernel: kernel.ms).choice.schedule.skeleton == "shared"
+    skeleton = max(plan.kernels, key=lambda kernel: kernel.ms).choice.schedule.skeleton
+    assert skeleton == "shared" or datasheets()[name].shared_in_cache
 
 
 @pytest.mark.parametrize(("tflops", "status"), [(16, 0), (1, 1)])
