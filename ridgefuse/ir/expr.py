@@ -17,7 +17,7 @@ from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
-FaultKind = Literal["index", "overflow", "zero_division"]
+FaultKind = Literal["index", "overflow", "zero_division", "half_overflow"]
 
 
 class Expr(Node):

@@ -24,6 +24,7 @@ MESSAGES: dict[FaultKind, str] = {
     "index": "an index is out of range",
     "overflow": "an int64 value does not fit in the 32 bits that kernels compute with",
     "zero_division": "an integer is divided by zero",
+    "half_overflow": "a value is too large for float16 (--precision fp32 with a float32 model avoids that)",
 }
 _FALSE = const(False, "bool")
 Faults = dict[FaultKind, Expr]

@@ -46,6 +46,11 @@ def _dot(a: Array, b: Array) -> Any:
     )
 
 
+def _pairs(a: Array, b: Array) -> Any:
+    left, right = (np.asarray(words, np.int32)[..., None].view(np.float16) for words in (a, b))
+    return (left * right).view(np.int32)[..., 0]
+
+
 def _erf(a: Array) -> Any:
     from scipy.special import erf  # slow to import, and seldom needed
 
@@ -73,6 +78,10 @@ OPS: dict[str, ScalarOp] = {
     "round": ScalarOp(np.rint, "roundEven({0})"),
     # A value that a cast to float16 need not round, as a kernel's other float16 results are not.
     "unrounded": ScalarOp(np.positive, "{0}", alu=0),
+    # Whether a finite value would become infinite as a float16.
+    "past_half": ScalarOp(
+        lambda a: (np.abs(a) >= 65520) & np.isfinite(a), "rf_past_half({0})", alu=3, compares=True
+    ),
     "sqrt": ScalarOp(np.sqrt, "rf_sqrt({0})", alu=2, divisions=1),
     "exp": ScalarOp(np.exp, "rf_exp({0})", alu=6, special=1),
     "expm1": ScalarOp(np.expm1, "rf_expm1({0})", alu=16, special=1),
@@ -106,5 +115,7 @@ OPS: dict[str, ScalarOp] = {
     "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
     # The sum of the products of two words' four signed bytes. It needs the feature int8_dot.
     "dot": ScalarOp(_dot, None, "rf_dot({0}, {1}, 0)"),
+    # The word of the products of two words' two float16 values. It needs the feature float16.
+    "pairs": ScalarOp(_pairs, None, "rf_pairs({0}, {1}, 0)"),
     "where": ScalarOp(np.where, _SELECT, _SELECT, _SELECT),
 }

@@ -47,6 +47,12 @@ float rf_half(float x) {
     return mix(rf_copysign(magnitude, x), x, bits > 0x7f800000);
 }
 
+bool rf_past_half(float x) { return (floatBitsToUint(x) & 0x7fffffffu) - 0x477ff000u < 0x7f800000u - 0x477ff000u; }
+
+int rf_pairs(int a, int b, int sums) {
+    return int(packFloat2x16(fma(unpackFloat2x16(uint(a)), unpackFloat2x16(uint(b)), unpackFloat2x16(uint(sums)))));
+}
+
 float rf_sqrt(float x) { return mix(mix(sqrt(x), rf_nan(), x < 0.0), x, floatBitsToInt(x) >= 0x7f800000); }
 
 float rf_exp(float x) { return mix(mix(exp(x), 0.0, x < -103.0), abs(x) * rf_inf(), rf_either(x > 88.72283, rf_isnan(x))); }

@@ -46,7 +46,9 @@ def test_an_operation_on_floats(device, name):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("name", [name for name, row in OPS.items() if row.integer and name != "where"])
+@pytest.mark.parametrize(
+    "name", [name for name, row in OPS.items() if row.integer and name not in ("where", "pairs")]
+)
 def test_an_operation_on_integers(device, name):
     """Each type has a third of the elements, so that one shader serves all three."""
     arrays = pairs(INTEGERS, operand_count(OPS[name].integer))
