@@ -96,8 +96,8 @@ def rewrite(
     graph = shown("pruned", simplify.prune(shown("imported", graph)))
     graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
     graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
-    # A scale could take a weight out of float16's range, so there it stays in the epilogue.
-    if fusing and options.precision == "fp32":
+    # A folded scale rounds and overflows in other places, and could take a weight out of float16's range.
+    if fusing and options.fast_math and options.precision == "fp32":
         graph = shown("folded", fold_affine(graph, overrides))
     pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))

@@ -39,6 +39,7 @@ def plans(graph, seed, info, observe=lambda name, text: None):
     yield plan_of(graph.model, graph.feeds, target, observe)
     names = [node.name for node in graph.nodes]
     options = {"fusion": graph.pick("none", "rules", "auto"), "layout": graph.pick("auto", "auto", "plain")}
+    options["fast_math"] = seed % 2 == 0
     forced = {"fuse": (graph.pick(*names),), "split": (graph.pick(*names),)}
     target = target_named(graph.pick(*TARGETS), info, seed + 1)
     try:
