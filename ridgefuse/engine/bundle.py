@@ -21,6 +21,7 @@ from ridgefuse.files import replacing
 from ridgefuse.ir.manifest import Image, Manifest
 from ridgefuse.ir.types import DEVICE_TYPES, Array
 from ridgefuse.target.schema import Target
+from ridgefuse.target.stale import completed
 
 FORMAT = 1
 SUFFIX = ".rfz"
@@ -171,7 +172,7 @@ def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
     glsl = tuple(archive.read(f"shaders/{number}.glsl").decode() for number in shaders)
     spirv = tuple(archive.read(f"shaders/{number}.spv") for number in shaders)
     return Compiled(
-        Image(manifest, glsl, spirv, constant), prediction, _parsed(archive, "target.json", Target)
+        Image(manifest, glsl, spirv, constant), prediction, completed(_parsed(archive, "target.json", Target))
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from ridgefuse.costmodel.roofline import Bound
-from ridgefuse.target.schema import Counts, Roofs
+from ridgefuse.target.schema import Basis, Counts, Roofs
 
 
 class TargetSummary(Struct, frozen=True):
@@ -13,6 +13,11 @@ class TargetSummary(Struct, frozen=True):
     calibrated: bool
     stale: str | None
     roofs: Roofs
+    source: str = ""  # who measured the roofs of an uncalibrated Target, if anybody did
+
+    @property
+    def basis(self) -> Basis:
+        return "calibrated" if self.calibrated else "published" if self.source else "assumed"
 
 
 class KernelPrediction(Struct, frozen=True):

@@ -13,6 +13,7 @@ from ridgefuse.costmodel.roofline import roofline, verdict
 from ridgefuse.costmodel.timing import estimate, transfer_ms
 from ridgefuse.engine.prediction import KernelPrediction, NodePrediction, Prediction, TargetSummary
 from ridgefuse.ir.manifest import Manifest
+from ridgefuse.target.classes import ROOFS
 from ridgefuse.target.schema import Counts, Target
 
 
@@ -26,7 +27,7 @@ def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -
         "bound": bound,
         "dominant": dominant,
         "predicted_ms": priced.ms,
-        "interval_ms": _interval(priced.ms, target.error.p90),
+        "interval_ms": _interval(priced.ms, target.error.p90, target),
         "precision": floor.precision,
         "level": floor.level,
         "ridge": floor.ridge,
@@ -41,8 +42,7 @@ def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -
 
 def _precision(counts: Counts, target: Target) -> str:
     """The roof that its products run under. All other arithmetic is float32, whatever is stored."""
-    kinds = ("matrix", "matrix"), ("matrix8", "matrix8"), ("dot", "int8")
-    roofs = (roof for kind, roof in kinds if kind in counts.instructions)
+    roofs = (roof for kind, roof in ROOFS.items() if kind in counts.instructions)
     return next((roof for roof in roofs if roof in target.roofs.flops_per_second), "fp32")
 
 
@@ -52,7 +52,9 @@ def model_times(
     """Fields of a Prediction."""
     shares = node_shares(kernels, nodes, [kernel.predicted_ms for kernel in kernels])
     return {
-        "target": TargetSummary(target.name, target.calibrated, target.staleness(), target.roofs),
+        "target": TargetSummary(
+            target.name, target.calibrated, target.staleness(), target.roofs, target.source
+        ),
         "predicted_ms": sum(kernel.predicted_ms for kernel in kernels),
         "interval_ms": _whole_interval(kernels, target),
         "kernels": tuple(kernels),
@@ -89,8 +91,11 @@ def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Pred
     )
 
 
-def _interval(ms: float, error: float) -> tuple[float, float]:
-    return ms / (1 + error), ms * (1 + error)
+def _interval(ms: float, error: float, target: Target) -> tuple[float, float]:
+    """The model's error and the device's drift are independent factors. Drift is seldom symmetric."""
+    drifts = target.calibration.drift if target.calibration else (1, 1)
+    below, above = (math.exp(math.hypot(math.log1p(error), math.log(drift))) for drift in drifts)
+    return ms / below, ms * above
 
 
 def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tuple[float, float]:
@@ -106,4 +111,4 @@ def _whole_interval(kernels: Sequence[KernelPrediction], target: Target) -> tupl
         error = min(
             math.hypot(target.error.median, *(error * ms / total for ms in by_shader.values())), error
         )
-    return _interval(total, error)
+    return _interval(total, error, target)

@@ -60,6 +60,10 @@ STARTS = {
     "start.units": "waking the other units for a second workgroup, up to the time of their share of the work",
 }
 LINE_BYTES = 64
+# The classes that the earliest stored Targets have no cost for. One is assumed when they are opened.
+LATER = (*HALVES,)
+# The roof that each class of products runs under.
+ROOFS = {"matrix": "matrix", "matrix8": "matrix8", "dot": "int8", "fma16": "fp16", "fma": "fp32"}
 
 
 def load_class(form: str, width: int, uniform: bool) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from ridgefuse.target.classes import MATRIX_PRODUCT, ROOFS
 from ridgefuse.target.device import DeviceInfo, Positive
 
 FORMAT = 1
@@ -63,6 +64,16 @@ class Machine(Struct, frozen=True, forbid_unknown_fields=True):
     )
 
 
+def costs_at_roofs(roofs: Roofs, machine: Machine) -> dict[str, float]:
+    """What each class of products costs if it runs at its roof."""
+    products = {"fma": machine.lanes, "fma16": 2 * machine.lanes, "dot": 4 * machine.lanes}
+    return {
+        name: 2e9 * machine.units * products.get(name, MATRIX_PRODUCT) / roofs.flops_per_second[roof]
+        for name, roof in ROOFS.items()
+        if roof in roofs.flops_per_second
+    }
+
+
 class Counts(Struct, frozen=True, forbid_unknown_fields=True):
     """All that the cost model knows of a kernel."""
 
@@ -104,6 +115,8 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
     reference_ms: Rate  # the fixed reference workload's time, by which drift is known
     curves: dict[str, tuple[tuple[float, float], ...]] = {}  # the points from which roofs were read
     samples: tuple[Sample, ...] = ()
+    # The range of that workload's time in nine tenths of the calibration's rounds, over `reference_ms`.
+    drift: tuple[Rate, Rate] = (1.0, 1.0)
 
 
 class Winner(Struct, frozen=True, forbid_unknown_fields=True):
@@ -125,6 +138,7 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     costs_ns: dict[str, Amount]
     error: Spread  # per kernel: held out from the fit, or for an uncalibrated Target assumed
     source: str = ""  # who measured the roofs of an uncalibrated Target, if anybody did
+    lacked: tuple[str, ...] = ()  # what an earlier version did not store, and has assumed values
     calibration: Calibration | None = None
     winners: dict[str, Winner] = {}  # by a digest of the kernel's structure and layouts
 
@@ -137,11 +151,14 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         return "calibrated" if self.calibration else "published" if self.source else "assumed"
 
     def staleness(self, device: DeviceInfo | None = None) -> str | None:
-        """Why the calibration may no longer hold, on `device` if one is given."""
+        """Why its costs may no longer hold, on `device` if one is given."""
+        assumed = f", so its {' and '.join(self.lacked)} figures are assumed" if self.lacked else ""
+        if self.calibration and self.calibration.kernels_version != KERNELS_VERSION:
+            return f"it was calibrated with another version's kernels{assumed}"
+        if self.lacked:
+            return f"an earlier version stored it{assumed}"
         if self.calibration is None:
             return None
-        if self.calibration.kernels_version != KERNELS_VERSION:
-            return "it was calibrated with another version's kernels"
         was, now = self.device.identity, (device or self.device).identity
         if (was.name, was.driver) == (now.name, now.driver) and was.driver_version != now.driver_version:
             return f"it was calibrated on driver version {was.driver_version}, not {now.driver_version}"

@@ -21,6 +21,7 @@ from ridgefuse.target.datasheet import Datasheet
 from ridgefuse.target.derive import derive
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.schema import FORMAT, Target
+from ridgefuse.target.stale import completed
 
 __all__ = [
     "builtin_names",
@@ -188,7 +189,7 @@ def _whole_target(fields: dict[str, Any], path: Path) -> Target:
         raise InputError(f"the target {path} is not valid: {error}. {again}") from None
     if "fp32" not in target.roofs.flops_per_second:
         raise InputError(f"the target {path} has no fp32 rate in `roofs.flops_per_second`. {again}")
-    return target
+    return completed(target)
 
 
 def _read_object(path: Path) -> dict[str, Any]:
