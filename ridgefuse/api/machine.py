@@ -60,6 +60,7 @@ def target_json(target: Target) -> dict[str, Any]:
         "format": FORMAT,
         "name": target.name,
         "calibrated": target.calibrated,
+        "basis": target.basis,
         "stale": target.staleness(),
         "device": target.device.identity.name,
         "roofs": to_builtins(target.roofs),

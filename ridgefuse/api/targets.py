@@ -27,7 +27,8 @@ def notify(message: str) -> None:
 def named_target(spec: TargetLike) -> Target:
     target = resolve_target(spec)
     if not target.calibrated:
-        notify(f"the target {target.name!r} is not calibrated, so its times are rough")
+        basis = "roofs are published measurements" if target.basis == "published" else "costs are assumed"
+        notify(f"the target {target.name!r} is not calibrated: its {basis}, so its times are rough")
     notify_stale(target, None)
     return target
 

@@ -44,12 +44,17 @@ class Report:
                 f"The total is partial: it leaves out {plural(len(unsupported), 'unsupported node')} "
                 f"({listed(kinds, 6)})."
             )
-        if not target.calibrated:
+        if target.basis == "published":
+            found.append(
+                f"The target is uncalibrated: its roofs are published measurements ({target.source}), and "
+                "its other costs are assumed. Run `ridgefuse calibrate` on the device."
+            )
+        elif not target.calibrated:
             found.append(
                 "The target is uncalibrated: its costs are assumed, not measured. "
                 "Run `ridgefuse calibrate` on the device."
             )
-        elif target.stale:
+        if target.stale:
             found.append(f"The target is stale: {target.stale}. Run `ridgefuse calibrate` again.")
         return [*found, *(self.measurement.warnings if self.measurement else ())]
 

@@ -64,9 +64,9 @@ def listed(names: Sequence[str], most: int | None = None) -> str:
 
 def target_label(target: TargetSummary) -> str:
     """A target's name, which never appears without the doubt that goes with it."""
-    if not target.calibrated:
-        return f"{target.name} (uncalibrated)"
-    return f"{target.name} (stale)" if target.stale else target.name
+    doubts = {"calibrated": [], "published": ["uncalibrated, from published measurements"]}
+    marks = doubts.get(target.basis, ["uncalibrated"]) + ["stale"] * bool(target.stale)
+    return f"{target.name} ({', '.join(marks)})" if marks else target.name
 
 
 def options_label(prediction: Prediction) -> str:

@@ -21,7 +21,12 @@ def comparison_json(rows: Rows) -> dict[str, Any]:
 
 def marked(label: str, prediction: Prediction) -> str:
     target = prediction.target
-    doubts = {"uncalibrated": not target.calibrated, "stale": target.stale, "partial": prediction.unsupported}
+    doubts = {
+        "uncalibrated": not target.calibrated,
+        "from published measurements": target.basis == "published",
+        "stale": target.stale,
+        "partial": prediction.unsupported,
+    }
     marks = [name for name, holds in doubts.items() if holds and name not in label]
     return f"{label} ({', '.join(marks)})" if marks else label
 

@@ -46,7 +46,7 @@ def _fields(source: object, *keys: str) -> dict[str, Any]:
 
 
 def target_json(target: TargetSummary) -> dict[str, Any]:
-    return _fields(target, "name", "calibrated", "stale") | {
+    return _fields(target, "name", "calibrated", "basis", "source", "stale") | {
         "flops_per_second": target.roofs.flops_per_second,
         "bytes_per_second": {level.name: level.bytes_per_second for level in target.roofs.memory},
     }

@@ -76,7 +76,7 @@ def print_devices(
         line(console, Text.assemble(text(target.name, "cyan"), text(f"  {_state(target)}")), indent=2)
     if not targets:
         line(console, "none; `ridgefuse calibrate` makes one", indent=2)
-    heading(console, "Built-in targets", "uncalibrated, from data sheets")
+    heading(console, "Built-in targets", "uncalibrated, from published measurements or data sheets")
     line(console, listed(builtin), indent=2)
     if problems:
         heading(console, "Problems")
