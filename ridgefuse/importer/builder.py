@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgefuse.errors import UnsupportedError
+from ridgefuse.importer.exact_steps import exact_before_steps
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_values, checked_when_read, for_device
@@ -174,7 +175,7 @@ class Builder:
         """The stages and constants that the outputs need."""
         live = dict.fromkeys((*outputs.values(), *also_needed), "")
         stages = []
-        for stage in reversed(sharpen_log_sums(self._stages, self.fresh_name)):
+        for stage in reversed(exact_before_steps(sharpen_log_sums(self._stages, self.fresh_name))):
             if stage.output in live:
                 stages.append(stage)
                 live.update(dict.fromkeys(stage.inputs, f" of node {stage.nodes[0]!r}"))

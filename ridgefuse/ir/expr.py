@@ -378,9 +378,16 @@ def _identity(name: str, args: tuple[Expr, ...]) -> Expr | None:
         return right if args[1] is right else None
     logical = left.dtype == "bool"
     neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1, "or": 0, "and": 1 if logical else -1}.get(name)
-    if isinstance(right, Const) and right.value == neutral:
+    # Adding 0.0 turns -0.0 into 0.0, and so does subtracting -0.0.
+    signed = {"add": "0.0", "sub": "-0.0"}.get(name)
+    if isinstance(right, Const) and right.value == neutral and right.text != signed:
         return left
-    if isinstance(left, Const) and left.value == neutral and name not in ("sub", "div"):
+    if (
+        isinstance(left, Const)
+        and left.value == neutral
+        and left.text != signed
+        and name not in ("sub", "div")
+    ):
         return right
     if logical and name in ("and", "or"):
         return next((arg for arg in args if isinstance(arg, Const)), left if left is right else None)

@@ -43,7 +43,7 @@ def test_positions_of_ties_and_nans(node, want):
     assert_same(run(build(f"y = {node}(x)", feeds), feeds), [np.int64(want)[:, None]])
 
 
-@pytest.mark.parametrize("node", ["ArgMax<axis=1>", "ReduceMax<axes=[2]>", "ReduceMax<axes=[0, -2]>"])
+@pytest.mark.parametrize("node", ["ArgMax<axis=1>", "ReduceMax<axes=[2]>", "ReduceMax<axes=[0, -3]>"])
 def test_bad_axes_are_refused(node):
     feeds = {"x": noise(2, 0)}
     with pytest.raises(ModelError, match="axis"):

@@ -30,6 +30,11 @@ def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     return result
 
 
+def distinct_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Non-negative axes, for an operator to which naming one twice makes no difference."""
+    return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
+
+
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     result = []
     for place in range(-max(map(len, shapes)), 0):

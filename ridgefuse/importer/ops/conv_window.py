@@ -52,13 +52,18 @@ def sliding_windows(
     shape: Shape,
     kernel_shape: Sequence[int],
     *,
+    overhang: bool = False,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> list[Window]:
-    """The window along each spatial axis of an input of this shape."""
+    """The window along each spatial axis of an input of this shape.
+
+    With `overhang` a window may be larger than the padded input, as in ONNX Runtime's pools: by less than a
+    stride it stops once, and by less than two it gives an empty result.
+    """
     extents = spatial_shape(shape)
     rank = len(extents)
     choice("auto_pad", auto_pad or "NOTSET", *AUTO_PADS)
@@ -76,10 +81,13 @@ def sliding_windows(
             before = (total + (auto_pad == "SAME_LOWER")) // 2
             after = total - before
         else:
-            steps = (extent + before + after - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+            room = extent + before + after - span
+            steps = (
+                room + (stride - 1 if ceil_mode or (overhang and room < 0 < extent) else 0)
+            ) // stride + 1
             if ceil_mode and (steps - 1) * stride >= extent + before:
                 steps -= 1  # a window may not start in the padding at the end
-            if steps < (1 if extent else 0):
+            if steps < (1 if extent and not overhang else 0):
                 raise ModelError(
                     f"a window of {span} does not fit axis {axis + 2} of {list(shape)}, even with its padding"
                 )

@@ -111,7 +111,7 @@ def gather_nd(context: Context, x: Tensor, indices: Tensor, *, batch_dims: int =
     outer, depth = indices.rank - 1, indices.shape[-1] if indices.rank else 0
     batch = x.shape[:batch_dims]
     if (
-        not (0 <= batch_dims <= outer and 1 <= depth <= x.rank - batch_dims)
+        not (0 <= batch_dims <= outer and indices.rank and depth <= x.rank - batch_dims)
         or batch != indices.shape[:batch_dims]
     ):
         raise ModelError(f"indices of the shape {list(indices.shape)} do not fit the shape {list(x.shape)}")

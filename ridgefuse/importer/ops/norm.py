@@ -201,7 +201,7 @@ def batch_normalization(
         return [y, running(mean, seen_mean, 1), running(variance, squares, rows.length)]
     real = "float32" if x.dtype == "float16" else x.dtype
     factor = context.stage(
-        scale.shape, lambda *c: cast(scale[c], real) / op("sqrt", cast(variance[c], real) + epsilon)
+        scale.shape, lambda *c: cast(scale[c], real) * (1 / op("sqrt", cast(variance[c], real) + epsilon))
     )
     shift = context.stage(scale.shape, lambda *c: cast(bias[c], real) - cast(mean[c], real) * factor[c])
     return [_affine(context, x, factor, shift, read, x.dtype)]

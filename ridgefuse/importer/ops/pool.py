@@ -54,7 +54,7 @@ def max_pool(
     context: Context, x: Tensor, *, kernel_shape: Sequence[int], storage_order: int = 0, **geometry: Any
 ) -> list[Tensor]:
     choice("storage_order", storage_order, 0, 1)
-    windows = sliding_windows(x.shape, kernel_shape, **geometry)
+    windows = sliding_windows(x.shape, kernel_shape, overhang=True, **geometry)
     peak = _pooled(context, x, windows, "max", lambda at, _: widened(x[at]))
     y = converted(context, peak, x.dtype)
     if not any(context.outputs[1:]):
@@ -94,9 +94,12 @@ def average_pool(
     context: Context, x: Tensor, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
     need_floats(x)
-    windows = sliding_windows(x.shape, kernel_shape, **geometry)
+    windows = sliding_windows(x.shape, kernel_shape, overhang=True, **geometry)
     total = _pooled(context, x, windows, "add", lambda at, _: widened(x[at]))
     counts = [_tap_counts(window, bool(count_include_pad)) for window in windows]
+    if count_include_pad and context.opset < 19 and not geometry.get("ceil_mode"):
+        # Here ONNX Runtime also counts the taps by which a window is larger than its padded input.
+        counts = [np.full(window.steps, window.taps) for window in windows]
     dilated = [count for window, count in zip(windows, counts, strict=True) if window.dilation > 1]
     if count_include_pad and any(count[-1] != count[0] for count in dilated if count.size):
         # ONNX's own test counts the taps that ceil_mode adds to a dilated window; ONNX Runtime does not.
@@ -132,7 +135,7 @@ def lp_pool(
     context: Context, x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **geometry: Any
 ) -> Tensor:
     need_floats(x)
-    windows = sliding_windows(x.shape, kernel_shape, **geometry)
+    windows = sliding_windows(x.shape, kernel_shape, overhang=True, **geometry)
     return _root(context, _pooled(context, x, windows, "add", lambda at, _: _power(x[at], p)), p, x.dtype)
 
 

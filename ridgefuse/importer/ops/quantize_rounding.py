@@ -1,4 +1,4 @@
-"""Division that rounds as IEEE 754 does, on devices whose own is only good to 2.5 ULP.
+"""Division and square roots that round as IEEE 754 does, on devices whose own are only good to 2.5 ULP.
 
 An estimate of the quotient is corrected by its remainder. The remainder is exact, because factors are
 split into halves of 12 bits, whose products fit in a float32.
@@ -44,6 +44,13 @@ def divided(dividend: Expr, divisor: Expr) -> Expr:
     better = (
         estimate + _remainder(dividend, [upper, estimate - upper], divisor, upper_half(divisor)) / divisor
     )
+    return op("where", op("isnan", better), estimate, better)
+
+
+def square_root(value: Expr) -> Expr:
+    estimate = op("sqrt", value)
+    upper = upper_half(estimate)
+    better = estimate + _remainder(value, [upper, estimate - upper], estimate, upper) / (estimate + estimate)
     return op("where", op("isnan", better), estimate, better)
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, Lowering, lowers
 from ridgefuse.importer.ops.common import (
+    distinct_axes,
     integers,
-    normalize_axes,
     normalize_axis,
     widened,
 )
+from ridgefuse.importer.ops.reduce_integers import OF_INT32, OF_INTEGERS, truncated
 from ridgefuse.importer.ops.reduce_rows import Rows, converted, extreme_position, rows_along
 from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, op
 from ridgefuse.ir.types import is_float
@@ -41,7 +42,7 @@ def _plain(reducer: Reducer, term: Callable[[Expr], Expr] = widened, last: str =
 
 def _mean(context: Context, x: Tensor, rows: Rows) -> Tensor:
     total = rows.reduce(context, "add", lambda at: widened(x[at]))
-    return context.stage(rows.shape, lambda *i: as_result(total[i] / rows.length, x.dtype))
+    return context.stage(rows.shape, lambda *i: as_result(total[i] / max(rows.length, 1), x.dtype))
 
 
 def _log_sum_exp(context: Context, x: Tensor, rows: Rows) -> Tensor:
@@ -49,7 +50,8 @@ def _log_sum_exp(context: Context, x: Tensor, rows: Rows) -> Tensor:
     # Subtracting an infinite peak from itself would give NaN.
     shift = context.stage(rows.shape, lambda *i: op("where", op("isinf", peak[i]), 0, peak[i]))
     total = rows.reduce(context, "add", lambda at: op("exp", _real(x[at]) - shift[rows.row(at)]))
-    return context.stage(rows.shape, lambda *i: as_result(op("log", total[i]) + shift[i], x.dtype))
+    result = as_result if is_float(x.dtype) else truncated
+    return context.stage(rows.shape, lambda *i: result(op("log", total[i]) + shift[i], x.dtype))
 
 
 REDUCTIONS: dict[str, Reduction] = {
@@ -59,7 +61,7 @@ REDUCTIONS: dict[str, Reduction] = {
     "ReduceMin": _plain("min"),
     "ReduceMean": _mean,
     "ReduceL1": _plain("add", lambda value: op("abs", widened(value))),
-    "ReduceL2": _plain("add", lambda value: _square(_real(value)), "sqrt"),
+    "ReduceL2": _plain("add", lambda value: _square(widened(value)), "sqrt"),
     "ReduceSumSquare": _plain("add", lambda value: _square(widened(value))),
     "ReduceLogSum": _plain("add", _real, "log"),
     "ReduceLogSumExp": _log_sum_exp,
@@ -80,8 +82,9 @@ def _reduce_lowering(name: str) -> Lowering:
             raise ModelError("it needs numbers, but its input is bool")
         if axes_input is not None and axes_input.size:
             axes = integers(context, axes_input)
-        along = normalize_axes(axes, x.rank) if axes or noop_with_empty_axes else range(x.rank)
-        return REDUCTIONS[name](context, x, rows_along(x.shape, along, bool(keepdims)))
+        along = distinct_axes(axes, x.rank) if axes or noop_with_empty_axes else range(x.rank)
+        special = {} if is_float(x.dtype) else OF_INT32 if x.dtype == "int32" else OF_INTEGERS
+        return special.get(name, REDUCTIONS[name])(context, x, rows_along(x.shape, along, bool(keepdims)))
 
     return lower
 

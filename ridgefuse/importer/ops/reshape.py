@@ -11,6 +11,7 @@ from ridgefuse.importer.ops.common import (
     at,
     broadcast_shapes,
     choice,
+    distinct_axes,
     integers,
     normalize_axes,
     reshape,
@@ -51,9 +52,9 @@ def flatten_(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @lowers("Squeeze")
 def squeeze(context: Context, x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
-    if axes is None:
+    gone = distinct_axes(integers(context, axes) if isinstance(axes, Tensor) else axes or (), x.rank)
+    if not gone:
         return reshape(context, x, [extent for extent in x.shape if extent != 1])
-    gone = normalize_axes(integers(context, axes) if isinstance(axes, Tensor) else axes, x.rank)
     if any(x.shape[axis] != 1 for axis in gone):
         raise ModelError(f"the axes {list(gone)} of the shape {list(x.shape)} are not all of extent 1")
     return reshape(context, x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])

@@ -12,6 +12,7 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, widened
 from ridgefuse.importer.ops.gather import check_elements, position, positions
+from ridgefuse.importer.ops.reduce_integers import total_of
 from ridgefuse.ir.expr import (
     Expr,
     Reducer,
@@ -90,22 +91,29 @@ def _scatter(
         neutral = wide(x[i]) if reducer in ("max", "min") else int(reducer == "mul")
         return op("where", op("lt", number, 0), neutral, wide(update(i, number)))
 
-    landed = context.stage(x.shape, lambda *i: reduce(reducer, extent, lambda k: term(i, k)))
+    def combined() -> Tensor:
+        return context.stage(x.shape, lambda *i: reduce(reducer, extent, lambda k: term(i, k)))
+
     if reduction != "mean":
+        landed = combined()
         return context.stage(x.shape, lambda *i: as_result(op(reducer, wide(x[i]), landed[i]), x.dtype))
     hits = context.stage(
         found.rows,
         lambda *row: reduce("add", extent, lambda k: cast(op("le", 0, found.number(row, k)), "int32")),
     )
-
-    def mean(*i: Index) -> Expr:
-        total, count = wide(x[i]) + landed[i], cast(hits[i[:depth]] + 1, landed.dtype)
-        if is_float(x.dtype):
-            return as_result(total / count, x.dtype)
-        quotient = total / count  # towards zero, where ONNX rounds down
-        return cast(quotient - cast(op("lt", total, quotient * count), total.dtype), x.dtype)
-
-    return context.stage(x.shape, mean)
+    if is_float(x.dtype):
+        landed = combined()
+        return context.stage(
+            x.shape,
+            lambda *i: as_result((wide(x[i]) + landed[i]) / cast(hits[i[:depth]] + 1, landed.dtype), x.dtype),
+        )
+    terms = found.count + 1  # the data is the last
+    total = total_of(
+        context, x.shape, terms, [terms], lambda i, k: guard(k[0], found.count, term(i, k[0]), wide(x[i]))
+    )
+    return context.stage(
+        x.shape, lambda *i: cast(total.divided(i, cast(hits[i[:depth]] + 1, total.digits.dtype))[0], x.dtype)
+    )
 
 
 @lowers("Scatter", "ScatterElements")
