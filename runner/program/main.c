@@ -11,8 +11,16 @@ typedef struct {
     session loaded;
 } resources;
 
+static bool check_described(const rf_device *device, rf_error *error) {
+    return strcmp(rf_device_description(device), "null") ||
+           rf_fail(error, RF_ERROR_DEVICE,
+                   "the device did not run a test shader. Update its driver, or use another device.");
+}
+
 static bool describe(const arguments *given, resources *held, rf_error *error) {
-    RF_TRY(held->loaded.device = rf_device_open(given->device, error));
+    RF_TRY(!given->output || check_output(given->output, DESCRIPTION, NULL, 0, &held->pool, error));
+    RF_TRY((held->loaded.device = rf_device_open(given->device, error)) &&
+           check_described(held->loaded.device, error));
     new_file file = {.file = stdout};
     RF_TRY(!given->output || start_file(&file, given->output, &held->pool, error));
     fprintf(file.file, "{\"format\":%d,\"device\":%s}\n", DESCRIPTION_FORMAT,
@@ -41,11 +49,11 @@ static bool find_input(const rf_contents *contents, const char *pair, size_t *in
     return rf_explain(error, "%s.", contents->input_count ? "" : " none");
 }
 
-static bool read_inputs(const arguments *given, session *loaded, rf_pool *pool, rf_error *error) {
+// `paths` gets each input's file, or NULL where it has none.
+static bool read_inputs(const arguments *given, session *loaded, const char **paths, rf_pool *pool,
+                        rf_error *error) {
     const rf_contents *contents = loaded->contents;
-    const char **paths;
-    RF_TRY(RF_NEW(pool, paths, contents->input_count, error) &&
-           RF_NEW(pool, loaded->inputs, contents->input_count, error));
+    RF_TRY(RF_NEW(pool, loaded->inputs, contents->input_count, error));
     for (size_t i = 0; i < given->input_count; i++) {
         size_t index = 0;
         const char *path;
@@ -66,6 +74,20 @@ static bool read_inputs(const arguments *given, session *loaded, rf_pool *pool, 
         RF_TRY(RF_NEW(pool, words, tensor->count, error) &&
                (!paths[i] || read_npy(paths[i], tensor, words, error)));
         loaded->inputs[i] = words;
+    }
+    return true;
+}
+
+// `read` lists the inputs' files, and then the bundle.
+static bool check_outputs(const arguments *given, const rf_contents *contents, const char *const *read,
+                          rf_pool *pool, rf_error *error) {
+    const size_t read_count = contents->input_count + 1;
+    RF_TRY(!given->output || make_folder(given->output, error));
+    RF_TRY(!given->timings || check_output(given->timings, TIMINGS, read, read_count, pool, error));
+    for (size_t i = 0; given->output && i < contents->output_count; i++) {
+        const char *path = output_path(given->output, contents, i, pool, error);
+        RF_TRY(path && check_output(path, ARRAY, read, read_count, pool, error));
+        RF_TRY(!given->timings || check_apart(given->timings, path, pool, error));
     }
     return true;
 }
@@ -102,11 +124,14 @@ static bool run(const arguments *given, resources *held, rf_error *error) {
     rf_pool *pool = &held->pool;
     RF_TRY(held->bundle = rf_bundle_open(given->bundle, error));
     loaded->contents = rf_bundle_contents(held->bundle);
-    RF_TRY(read_inputs(given, loaded, pool, error));
-    RF_TRY(!given->output || make_folder(given->output, error));
-    RF_TRY(!given->timings || check_writable(given->timings, pool, error));
+    const char **read;
+    RF_TRY(RF_NEW(pool, read, loaded->contents->input_count + 1, error));
+    read[loaded->contents->input_count] = given->bundle;
+    RF_TRY(read_inputs(given, loaded, read, pool, error) &&
+           check_outputs(given, loaded->contents, read, pool, error));
 
     RF_TRY(loaded->device = rf_device_open(given->device, error));
+    RF_TRY(!given->timings || check_described(loaded->device, error));
     RF_TRY(loaded->model = rf_model_load(loaded->device, held->bundle, error));
     RF_TRY(allocate_outputs(loaded, pool, error));
     if (given->timings)

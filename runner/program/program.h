@@ -38,6 +38,17 @@ char *output_path(const char *folder, const rf_contents *contents, size_t index,
 // Prints text with its control characters, but for line breaks, made harmless.
 void print_text(FILE *stream, const char *text);
 
+// overwrites.c
+
+typedef enum { ARRAY, TIMINGS, DESCRIPTION } file_kind;
+
+// Refuses a path that cannot be written, is one of the files `read` (where NULL stands for none), or holds
+// something of another kind.
+bool check_output(const char *path, file_kind kind, const char *const *read, size_t read_count, rf_pool *pool,
+                  rf_error *error);
+// Refuses timings that an output would replace.
+bool check_apart(const char *timings, const char *output, rf_pool *pool, rf_error *error);
+
 // elements.c
 
 // An element's type as numpy has it.

@@ -122,6 +122,54 @@ def test_misuse_is_refused_before_a_device_is_opened(sanitized, tmp_path, monkey
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.rfz", "pipe"]
 
 
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("run model.rfz --zeros --timings model.rfz", "which this command reads"),
+        ("run model.rfz --zeros --timings sub/../link.rfz", "which this command reads"),
+        ("run link.rfz --zeros --timings hard.json", "which this command reads"),
+        ("run model.rfz --input x=y.npy --timings y.npy", "which this command reads"),
+        ("run model.rfz --input x=y.npy -o .", "which this command reads"),
+        ("run model.rfz --input x=link.npy -o sub/..", "which this command reads"),
+        ("run model.rfz --zeros --timings y.npy", "is not a file of timings"),
+        ("run model.rfz --zeros --timings target.json", "is not a file of timings"),
+        ("run model.rfz --zeros --timings device.json", "is not a file of timings"),
+        ("run model.rfz --zeros -o sub", "is not a .npy file"),
+        ("run model.rfz --zeros -o empty --timings sub/../empty/y.npy", "where an output goes"),
+        ("describe -o model.rfz", "is not a device's description"),
+        ("describe -o target.json", "is not a device's description"),
+    ],
+)
+def test_no_output_destroys_a_file(sanitized, tmp_path, monkeypatch, words, complaint):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    monkeypatch.chdir(tmp_path)
+    bundle = bundle_of(tmp_path, identity("float32", (2,)))
+    np.save("y.npy", np.ones(2))
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub" / "y.npy").write_text("notes")
+    (tmp_path / "target.json").write_text('{"format": 1, "device": {}, "roofs": {}}')
+    (tmp_path / "device.json").write_text('{"format": 1, "device": {}}')
+    (tmp_path / "link.rfz").symlink_to(bundle)
+    (tmp_path / "link.npy").symlink_to("y.npy")
+    (tmp_path / "hard.json").hardlink_to(bundle)
+    before = contents()
+    assert complaint in refusal(sanitized, *words.split(), driver=False)
+    assert contents() == before
+
+
+@pytest.mark.device
+def test_an_output_replaces_an_empty_file_or_one_of_its_own_kind(runner, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bundle_of(tmp_path, identity("float32", (2,)))
+    (tmp_path / "t.json").touch()
+    for words in ("run model.rfz --zeros -o . --timings t.json --runs 1", "describe -o device.json") * 2:
+        assert call(runner, *words.split()).returncode == 0
+    assert np.load("y.npy").tolist() == [0, 0]
+
+
 def test_help_and_a_missing_driver(sanitized):
     assert "--timings" in call(sanitized, "--help", driver=False).stdout
     assert "no Vulkan driver" in refusal(sanitized, "describe", code=3, driver=False)
