@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ridgefuse.codegen.glsl.compiler import compile_glsl, declare_nan_preserve
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.codegen.glsl.shader import to_glsl, workgroup_grid
+from ridgefuse.codegen.glsl.spirv import declare, float_controls
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.manifest import (
+    MOST_PIECES,
     Binding,
     Buffer,
     Dispatch,
@@ -29,8 +32,15 @@ from ridgefuse.passes.pipeline import Plan
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.target.schema import Target
 
-# Windows resets a GPU that is busy with one submission for 2 s, and a prediction may be several times low.
-_SUBMISSION_MS = 250
+# Half of the 640 ms after which Linux resets an Intel GPU that one submission keeps busy. Windows allows 2 s.
+_SUBMISSION_MS = 320
+# How many times faster than the device a Target may be that was never measured on it.
+_UNCALIBRATED_HOPE = 10
+
+
+def submission_ms(target: Target) -> float:
+    """The most predicted time that one submission may hold."""
+    return _SUBMISSION_MS / max(1 + target.error.p90, 1 if target.calibrated else _UNCALIBRATED_HOPE)
 
 
 class Assembler:
@@ -76,10 +86,22 @@ class Assembler:
         shader, _ = self.shaders.setdefault(program, (len(self.shaders), header))
         barrier = any(_conflict(a, b) for a in bindings for b in self._pending) or len(self._pending) > 64
         self._pending = bindings if barrier else self._pending + bindings
-        submit = self._submitted_ms > 0 and self._submitted_ms + kernel.ms > _SUBMISSION_MS
-        self._submitted_ms = kernel.ms + (0 if submit else self._submitted_ms)
-        grid = workgroup_grid(program.launch.workgroup.extent, self.target.device.limits.workgroups_per_axis)
-        self.dispatches.append(Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit))
+        workgroups = program.launch.workgroup.extent
+        submit, pieces = self._submissions(kernel.ms, workgroups)
+        grid = workgroup_grid(workgroups, self.target.device.limits.workgroups_per_axis)
+        self.dispatches.append(
+            Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit, pieces)
+        )
+
+    def _submissions(self, ms: float, workgroups: int) -> tuple[bool, int]:
+        """Whether a kernel starts a new submission, and over how many it is spread."""
+        bound_ms = submission_ms(self.target)
+        submit = self._submitted_ms > 0 and self._submitted_ms + ms > bound_ms
+        # A piece with fewer workgroups than the device has units would take no less time.
+        rounds = -(-workgroups // self.target.machine.units)
+        pieces = max(min(math.ceil(ms / bound_ms), rounds, MOST_PIECES), 1)
+        self._submitted_ms = ms / pieces + (0 if submit else self._submitted_ms)
+        return submit, pieces
 
     def ignore_faults(self) -> None:
         """Let the kernels added so far flag what they will, with nothing checking it."""
@@ -88,8 +110,7 @@ class Assembler:
 
     def manifest(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Manifest:
         programs = list(self.shaders)
-        features = {feature for program in programs for feature in program.features}
-        features |= {"preserve_nan"} if self.target.device.features.preserve_nan else set()
+        features = {name for program in programs for name in (*program.features, *self._controls(program))}
         shapes = {program.matrix_shape for program in programs if program.matrix_shape}
         requires = Requirements(
             tuple(sorted(features)),
@@ -113,10 +134,11 @@ class Assembler:
         manifest, glsl, packed = self.manifest(inputs, outputs), self.glsl(), self.packed
         # Without its comments, one kernel is one cache entry whichever model it is in.
         bare = ["\n".join(line for line in text.split("\n") if not line.startswith("//")) for text in glsl]
-        spirv = compile_glsl(bare)
-        if "preserve_nan" in manifest.requires.features:
-            spirv = [declare_nan_preserve(code) for code in spirv]
+        spirv = map(declare, compile_glsl(bare), map(self._controls, self.shaders))
         return Image(manifest, glsl, tuple(spirv), lambda buffer: packed[buffer].value())
+
+    def _controls(self, program: Program) -> list[str]:
+        return float_controls(program.features, self.target.device.features)
 
     def _constant(self, packed: Packed) -> int:
         key = packed.key

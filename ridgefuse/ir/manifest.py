@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from ridgefuse.target.device import MatrixShape
 
+OFFSET_ALIGNMENT = 256  # no device may ask for more
+MOST_PIECES = 1 << 16
+
 Role = Literal["constant", "arena", "input", "output", "status"]
 # "storage" is a storage buffer and "address" a device address; the rest are uniform texel buffers' formats.
 View = Literal["storage", "address", "r32f", "rgba32f", "r32i", "rgba32i"]
@@ -51,6 +54,9 @@ class Dispatch(Struct, frozen=True):
     nodes: tuple[str, ...] = ()
     barrier: bool = True  # it must wait for all earlier dispatches
     submit: bool = False  # it starts a new submission, so that none outlasts a driver's watchdog
+    # For the same reason its workgroups run in this many ranges, each after the first in a new submission.
+    # The shader cannot tell, unless it reads the first two of gl_NumWorkGroups.
+    pieces: int = 1
 
 
 class Port(Struct, frozen=True):
@@ -72,7 +78,7 @@ class Fault(Struct, frozen=True):
     message: str
 
 
-class Requirements(Struct, frozen=True):
+class Requirements(Struct, frozen=True, forbid_unknown_fields=True):
     """What the shaders need. The limits that buffers, bindings and dispatches need follow from those."""
 
     features: tuple[str, ...] = ()  # names of fields of a device's Features

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from time import perf_counter
 
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import DeviceLostError, Handle, array, fetch, struct, vk
 
 _WAIT_SLICE_NS = 100_000_000  # Python handles Ctrl-C only between calls
+# Waking from a sleep takes some 0.1 ms, which matters little to a run longer than this.
+_SHORT_WAIT_S = 0.005
 
 
 class Recording:
@@ -29,6 +32,7 @@ class Stream:
         self._fence = scope.create("Fence")
         self._fences = array("VkFence", [self._fence])
         self._in_flight = False
+        self._last_wait_s = 0.0
         scope.defer(self.settle)
 
     @contextmanager
@@ -59,17 +63,26 @@ class Stream:
         self.settle()
         try:
             vk.vkResetFences(context.handle, 1, self._fences)
-            self._in_flight = True
+            self._in_flight = context.has_submitted = True
             with context.queue_lock:
                 for recording in recordings:
                     fence = self._fence if recording is recordings[-1] else vk.NULL
                     vk.vkQueueSubmit(context.queue, 1, recording.submission, fence)
-            while vk.vkWaitForFences(context.handle, 1, self._fences, 1, _WAIT_SLICE_NS) == vk.VK_TIMEOUT:
-                pass
+            self._wait()
             self._in_flight = False
         except DeviceLostError:
             context.lost = True
             raise
+
+    def _wait(self) -> None:
+        """Spin where the last wait was short, unless the device is the host's own cores."""
+        context, start, status = self._context, perf_counter(), vk.VK_NOT_READY
+        if self._last_wait_s < _SHORT_WAIT_S and context.physical.identity.kind != "software":
+            while status != vk.VK_SUCCESS and perf_counter() - start < _SHORT_WAIT_S:
+                status = vk.vkGetFenceStatus(context.handle, self._fence)
+        while status != vk.VK_SUCCESS:
+            status = vk.vkWaitForFences(context.handle, 1, self._fences, 1, _WAIT_SLICE_NS)
+        self._last_wait_s = perf_counter() - start
 
     def settle(self) -> None:
         """Wait for work that an interrupt or an error left behind, whose fence may never be signalled."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ridgefuse.errors import DeviceError
+from ridgefuse.runtime import forks
 from ridgefuse.runtime.loader import (
     DeviceLostError,
     Handle,
@@ -23,6 +24,7 @@ from ridgefuse.runtime.physical import PhysicalDevice
 
 class Context:
     def __init__(self, physical: PhysicalDevice) -> None:
+        forks.refuse_inherited()
         self.physical = physical
         features, extensions = physical.features_to_enable(), physical.extensions_to_enable()
         queue = struct(
@@ -43,6 +45,7 @@ class Context:
         self.queue = fetch("VkQueue", vk.vkGetDeviceQueue, self.handle, physical.queue_family, 0)
         # Re-entrant, since garbage collection may release a model in a thread that is submitting.
         self.queue_lock = threading.RLock()
+        self.has_submitted = False
         self.lost = False
         self.closed = False
         self.clock_confirmed = False  # its timestamps have agreed with the wall clock over a long run
@@ -62,12 +65,14 @@ class Context:
 
     def wait_idle(self) -> None:
         """Wait for whatever was submitted. It never raises, since it precedes destruction."""
-        with self.queue_lock, suppress(DeviceError):
-            vk.vkQueueWaitIdle(self.queue)
+        if self.has_submitted:  # a device that only compiles may have nothing behind its queue
+            with self.queue_lock, suppress(DeviceError):
+                vk.vkQueueWaitIdle(self.queue)
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
         """While this is held nothing is released, so shared constants and pipelines can be taken."""
+        forks.refuse_inherited()
         try:
             with self._sharing_lock:
                 self.check_usable()
@@ -80,8 +85,9 @@ class Context:
 
     def release(self, root: Scope) -> None:
         """Close a root scope now, or as soon as `sharing` ends. It is safe in a finaliser."""
-        self._released.append(root)
-        self._collect()
+        if not forks.inherited():
+            self._released.append(root)
+            self._collect()
 
     def _collect(self) -> None:
         while self._released and self._sharing_lock.acquire(blocking=False):
@@ -94,6 +100,8 @@ class Context:
                 self._sharing_lock.release()
 
     def close(self) -> None:
+        if forks.inherited():
+            return
         with self._sharing_lock, self.queue_lock:
             if self.closed:
                 return

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ridgefuse.ir.manifest import Binding, Dispatch
 from ridgefuse.runtime.context import Scope
@@ -22,6 +22,25 @@ _FORMATS = {
 _LABEL_CHARACTERS = 500
 # Metal's buffer of timestamps holds 4,096, and the submissions of a timed run are those of any other.
 MAX_DISPATCHES_PER_SUBMISSION = 2048
+
+
+class Piece(NamedTuple):
+    """A range of a dispatch's workgroups. Most dispatches have only one."""
+
+    dispatch: int
+    number: int
+
+
+def _rows(dispatch: Dispatch, piece: int) -> Iterator[tuple[int, int, int]]:
+    """A piece's workgroups in each row of the grid: the first one's column, the row, and how many."""
+    columns, rows, _ = dispatch.workgroups
+    share = -(-columns * rows // dispatch.pieces)
+    at, stop = share * piece, min(share * (piece + 1), columns * rows)
+    while at < stop:
+        row, column = divmod(at, columns)
+        count = min(columns - column, stop - at)
+        yield column, row, count
+        at += count
 
 
 def _descriptors(dispatch: Dispatch) -> list[Binding]:
@@ -94,15 +113,22 @@ class BoundDispatches:
             **target,
         )
 
-    def submissions(self) -> list[range]:
-        """The dispatches of each submission. There is always one, even with nothing in it."""
-        starts = [0]
+    def submissions(self) -> list[list[Piece]]:
+        """There is always one, even with nothing in it."""
+        result: list[list[Piece]] = [[]]
         for index, dispatch in enumerate(self.dispatches):
-            if index and (dispatch.submit or index - starts[-1] >= MAX_DISPATCHES_PER_SUBMISSION):
-                starts.append(index)
-        return [range(start, stop) for start, stop in pairwise([*starts, len(self.dispatches)])]
+            for piece in self.pieces(index):
+                full = len(result[-1]) >= MAX_DISPATCHES_PER_SUBMISSION
+                if result[-1] and (dispatch.submit or piece.number or full):
+                    result.append([])
+                result[-1].append(piece)
+        return result
 
-    def record(self, commands: Handle, index: int) -> None:
+    def pieces(self, index: int) -> list[Piece]:
+        return [Piece(index, number) for number in range(self.dispatches[index].pieces)]
+
+    def record(self, commands: Handle, piece: Piece) -> None:
+        index = piece.dispatch
         dispatch, pipeline = self.dispatches[index], self._pipelines[index]
         if self._begin_label:
             label = f"{dispatch.name}: {', '.join(dispatch.nodes)}" if dispatch.nodes else dispatch.name
@@ -113,7 +139,11 @@ class BoundDispatches:
         if addresses := [self._address(each) for each in dispatch.bindings if each.view == "address"]:
             stage, values = vk.VK_SHADER_STAGE_COMPUTE_BIT, array("uint64_t", addresses)
             vk.vkCmdPushConstants(commands, pipeline.layout, stage, 0, 8 * len(addresses), values)
-        vk.vkCmdDispatch(commands, *dispatch.workgroups)
+        if dispatch.pieces == 1:
+            vk.vkCmdDispatch(commands, *dispatch.workgroups)
+        else:
+            for column, row, count in _rows(dispatch, piece.number):
+                vk.vkCmdDispatchBase(commands, column, row, 0, count, 1, dispatch.workgroups[2])
         if self._end_label:
             self._end_label(commands)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.manifest import Image
+from ridgefuse.runtime import forks
 from ridgefuse.runtime.commands import Recording, Stream, compute_barrier
 from ridgefuse.runtime.context import Scope
-from ridgefuse.runtime.dispatches import BoundDispatches
+from ridgefuse.runtime.dispatches import BoundDispatches, Piece
 from ridgefuse.runtime.memory import Region
 from ridgefuse.runtime.pipelines import Pipeline
 from ridgefuse.runtime.ports import Ports
@@ -39,24 +41,28 @@ class Executable:
         self._bound = BoundDispatches(scope, self.manifest.dispatches, pipelines, regions)
         self._stream = Stream(scope)  # made last, so that closing first waits for the device
         self._timer = Timer(scope, self._stream, self._bound)
-        self._whole_run = [self._record(indices) for indices in self._bound.submissions()]
+        submissions = self._bound.submissions()
+        self._whole_run = [
+            self._record(pieces, first=pieces is submissions[0], last=pieces is submissions[-1])
+            for pieces in submissions
+        ]
         self._lock = threading.Lock()
         self._runs = 0
         self._closed = False
         self._finaliser = weakref.finalize(self, scope.context.release, scope)
         self._finaliser.atexit = False  # the device closes what is left, in the right order
 
-    def _record(self, indices: range) -> Recording:
+    def _record(self, pieces: Sequence[Piece], *, first: bool, last: bool) -> Recording:
         dispatches = self.manifest.dispatches
         with self._stream.record() as recording:
-            if indices.start == 0:
+            if first:
                 self._ports.record_before(recording.handle)
-            for index in indices:
+            for piece in pieces:
                 # A new submission orders nothing, so its first dispatch needs its barrier too.
-                if index and dispatches[index].barrier:
+                if piece.number or (piece.dispatch and dispatches[piece.dispatch].barrier):
                     compute_barrier(recording.handle)
-                self._bound.record(recording.handle, index)
-            if indices.stop == len(dispatches):
+                self._bound.record(recording.handle, piece)
+            if last:
                 self._ports.record_after(recording.handle)
         return recording
 
@@ -72,6 +78,11 @@ class Executable:
             self._ports.record_after(recording.handle)
         return recording
 
+    @property
+    def _turn(self) -> AbstractContextManager[object]:
+        forks.refuse_inherited()
+        return self._lock
+
     def _check_open(self) -> None:
         if self._closed:
             raise InputError("this model has been closed. Compile or open it again.")
@@ -86,7 +97,7 @@ class Executable:
 
     def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
         """Run on arrays that have their ports' shapes, and return new arrays."""
-        with self._lock:
+        with self._turn:
             self._begin(inputs)
             self._stream.execute(self._whole_run)
             self._ports.check()
@@ -94,7 +105,7 @@ class Executable:
 
     def time(self, inputs: Arrays | None = None) -> Timing:
         """Time every dispatch of one run. None keeps the last inputs (zeros at first) and ignores faults."""
-        with self._lock:
+        with self._turn:
             self._begin(inputs)
             timing = self._timer.time(self._before)
             if inputs is not None:
@@ -104,28 +115,28 @@ class Executable:
 
     def step(self, inputs: Arrays) -> Iterator[int]:
         """Run one dispatch at a time, yielding its index once `read` can see what it wrote."""
-        with self._lock:
+        with self._turn:
             self._begin(inputs)
             run = self._runs
             self._stream.execute([self._before])
             singles = self._timer.singles
-        for index, recording in enumerate(singles):
-            with self._lock:
-                self._resume(run, recording)
+        for index, recordings in enumerate(singles):
+            with self._turn:
+                self._resume(run, recordings)
             yield index
-        with self._lock:
-            self._resume(run, self._after)
+        with self._turn:
+            self._resume(run, [self._after])
             self._ports.check()
 
-    def _resume(self, run: int, recording: Recording) -> None:
+    def _resume(self, run: int, recordings: Sequence[Recording]) -> None:
         self._check_open()
         if run != self._runs:
             raise InputError("the model was run while it was being stepped through. Start the steps again.")
-        self._stream.execute([recording])
+        self._stream.execute(recordings)
 
     def read(self, buffer: int, offset: int, bytes: int) -> bytes:
         """A range of any buffer, as the last run or step left it."""
-        with self._lock:
+        with self._turn:
             self._check_open()
             regions = self._regions
             if not (0 <= buffer < len(regions) and 0 <= offset <= offset + bytes <= regions[buffer].bytes):
@@ -137,6 +148,8 @@ class Executable:
         return shader_statistics(self._scope.context, self.manifest, self._spirv)
 
     def close(self) -> None:
+        if forks.inherited():
+            return
         with self._lock:
             self._closed = True
             self._finaliser()

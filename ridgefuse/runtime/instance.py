@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from ridgefuse.errors import DeviceError
+from ridgefuse.runtime import forks
 from ridgefuse.runtime.loader import (
     INSTALL_HINT,
     Handle,
@@ -41,6 +42,7 @@ def _receive(severity: int, kinds: int, data: Handle, user: Handle) -> int:
 
 class Instance:
     def __init__(self, newest_api: int = NEWEST_API) -> None:
+        forks.refuse_inherited()
         if not hasattr(vk.lib, "vkEnumerateInstanceVersion"):
             raise DeviceError(f"the Vulkan loader is older than version 1.1. {INSTALL_HINT}")
         self.api: int = min(fetch("uint32_t", vk.vkEnumerateInstanceVersion), newest_api)
@@ -50,6 +52,7 @@ class Instance:
         self.handle: Handle = None
         self._messenger: Handle = None
         self.physical_devices = self._create(extensions)
+        forks.claim()
         # The Vulkan version that the active validation layer knows, or 0 where there is none.
         layers = fetch_all("VkLayerProperties", vk.vkEnumerateDeviceLayerProperties, self.physical_devices[0])
         self.validation_api: int = max(

@@ -6,9 +6,11 @@ points to be freed.
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ridgefuse.errors import DeviceError
@@ -24,6 +26,12 @@ INSTALL_HINT = _INSTALL.get(
     "Install your GPU's driver, or Mesa's, which also runs without a GPU. On Debian or Ubuntu: "
     "sudo apt-get install libvulkan1 mesa-vulkan-drivers",
 )
+# Where Homebrew, Vulkan's SDK and MacPorts put the loader, or else MoltenVK alone. macOS searches none.
+_UNSEARCHED = [
+    Path(folder, name)
+    for name in ("libvulkan.1.dylib", "libMoltenVK.dylib")
+    for folder in ("/opt/homebrew/lib", "/usr/local/lib", "/opt/local/lib")
+]
 
 
 class DeviceLostError(DeviceError):
@@ -64,11 +72,32 @@ def checked(name: str, function: Callable[..., int | None]) -> Callable[..., int
 
 @cache
 def _package() -> Any:
+    for library in (None, *filter(Path.exists, _UNSEARCHED)):
+        try:
+            return _package_on(library) if library else importlib.import_module("vulkan")
+        except (OSError, ImportError) as error:
+            cause = error
+    raise DeviceError(f"the Vulkan loader was not found. {INSTALL_HINT}") from cause
+
+
+def _package_on(library: Path) -> Any:
+    """The package opens only bare names, as it is imported. So it is handed an `ffi` that opens a path."""
+    declarations: Any = sys.modules.get("vulkan._vulkancache")  # the failed import has left it behind
+    if declarations is None:
+        raise ImportError("the vulkan package is not installed")
+    ffi = declarations.ffi
+
+    class Redirected:
+        def __getattr__(self, name: str) -> Any:
+            return (lambda _: ffi.dlopen(str(library))) if name == "dlopen" else getattr(ffi, name)
+
+    declarations.ffi = Redirected()
     try:
-        import vulkan
-    except (OSError, ImportError) as error:
-        raise DeviceError(f"the Vulkan loader was not found. {INSTALL_HINT}") from error
-    return vulkan
+        package: Any = importlib.import_module("vulkan")
+    finally:
+        declarations.ffi = ffi
+    package.ffi = ffi
+    return package
 
 
 class _Vulkan:

@@ -17,7 +17,6 @@ _COMPONENTS = dict(
         + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
     )
 )
-_LARGEST_BINDING_BYTES = (1 << 31) - 256  # shaders and drivers compute offsets in signed 32-bit integers
 _COOPERATIVE_MATRIX = "VK_KHR_cooperative_matrix"
 _COOPERATIVE_MATRIX_SINCE = version(1, 3, 255)
 
@@ -186,9 +185,15 @@ class PhysicalDevice:
             and invocations <= control.maxComputeWorkgroupSubgroups * size
         )
 
+    @property
+    def _subgroup_choices(self) -> tuple[int, ...]:
+        """The sizes that a pipeline may require, where there are several. Vulkan has none above 128."""
+        sizes = tuple(size for power in range(8) if self.can_require_subgroup_size(size := 1 << power))
+        return sizes if len(sizes) > 1 and self.subgroup_size in sizes else ()
+
     @cached_property
     def claimed(self) -> DeviceInfo:
-        """All that needs no probe: the loop cap is assumed, and the subgroup size only claimed."""
+        """All that needs no probe: the loop cap is assumed, and subgroups and matrices are only claimed."""
         return DeviceInfo(self.identity, self._limits(), self._features())
 
     def _limits(self) -> Limits:
@@ -197,11 +202,10 @@ class PhysicalDevice:
         buffer_bytes = self._query("Maintenance4", self._has("VK_KHR_maintenance4", 3)).maxBufferSize
         allocation_bytes = min(allocation_bytes, buffer_bytes or allocation_bytes)
         invocations = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
-        varies = self._size_control.minSubgroupSize < self._size_control.maxSubgroupSize
-        if varies and self.can_require_subgroup_size(self.subgroup_size):  # it must then always be required
-            invocations = min(
-                invocations, self._size_control.maxComputeWorkgroupSubgroups * self.subgroup_size
-            )
+        # A size that can be chosen must always be required.
+        subgroups = self._size_control.maxComputeWorkgroupSubgroups if self._subgroup_choices else None
+        if subgroups:
+            invocations = min(invocations, subgroups * self.subgroup_size)
         resources = limits.maxPerStageResources
         texel_bindings = min(
             limits.maxPerStageDescriptorSampledImages, limits.maxDescriptorSetSampledImages, resources // 2
@@ -216,17 +220,22 @@ class PhysicalDevice:
                 resources - texel_bindings,
             ),
             texel_bindings=texel_bindings,
-            binding_bytes=min(limits.maxStorageBufferRange, allocation_bytes, _LARGEST_BINDING_BYTES),
+            binding_bytes=min(limits.maxStorageBufferRange, allocation_bytes),
             texel_elements=limits.maxTexelBufferElements,
             allocation_bytes=allocation_bytes,
             offset_alignment=max(
                 limits.minStorageBufferOffsetAlignment, limits.minTexelBufferOffsetAlignment
             ),
+            subgroups=subgroups,
         )
 
     def _features(self) -> Features:
         operations = self._subgroups.supportedOperations if self.subgroup_size else 0
         floats = self._query("FloatControls", self._has("VK_KHR_shader_float_controls", 2))
+        has_dots = "shaderIntegerDotProduct" in self.enabled
+        dots = self._query("ShaderIntegerDotProduct", has_dots)
+        # Subnormals of 32 bits are slow on some devices, so keeping those of 16 must not bring them along.
+        apart = floats.denormBehaviorIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         unified = (
             vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
             | vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
@@ -234,13 +243,20 @@ class PhysicalDevice:
         )
         return Features(
             subgroup_size=self.subgroup_size,
+            subgroup_sizes=self._subgroup_choices,
             subgroup_shuffle=bool(operations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
             subgroup_arithmetic=bool(operations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT),
             int64="shaderInt64" in self.enabled,
             float16={"shaderFloat16", "storageBuffer16BitAccess"} <= self.enabled,
-            int8_dot="shaderIntegerDotProduct" in self.enabled,
+            int8_dot=has_dots,
+            int8_dot_emulated=has_dots and not dots.integerDotProduct4x8BitPackedSignedAccelerated,
             device_address="bufferDeviceAddress" in self.enabled,
             preserve_nan=bool(floats.shaderSignedZeroInfNanPreserveFloat32),
+            float16_nan=bool(floats.shaderSignedZeroInfNanPreserveFloat16),
+            float16_denormals=bool(floats.shaderDenormPreserveFloat16 and apart),
+            float16_rounding=bool(
+                floats.shaderRoundingModeRTEFloat16 and floats.shaderRoundingModeRTEFloat32
+            ),
             cooperative_matrix=self._matrix_shapes(),
             unified_memory=self.identity.kind != "discrete"
             and any(flags & unified == unified for flags in self.memory_flags),

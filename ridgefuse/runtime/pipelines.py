@@ -18,13 +18,11 @@ from ridgefuse.files import read_cached, write_cached
 from ridgefuse.ir.manifest import Manifest
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle, fetch, struct, vk
+from ridgefuse.runtime.spirv import is_spirv, local_size
 
 Progress = Callable[[int, int], None]
 
 _CACHE_HEADER_BYTES = 32
-_SPIRV_MAGIC = 0x07230203
-_SPIRV_HEADER_WORDS = 5
-_OP_EXECUTION_MODE, _LOCAL_SIZE = 16, 17
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class Recipe:
     is_texel: tuple[bool, ...]  # for each descriptor
     addresses: int
     subgroup_size: int
+    in_pieces: bool
     name: str = field(compare=False)
 
 
@@ -54,6 +53,7 @@ def recipes(manifest: Manifest, spirv: Sequence[bytes]) -> list[Recipe]:
             tuple(binding.view != "storage" for binding in dispatch.bindings if binding.view != "address"),
             sum(binding.view == "address" for binding in dispatch.bindings),
             manifest.shaders[dispatch.shader].subgroup_size,
+            dispatch.pieces > 1,
             manifest.shaders[dispatch.shader].name,
         )
         for dispatch in manifest.dispatches
@@ -121,7 +121,9 @@ def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -
         pPushConstantRanges=struct("VkPushConstantRange", stageFlags=compute, size=8 * recipe.addresses),
     )
     # One cache for each pipeline: threads never contend, and no file grows with every model ever run.
-    settings = repr((recipe.is_texel, recipe.addresses, recipe.subgroup_size, statistics)).encode()
+    flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0
+    flags |= vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if recipe.in_pieces else 0
+    settings = repr((recipe.is_texel, recipe.addresses, recipe.subgroup_size, flags)).encode()
     key = sha256(context.physical.fingerprint + settings + recipe.spirv).hexdigest()
     stored = read_cached("pipelines", key) or b""
     with Scope(context) as temporary:
@@ -130,7 +132,7 @@ def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -
         )
         description = struct(
             "VkComputePipelineCreateInfo",
-            flags=vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0,
+            flags=flags,
             stage=_stage(temporary, recipe),
             layout=layout,
             basePipelineIndex=-1,
@@ -146,23 +148,28 @@ def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -
 
 def _stage(scope: Scope, recipe: Recipe) -> Handle:
     physical, size = scope.context.physical, recipe.subgroup_size
-    words = np.frombuffer(recipe.spirv, "<u4", len(recipe.spirv) // 4).copy()
-    if len(recipe.spirv) % 4 or words.size <= _SPIRV_HEADER_WORDS or words[0] != _SPIRV_MAGIC:
+    if not is_spirv(recipe.spirv):
         raise DeviceError(f"shader {recipe.name!r} is not SPIR-V. Compile the model again.")
     flags, required = 0, vk.NULL
     if size:
-        local_size = _local_size(words.tolist())
-        if local_size[0] % size:
+        extents, most = local_size(recipe.spirv), physical.claimed.limits.subgroups
+        if extents[0] % size:
             raise DeviceError(
                 f"shader {recipe.name!r} needs full subgroups of {size}, but its local_size_x is no multiple "
                 "of that. Compile the model again."
             )
-        if physical.can_require_subgroup_size(size, math.prod(local_size)):
+        if most and math.prod(extents) > most * size:
+            raise DeviceError(
+                f"shader {recipe.name!r} needs {math.prod(extents) // size} subgroups in a workgroup, "
+                f"and the device allows {most}. Compile the model for this device (without --target)."
+            )
+        if physical.can_require_subgroup_size(size, math.prod(extents)):
             required = struct(
                 "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
             )
         if "computeFullSubgroups" in physical.enabled:
             flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+    words = np.frombuffer(recipe.spirv, "<u4").copy()
     module = scope.create(
         "ShaderModule", codeSize=words.nbytes, pCode=vk.ffi.from_buffer("uint32_t[]", words)
     )
@@ -174,16 +181,6 @@ def _stage(scope: Scope, recipe: Recipe) -> Handle:
         module=module,
         pName="main",
     )
-
-
-def _local_size(words: list[int]) -> list[int]:
-    """A workgroup's extents, or zeros where the shader does not give them as literals."""
-    at = _SPIRV_HEADER_WORDS
-    while at + 3 < len(words):
-        if words[at] & 0xFFFF == _OP_EXECUTION_MODE and words[at + 2] == _LOCAL_SIZE:
-            return words[at + 3 : at + 6]
-        at += max(1, words[at] >> 16)
-    return [0, 0, 0]
 
 
 def _save(device: Handle, cache: Handle, key: str) -> None:

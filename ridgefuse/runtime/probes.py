@@ -1,8 +1,6 @@
-"""Facts that a driver does not state, found by running two small shaders.
+"""What a driver does not state or may state wrongly, found by running small shaders.
 
-Their SPIR-V is shipped, since a bundle runs where there is no shader compiler. After editing one:
-
-    glslc --target-env=vulkan1.1 -fshader-stage=compute probe_loop.glsl -o probe_loop.spv
+Their SPIR-V is shipped, since a bundle runs where there is no shader compiler. `scripts/probes` makes it.
 """
 
 from __future__ import annotations
@@ -20,12 +18,17 @@ from ridgefuse.errors import DeviceError
 from ridgefuse.files import read_cached, write_cached
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 from ridgefuse.runtime.executable import Executable
-from ridgefuse.target.device import DeviceInfo
+from ridgefuse.runtime.loader import OutOfMemoryError
+from ridgefuse.runtime.spirv import specialised
+from ridgefuse.target.device import DeviceInfo, Features, MatrixShape
 
 Load = Callable[[Image], Executable]
 
-_TRIPS = 1 << 20  # 16 times the one cap that is known, and milliseconds on the slowest GPU
-_INVOCATIONS = 128  # probe_subgroup's workgroup: the most that every device allows
+_TRIPS = 1 << 20  # 16 times the one cap that is known. It is run once for each driver.
+_INVOCATIONS = 128  # the probes' workgroup: the most that every device allows
+# By the types of operands and sums. No kernel uses the others, so they are left as they are listed.
+_MATRIX_PROBES = {("float16", "float32"): "probe_matrix_float16", ("int8", "int32"): "probe_matrix_int8"}
+_PROBES = ("probe_loop", "probe_subgroup", "probe_shuffle", *_MATRIX_PROBES.values())
 
 
 def shipped(file_name: str) -> bytes:
@@ -33,25 +36,22 @@ def shipped(file_name: str) -> bytes:
 
 
 def probed(claimed: DeviceInfo, fingerprint: bytes, load: Load) -> DeviceInfo:
-    """`claimed`, with the loop cap and the subgroups that the device really has."""
-    loop, subgroup = shipped("probe_loop.spv"), shipped("probe_subgroup.spv")
-    size = claimed.features.subgroup_size
-    key = sha256(fingerprint + repr((size, _TRIPS)).encode() + loop + subgroup).hexdigest()
+    """`claimed`, with the loop cap, the subgroups and the matrices that the device really has."""
+    shaders = b"".join(shipped(f"{name}.spv") for name in _PROBES)
+    key = sha256(fingerprint + repr((claimed, _TRIPS)).encode() + shaders).hexdigest()
     if stored := read_cached("probes", key):
-        trips, full = msgspec.json.decode(stored, type=tuple[int | None, bool])
-    else:
-        trips, full = loop_cap(load, loop), has_full_subgroups(load, subgroup, size)
-        write_cached("probes", key, msgspec.json.encode((trips, full)))
-    features = claimed.features
-    if not full:
-        features = replace(
-            features,
-            subgroup_size=0,
-            subgroup_shuffle=False,
-            subgroup_arithmetic=False,
-            cooperative_matrix=(),
-        )
-    return replace(claimed, limits=replace(claimed.limits, loop_trips=trips), features=features)
+        return msgspec.json.decode(stored, type=DeviceInfo)
+    limits = replace(claimed.limits, loop_trips=loop_cap(load, shipped("probe_loop.spv")))
+    features = _with_real_subgroups(load, claimed)
+    sizes = features.full_subgroup_sizes
+    shapes = [
+        shape
+        for shape in features.cooperative_matrix
+        if sizes and all(multiplies(load, shape, size) for size in sizes)
+    ]
+    info = replace(claimed, limits=limits, features=replace(features, cooperative_matrix=tuple(shapes)))
+    write_cached("probes", key, msgspec.json.encode(info))
+    return info
 
 
 def loop_cap(load: Load, spirv: bytes) -> int | None:
@@ -61,10 +61,27 @@ def loop_cap(load: Load, spirv: bytes) -> int | None:
     return None if trips == _TRIPS else trips
 
 
-def has_full_subgroups(load: Load, spirv: bytes, size: int) -> bool:
-    if size < 2 or _INVOCATIONS % size:
-        return False
-    return are_full(_run(load, spirv, np.zeros((_INVOCATIONS, 4), np.int32), size), size)
+def _with_real_subgroups(load: Load, claimed: DeviceInfo) -> Features:
+    """Where only some sizes shuffle rightly, those are the sizes."""
+    features, most = claimed.features, claimed.limits.subgroups or _INVOCATIONS
+    spirv = shipped("probe_shuffle.spv" if features.subgroup_shuffle else "probe_subgroup.spv")
+    reports = {
+        size: _run(load, spirv, np.zeros((_INVOCATIONS, 5), np.int32), size)
+        for size in features.full_subgroup_sizes
+        if size >= 2 and _INVOCATIONS % size == 0 and most * size >= _INVOCATIONS
+    }
+    full = [size for size, report in reports.items() if are_full(report[:, :4], size)]
+    shuffling = [size for size in full if (reports[size][:, 4] == 1).all()]
+    sizes = shuffling or full
+    # Arithmetic crosses lanes as shuffles do, so it is not trusted where they are wrong.
+    sound = bool(shuffling if features.subgroup_shuffle else full)
+    return replace(
+        features,
+        subgroup_size=features.subgroup_size if features.subgroup_size in sizes else max(sizes, default=0),
+        subgroup_sizes=tuple(sizes) if len(sizes) > 1 else (),
+        subgroup_shuffle=bool(shuffling),
+        subgroup_arithmetic=features.subgroup_arithmetic and sound,
+    )
 
 
 def are_full(reports: NDArray[np.int32], size: int) -> bool:
@@ -72,6 +89,21 @@ def are_full(reports: NDArray[np.int32], size: int) -> bool:
     count = len(reports) // size
     expected = [[size, count, subgroup, lane] for subgroup in range(count) for lane in range(size)]
     return bool(sorted(reports.tolist()) == expected)
+
+
+def multiplies(load: Load, shape: MatrixShape, subgroup_size: int) -> bool:
+    """Whether the driver compiles a product of this shape, and gets it right."""
+    name = _MATRIX_PROBES.get((shape.operands, shape.accumulator))
+    if name is None or shape.n % 4:  # kernels store sums four at a time
+        return True
+    spirv = specialised(shipped(f"{name}.spv"), {1001: shape.m, 1002: shape.n, 1003: shape.k})
+    try:
+        agreeing = _run(load, spirv, np.zeros(_INVOCATIONS, np.int32), subgroup_size)
+    except OutOfMemoryError:  # that says nothing of the shape, and must not be remembered
+        raise
+    except DeviceError:
+        return False
+    return int(agreeing.sum()) == shape.m * shape.n
 
 
 def _run(load: Load, spirv: bytes, words: NDArray[np.int32], subgroup_size: int = 0) -> NDArray[np.int32]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 
 from ridgefuse.errors import DeviceError
+from ridgefuse.runtime import forks
 from ridgefuse.runtime.device import Device
 from ridgefuse.runtime.instance import Instance
 from ridgefuse.runtime.physical import PhysicalDevice
@@ -28,6 +30,8 @@ def _physical_devices() -> list[PhysicalDevice]:
 
 
 def _shut_down(instance: Instance) -> None:
+    if forks.inherited():
+        return
     with _lock:
         for device in (*_lost, *_open.values()):
             device.close()
@@ -39,13 +43,16 @@ def _shut_down(instance: Instance) -> None:
 
 def list_devices() -> list[Identity]:
     """Every device, in the loader's order: a device's index is its position."""
-    with _lock:
+    with nullcontext() if forks.inherited() else _lock:
         return [physical.identity for physical in _physical_devices()]
 
 
 def open_device(choice: int | str | None = None) -> Device:
-    """The shared Device for an index or a part of a name; by default the one likely to be fastest."""
-    with _lock:
+    """The shared Device for an index or a part of a name; by default the one likely to be fastest.
+
+    A forked process gets its parent's, whose `info` serves for planning. Loading or running there is refused.
+    """
+    with nullcontext() if forks.inherited() else _lock:
         physicals = _physical_devices()
         sizes = [physical.subgroup_size if physical.usable else None for physical in physicals]
         index = choose(choice, [physical.identity for physical in physicals], sizes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ridgefuse.ir.manifest import Dispatch, Manifest
+from ridgefuse.ir.manifest import MOST_PIECES, OFFSET_ALIGNMENT, Dispatch, Manifest
 from ridgefuse.target.device import DeviceInfo
 
 TEXEL_BYTES = {"r32f": 4, "r32i": 4, "rgba32f": 16, "rgba32i": 16}
@@ -26,21 +26,18 @@ def unmet(manifest: Manifest, info: DeviceInfo) -> list[str]:
         for shape in manifest.requires.matrices
         if shape not in info.features.cooperative_matrix
     ]
-    offered = info.features.subgroup_size
-    for size in sorted({shader.subgroup_size for shader in manifest.shaders} - {0, offered}):
-        has = f"has subgroups of {offered}" if offered else "has no dependable subgroups"
+    offered = info.features.full_subgroup_sizes
+    for size in sorted({shader.subgroup_size for shader in manifest.shaders} - {0, *offered}):
+        has = (
+            f"has subgroups of {' or '.join(map(str, offered))}" if offered else "has no dependable subgroups"
+        )
         reasons.append(f"it needs subgroups of {size}, and the device {has}")
 
     worst: dict[str, tuple[int, str]] = {}
     for who, what, needed, allowed in _demands(manifest, info):
         if needed > max(allowed, worst.get(what, (0, ""))[0]):
             worst[what] = needed, f"{who} needs {needed:,} {what}, and the device allows {allowed:,}"
-    reasons += [reason for _, reason in worst.values()]
-
-    alignment = info.limits.offset_alignment
-    if any(binding.offset % alignment for each in manifest.dispatches for binding in each.bindings):
-        reasons.append(f"a binding's offset is no multiple of {alignment}, as the device needs")
-    return reasons
+    return reasons + [reason for _, reason in worst.values()]
 
 
 def _features(manifest: Manifest) -> list[str]:
@@ -88,11 +85,15 @@ def _dispatch_flaws(manifest: Manifest, dispatch: Dispatch) -> Iterator[str]:
         yield f"kernel {dispatch.name!r} has no shader"
     if min(dispatch.workgroups) < 0:
         yield f"kernel {dispatch.name!r} has a negative number of workgroups"
+    if not 1 <= dispatch.pieces <= MOST_PIECES:
+        yield f"kernel {dispatch.name!r} is not in 1 to {MOST_PIECES} pieces"
     for binding in dispatch.bindings:
         if binding.bytes < TEXEL_BYTES.get(binding.view, 4):
             yield f"kernel {dispatch.name!r} has a binding with no whole element"
         elif not _inside(manifest, binding.buffer, binding.offset, binding.bytes):
             yield f"kernel {dispatch.name!r} has a binding outside buffer {binding.buffer}"
+        elif binding.offset % OFFSET_ALIGNMENT:
+            yield f"kernel {dispatch.name!r} has a binding whose offset is no multiple of {OFFSET_ALIGNMENT}"
 
 
 def _inside(manifest: Manifest, buffer: int, offset: int, size_bytes: int) -> bool:

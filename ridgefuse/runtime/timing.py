@@ -12,7 +12,7 @@ from typing import Literal
 
 from ridgefuse.runtime.commands import Recording, Stream, compute_barrier, full_barrier
 from ridgefuse.runtime.context import Scope
-from ridgefuse.runtime.dispatches import BoundDispatches
+from ridgefuse.runtime.dispatches import BoundDispatches, Piece
 from ridgefuse.runtime.loader import Handle, vk
 
 _LONG_RUN_MS = 5.0  # beyond this, submitting and waking up are a small part of the wall time
@@ -78,11 +78,11 @@ class Timer:
         return (perf_counter() - start) * 1e3
 
     @cached_property
-    def _stamped(self) -> list[tuple[Recording, Handle, int]]:
+    def _stamped(self) -> list[tuple[Recording, Handle, list[Piece]]]:
         # Each submission has a first stamp of its own, so the gaps between them count for no kernel.
         result, end = [], vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-        for indices in self._bound.submissions():
-            count = 1 + len(indices) + _IDLE_STAMPS
+        for pieces in self._bound.submissions():
+            count = 1 + len(pieces) + _IDLE_STAMPS
             pool = self._scope.create("QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
             with self._stream.record() as recording:
                 commands = recording.handle
@@ -90,11 +90,11 @@ class Timer:
                 full_barrier(commands)
                 vk.vkCmdWriteTimestamp(commands, end, pool, 0)
                 for slot in range(1, count):
-                    if slot <= len(indices):
-                        self._bound.record(commands, indices[slot - 1])
+                    if slot <= len(pieces):
+                        self._bound.record(commands, pieces[slot - 1])
                     compute_barrier(commands)
                     vk.vkCmdWriteTimestamp(commands, end, pool, slot)
-            result.append((recording, pool, count))
+            result.append((recording, pool, pieces))
         self._scope.defer(self._stream.settle)  # the pools are destroyed before the stream
         return result
 
@@ -102,28 +102,31 @@ class Timer:
         """The times with their stamps in them, and a stamp's own."""
         context, physical = self._scope.context, self._scope.context.physical
         wall_ms = self._wall_ms([recording for recording, _, _ in self._stamped])
-        kernel_ms, stamp_ms = list[float](), 0.0
-        for _, pool, count in self._stamped:
+        kernel_ms, stamp_ms = [0.0] * len(self._bound.dispatches), 0.0
+        for _, pool, pieces in self._stamped:
+            count = 1 + len(pieces) + _IDLE_STAMPS
             # The fence has passed, so a stamp that is not ready never will be: it stays 0, and is caught.
             stamps = vk.ffi.new("uint64_t[]", count)
             vk.vkGetQueryPoolResults(
                 context.handle, pool, 0, count, 8 * count, stamps, 8, vk.VK_QUERY_RESULT_64_BIT
             )
             found_ms = intervals_ms(list(stamps), physical.timestamp_bits, physical.timestamp_period_ns)
-            kernel_ms += found_ms[:-_IDLE_STAMPS]
+            for piece, ms in zip(pieces, found_ms[:-_IDLE_STAMPS], strict=True):
+                kernel_ms[piece.dispatch] += ms
             stamp_ms += median(found_ms[-_IDLE_STAMPS:]) / len(self._stamped)
         return Timing(tuple(kernel_ms), wall_ms, "timestamps"), stamp_ms
 
     @cached_property
-    def singles(self) -> list[Recording]:
-        """Each dispatch in a command buffer of its own."""
-        result = []
-        for index in range(len(self._bound.dispatches)):
-            with self._stream.record() as recording:
-                compute_barrier(recording.handle)
-                self._bound.record(recording.handle, index)
-            result.append(recording)
-        return result
+    def singles(self) -> list[list[Recording]]:
+        """For each dispatch, a command buffer for each of its pieces."""
+        indices = range(len(self._bound.dispatches))
+        return [[self._alone(piece) for piece in self._bound.pieces(index)] for index in indices]
+
+    def _alone(self, piece: Piece) -> Recording:
+        with self._stream.record() as recording:
+            compute_barrier(recording.handle)
+            self._bound.record(recording.handle, piece)
+        return recording
 
     @cached_property
     def _empty(self) -> Recording:
@@ -132,7 +135,7 @@ class Timer:
 
     def _by_submissions(self) -> Timing:
         floor_ms = min(self._wall_ms([self._empty]) for _ in range(3))
-        walls_ms = [self._wall_ms([recording]) for recording in self.singles]
+        walls_ms = [self._wall_ms(recordings) for recordings in self.singles]
         # Noise may put a short kernel under the cost of an empty submission, but none is free.
         kernel_ms = tuple(max(wall_ms - floor_ms, 0.05 * wall_ms) for wall_ms in walls_ms)
         return Timing(kernel_ms, sum(walls_ms), "submissions")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 DeviceKind = Literal["discrete", "integrated", "virtual", "software", "other"]
 Positive = Annotated[int, Meta(gt=0)]
+_LARGEST_BINDING_BYTES = (1 << 31) - 256  # shaders and drivers compute offsets in signed 32-bit integers
 
 
 class Identity(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +33,12 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     offset_alignment: Positive = 256
     # Loop trips that one invocation may make in all, where a driver silently stops after some number.
     loop_trips: Positive | None = 65_535
+    # Subgroups in a workgroup that relies on their size, where the size can be chosen.
+    subgroups: Positive | None = None
+
+    def __post_init__(self) -> None:
+        # Here it holds alike for a driver's claim and for any file, so the planner and the runtime agree.
+        force_setattr(self, "binding_bytes", min(self.binding_bytes, _LARGEST_BINDING_BYTES))
 
 
 class MatrixShape(Struct, frozen=True, forbid_unknown_fields=True):
@@ -65,11 +73,21 @@ class Features(Struct, frozen=True, forbid_unknown_fields=True):
     int64: bool = False
     float16: bool = False
     int8_dot: bool = False
+    int8_dot_emulated: bool = False  # it works, but the device has no instruction for it
     device_address: bool = False
     preserve_nan: bool = False
+    # What a shader may demand of float16: NaN and infinities kept, subnormals kept, and ties rounded to even.
+    float16_nan: bool = False
+    float16_denormals: bool = False
+    float16_rounding: bool = False
     cooperative_matrix: tuple[MatrixShape, ...] = ()
     # Device-local memory is host visible and cached, so inputs and outputs need no staging.
     unified_memory: bool = False
+
+    @property
+    def full_subgroup_sizes(self) -> tuple[int, ...]:
+        """Every size that a shader may rely on, smallest first."""
+        return tuple(sorted({self.subgroup_size, *self.subgroup_sizes} - {0}))
 
     @property
     def matrices(self) -> tuple[MatrixShape, ...]:

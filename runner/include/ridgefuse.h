@@ -60,7 +60,8 @@ typedef struct rf_device rf_device;
 
 // `choice` is an index or a part of a name, or NULL for the device that is likely to be fastest.
 rf_device *rf_device_open(const char *choice, rf_error *error);
-// Its identity, limits and features as a JSON object, which lasts as long as the device is open.
+// Its identity, limits and features as a JSON object, which lasts as long as the device is open. The first
+// call runs test shaders on it. If the device or memory fails then, the result is the text "null".
 const char *rf_device_description(const rf_device *device);
 void rf_device_close(rf_device *device);
 

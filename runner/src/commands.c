@@ -1,5 +1,8 @@
 #include "commands.h"
 
+// Waking from a sleep takes some 0.1 ms, which matters little to a run longer than this.
+static const double SHORT_WAIT_MS = 5;
+
 bool rf_stream_open(rf_stream *stream, rf_scope *scope, rf_error *error) {
     stream->device = scope->device;
     const VkCommandPoolCreateInfo pool = {
@@ -26,7 +29,22 @@ bool rf_end(const rf_stream *stream, VkCommandBuffer commands, rf_error *error) 
     return RF_CALL(&stream->device->vk, error, EndCommandBuffer, commands);
 }
 
-static bool submit_and_wait(const rf_stream *stream, const VkCommandBuffer *commands, size_t count,
+// Spins where the last wait was short, unless the device is the host's own cores.
+static bool wait_for_fence(rf_stream *stream, rf_error *error) {
+    const rf_device *device = stream->device;
+    const double start_ms = rf_now_ms();
+    VkResult result = VK_NOT_READY;
+    if (stream->last_wait_ms < SHORT_WAIT_MS &&
+        device->physical.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
+        while (result == VK_NOT_READY && rf_now_ms() - start_ms < SHORT_WAIT_MS)
+            result = device->vk.GetFenceStatus(device->handle, stream->fence);
+    while (result == VK_NOT_READY || result == VK_TIMEOUT)
+        result = device->vk.WaitForFences(device->handle, 1, &stream->fence, VK_TRUE, UINT64_MAX);
+    stream->last_wait_ms = rf_now_ms() - start_ms;
+    return rf_succeeded(result, "vkWaitForFences", error);
+}
+
+static bool submit_and_wait(rf_stream *stream, const VkCommandBuffer *commands, size_t count,
                             rf_error *error) {
     const rf_device *device = stream->device;
     RF_TRY(RF_DEVICE_CALL(device, error, ResetFences, 1, &stream->fence));
@@ -39,13 +57,10 @@ static bool submit_and_wait(const rf_stream *stream, const VkCommandBuffer *comm
         VkFence fence = i + 1 == count ? stream->fence : VK_NULL_HANDLE;
         RF_TRY(RF_CALL(&device->vk, error, QueueSubmit, device->queue, 1, &submission, fence));
     }
-    VkResult result = VK_TIMEOUT;
-    while (result == VK_TIMEOUT)
-        result = device->vk.WaitForFences(device->handle, 1, &stream->fence, VK_TRUE, UINT64_MAX);
-    return rf_succeeded(result, "vkWaitForFences", error);
+    return wait_for_fence(stream, error);
 }
 
-bool rf_execute(const rf_stream *stream, const VkCommandBuffer *commands, size_t count, rf_error *error) {
+bool rf_execute(rf_stream *stream, const VkCommandBuffer *commands, size_t count, rf_error *error) {
     if (submit_and_wait(stream, commands, count, error))
         return true;
     stream->device->vk.QueueWaitIdle(stream->device->queue);

@@ -8,6 +8,7 @@ typedef struct {
     const rf_device *device;
     VkCommandPool pool;
     VkFence fence;
+    double last_wait_ms;
 } rf_stream;
 
 bool rf_stream_open(rf_stream *stream, rf_scope *scope, rf_error *error);
@@ -15,7 +16,7 @@ bool rf_stream_open(rf_stream *stream, rf_scope *scope, rf_error *error);
 bool rf_begin(const rf_stream *stream, VkCommandBuffer *commands, rf_error *error);
 bool rf_end(const rf_stream *stream, VkCommandBuffer commands, rf_error *error);
 // Submits each of one or more command buffers on its own. Even where it fails, none is left running.
-bool rf_execute(const rf_stream *stream, const VkCommandBuffer *commands, size_t count, rf_error *error);
+bool rf_execute(rf_stream *stream, const VkCommandBuffer *commands, size_t count, rf_error *error);
 
 // Later dispatches wait for earlier ones, and see what they wrote.
 void rf_compute_barrier(const rf_vk *vk, VkCommandBuffer commands);

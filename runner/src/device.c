@@ -99,10 +99,8 @@ static bool adopt_device(rf_device *device, const rf_vulkan *given, rf_error *er
 }
 
 static bool learn(rf_device *device, rf_error *error) {
-    RF_TRY(rf_info_claimed(&device->info, &device->vk, &device->physical, &device->pool, error));
-    RF_TRY(rf_probe(device, error));
-    device->description = rf_info_describe(&device->info, &device->physical, error);
-    return device->description != NULL;
+    return rf_info_claimed(&device->info, &device->vk, &device->physical, &device->pool, error) &&
+           rf_probe_subgroups(device, error);
 }
 
 rf_device *rf_device_open(const char *choice, rf_error *error) {
@@ -122,7 +120,11 @@ rf_device *rf_device_adopt(const rf_vulkan *vulkan, rf_error *error) {
 }
 
 const char *rf_device_description(const rf_device *device) {
-    return device->description;
+    rf_device *own = (rf_device *)device; // to its user, it only comes to know what was always so
+    rf_error error;
+    if (!own->description && rf_probe_needs(own, NULL, &error))
+        own->description = rf_info_describe(&own->info, &own->physical, &error);
+    return own->description ? own->description : "null";
 }
 
 void rf_device_close(rf_device *device) {

@@ -77,7 +77,20 @@ bool rf_bind_dispatches(rf_model *model, rf_error *error) {
     return true;
 }
 
-void rf_record_dispatch(const rf_model *model, VkCommandBuffer commands, size_t index) {
+// A piece is a run of workgroups along the grid's rows.
+static void record_rows(const rf_vk *vk, VkCommandBuffer commands, const rf_dispatch *dispatch,
+                        size_t piece) {
+    uint64_t columns = dispatch->workgroups[0], all = columns * dispatch->workgroups[1];
+    uint64_t share = (all + dispatch->pieces - 1) / dispatch->pieces, stop = rf_min(share * (piece + 1), all);
+    for (uint64_t at = share * piece, count; at < stop; at += count) {
+        count = rf_min(columns - at % columns, stop - at);
+        vk->CmdDispatchBase(commands, (uint32_t)(at % columns), (uint32_t)(at / columns), 0, (uint32_t)count,
+                            1, (uint32_t)dispatch->workgroups[2]);
+    }
+}
+
+void rf_record_piece(const rf_model *model, VkCommandBuffer commands, rf_piece piece) {
+    const size_t index = piece.dispatch;
     const rf_vk *vk = &model->device->vk;
     const rf_dispatch *dispatch = &model->manifest->dispatches[index];
     const rf_pipeline *pipeline = &model->pipelines[index];
@@ -96,5 +109,8 @@ void rf_record_dispatch(const rf_model *model, VkCommandBuffer commands, size_t 
         vk->CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 * count,
                              addresses);
     const uint64_t *workgroups = dispatch->workgroups;
-    vk->CmdDispatch(commands, (uint32_t)workgroups[0], (uint32_t)workgroups[1], (uint32_t)workgroups[2]);
+    if (dispatch->pieces > 1)
+        record_rows(vk, commands, dispatch, piece.number);
+    else
+        vk->CmdDispatch(commands, (uint32_t)workgroups[0], (uint32_t)workgroups[1], (uint32_t)workgroups[2]);
 }

@@ -16,8 +16,18 @@ static const struct {
     const char *name;
     size_t at;
 } FLAGS[] = {
-    FLAG(subgroup_shuffle), FLAG(subgroup_arithmetic), FLAG(int64),        FLAG(float16),
-    FLAG(int8_dot),         FLAG(device_address),      FLAG(preserve_nan), FLAG(unified_memory),
+    FLAG(subgroup_shuffle),
+    FLAG(subgroup_arithmetic),
+    FLAG(int64),
+    FLAG(float16),
+    FLAG(int8_dot),
+    FLAG(device_address),
+    FLAG(preserve_nan),
+    FLAG(unified_memory),
+    FLAG(int8_dot_emulated),
+    FLAG(float16_nan),
+    FLAG(float16_denormals),
+    FLAG(float16_rounding),
 };
 
 static rf_limits claimed_limits(const rf_physical *physical) {
@@ -27,12 +37,11 @@ static rf_limits claimed_limits(const rf_physical *physical) {
         allocation_bytes = rf_min(allocation_bytes, physical->maintenance_4.maxBufferSize);
 
     uint64_t invocations = rf_min(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
-    uint64_t size = rf_claimed_subgroup_size(physical);
-    const VkPhysicalDeviceSubgroupSizeControlProperties *control = &physical->size_control;
-    // A size that varies must always be required.
-    if (control->minSubgroupSize < control->maxSubgroupSize &&
-        rf_can_require_subgroup_size(physical, size, 1))
-        invocations = rf_min(invocations, control->maxComputeWorkgroupSubgroups * size);
+    // A size that can be chosen must always be required.
+    uint64_t subgroups =
+        rf_subgroup_choices(physical) ? physical->size_control.maxComputeWorkgroupSubgroups : 0;
+    if (subgroups)
+        invocations = rf_min(invocations, subgroups * rf_claimed_subgroup_size(physical));
 
     uint64_t resources = limits->maxPerStageResources;
     uint64_t storage =
@@ -53,6 +62,7 @@ static rf_limits claimed_limits(const rf_physical *physical) {
         .allocation_bytes = allocation_bytes,
         .offset_alignment =
             rf_max(limits->minStorageBufferOffsetAlignment, limits->minTexelBufferOffsetAlignment),
+        .subgroups = subgroups,
     };
 }
 
@@ -66,13 +76,15 @@ static bool has_unified_memory(const rf_physical *physical) {
     return found && physical->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
 
+static bool same_matrix(const rf_matrix_shape *a, const rf_matrix_shape *b) {
+    return a->m == b->m && a->n == b->n && a->k == b->k && !strcmp(a->operands, b->operands) &&
+           !strcmp(a->accumulator, b->accumulator);
+}
+
 bool rf_info_has_matrix(const rf_info *info, const rf_matrix_shape *shape) {
-    for (size_t i = 0; i < info->matrix_shape_count; i++) {
-        const rf_matrix_shape *known = &info->matrix_shapes[i];
-        if (known->m == shape->m && known->n == shape->n && known->k == shape->k &&
-            !strcmp(known->operands, shape->operands) && !strcmp(known->accumulator, shape->accumulator))
+    for (size_t i = 0; i < info->matrix_shape_count; i++)
+        if (same_matrix(&info->matrix_shapes[i], shape))
             return true;
-    }
     return false;
 }
 
@@ -107,17 +119,26 @@ bool rf_info_claimed(rf_info *info, const rf_vk *vk, const rf_physical *physical
     const rf_features *enabled = &physical->options.features;
     uint32_t size = rf_claimed_subgroup_size(physical),
              operations = size ? physical->subgroups.supportedOperations : 0;
+    const VkPhysicalDeviceFloatControlsProperties floats = physical->options.has[RF_FLOAT_CONTROLS]
+                                                               ? physical->float_controls
+                                                               : (VkPhysicalDeviceFloatControlsProperties){0};
     *info = (rf_info){
         .limits = claimed_limits(physical),
         .subgroup_size = size,
+        .subgroup_sizes = size | rf_subgroup_choices(physical),
         .subgroup_shuffle = operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
         .subgroup_arithmetic = operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT,
         .int64 = enabled->core.features.shaderInt64,
         .float16 = enabled->float16_int8.shaderFloat16 && enabled->storage_16.storageBuffer16BitAccess,
         .int8_dot = enabled->dot_product.shaderIntegerDotProduct,
+        .int8_dot_emulated = enabled->dot_product.shaderIntegerDotProduct &&
+                             !physical->dot_product.integerDotProduct4x8BitPackedSignedAccelerated,
         .device_address = enabled->address.bufferDeviceAddress && vk->GetBufferDeviceAddress,
-        .preserve_nan = physical->options.has[RF_FLOAT_CONTROLS] &&
-                        physical->float_controls.shaderSignedZeroInfNanPreserveFloat32,
+        .preserve_nan = floats.shaderSignedZeroInfNanPreserveFloat32,
+        .float16_nan = floats.shaderSignedZeroInfNanPreserveFloat16,
+        .float16_denormals = floats.shaderDenormPreserveFloat16 &&
+                             floats.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+        .float16_rounding = floats.shaderRoundingModeRTEFloat16 && floats.shaderRoundingModeRTEFloat32,
         .unified_memory = has_unified_memory(physical),
     };
     bool matrices = enabled->matrix.cooperativeMatrix && enabled->memory_model.vulkanMemoryModel &&
@@ -162,15 +183,21 @@ static bool describe_identity(cJSON *object, const rf_physical *physical) {
 
 static bool describe_limits(cJSON *object, const rf_limits *limits) {
 #define ADD(name) add_count(object, #name, limits->name)
+#define ADD_OR_NULL(name) (limits->name ? ADD(name) : cJSON_AddNullToObject(object, #name) != NULL)
     return ADD(workgroups_per_axis) && ADD(invocations) && ADD(shared_bytes) && ADD(storage_bindings) &&
            ADD(texel_bindings) && ADD(binding_bytes) && ADD(texel_elements) && ADD(allocation_bytes) &&
-           ADD(offset_alignment) &&
-           (limits->loop_trips ? ADD(loop_trips) : cJSON_AddNullToObject(object, "loop_trips") != NULL);
+           ADD(offset_alignment) && ADD_OR_NULL(loop_trips) && ADD_OR_NULL(subgroups);
+#undef ADD_OR_NULL
 #undef ADD
 }
 
 static bool describe_features(cJSON *object, const rf_info *info) {
     RF_TRY(add_count(object, "subgroup_size", info->subgroup_size));
+    cJSON *sizes = cJSON_AddArrayToObject(object, "subgroup_sizes");
+    RF_TRY(sizes);
+    for (uint32_t size = 1; size <= RF_LARGEST_SUBGROUP; size *= 2)
+        if (info->subgroup_sizes & size && info->subgroup_sizes != size)
+            RF_TRY(cJSON_AddItemToArray(sizes, cJSON_CreateNumber(size)));
     for (size_t i = 0; i < RF_COUNT(FLAGS); i++)
         RF_TRY(cJSON_AddBoolToObject(object, FLAGS[i].name, rf_info_has(info, FLAGS[i].name)));
     cJSON *list = cJSON_AddArrayToObject(object, "cooperative_matrix");

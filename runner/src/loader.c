@@ -14,8 +14,10 @@ static PFN_vkGetInstanceProcAddr open_loader(void) {
     if (library)
         entry = (PFN_vkGetInstanceProcAddr)(void (*)(void))GetProcAddress(library, "vkGetInstanceProcAddr");
 #else
-    static const char *const names[] = {"libvulkan.so.1", "libvulkan.so", "libvulkan.1.dylib",
-                                        "libMoltenVK.dylib"};
+// macOS searches none of the folders of Homebrew, Vulkan's SDK and MacPorts.
+#define ON_MACOS(name) name, "/opt/homebrew/lib/" name, "/usr/local/lib/" name, "/opt/local/lib/" name
+    static const char *const names[] = {"libvulkan.so.1", "libvulkan.so", ON_MACOS("libvulkan.1.dylib"),
+                                        ON_MACOS("libMoltenVK.dylib")};
     for (size_t i = 0; i < RF_COUNT(names) && !entry; i++) {
         void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
         void *symbol = library ? dlsym(library, "vkGetInstanceProcAddr") : NULL;

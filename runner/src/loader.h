@@ -41,7 +41,7 @@ typedef VkResult(VKAPI_PTR *PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKH
     X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(EndCommandBuffer) \
     X(FlushMappedMemoryRanges) X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) \
     X(GetQueryPoolResults) X(InvalidateMappedMemoryRanges) X(MapMemory) X(QueueSubmit) X(QueueWaitIdle) \
-    X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)
+    X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences) X(CmdDispatchBase) X(GetFenceStatus)
 // NULL where the device lacks them.
 #define RF_OPTIONAL_FUNCTIONS(X) X(GetBufferDeviceAddress) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
 

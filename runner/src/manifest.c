@@ -8,7 +8,11 @@ static const char *const VIEWS[] = {"storage", "address", "r32f", "r32i", "rgba3
 static const char *const DTYPES[] = {"float32", "float16", "int64", "int32", "int16",
                                      "uint16",  "int8",    "uint8", "bool"};
 
+static const char *const REQUIRES[] = {"features", "invocations", "shared_bytes", "loop_trips", "matrices"};
+static const char *const MATRIX_KEYS[] = {"m", "n", "k", "operands", "accumulator"};
+
 enum { HIGHEST_RANK = 64 }; // numpy's
+enum { MOST_PIECES = 1 << 16 };
 
 typedef struct {
     rf_json json;
@@ -39,6 +43,18 @@ static void *read_list(reader *in, const cJSON *object, const char *key, item_re
 
 static bool inside(const rf_manifest *manifest, uint64_t buffer, uint64_t offset, uint64_t bytes) {
     return buffer < manifest->buffer_count && rf_inside(offset, bytes, manifest->buffers[buffer].bytes);
+}
+
+// Notes any key of an object under "requires" that is not one of `known`.
+static void note_unknown(reader *in, const cJSON *object, const char *const *known, size_t count) {
+    const cJSON *member;
+    cJSON_ArrayForEach (member, object) {
+        bool found = !member->string; // no object at all, which its reader reports
+        for (size_t i = 0; i < count && !found; i++)
+            found = !strcmp(member->string, known[i]);
+        if (!found)
+            in->manifest->requirements.unknown = member->string;
+    }
 }
 
 static bool read_count(reader *in, const cJSON *item, void *place) {
@@ -83,6 +99,9 @@ static bool read_dispatch(reader *in, const cJSON *item, void *place) {
     dispatch->barrier = rf_json_flag(&in->json, item, "barrier");
     dispatch->submit = rf_json_flag(&in->json, item, "submit");
     REQUIRE(in, dispatch->shader < in->manifest->shader_count, "kernel '%.100s' has no shader", name);
+    dispatch->pieces = rf_member(item, "pieces") ? rf_json_count(&in->json, item, "pieces") : 1;
+    REQUIRE(in, dispatch->pieces && dispatch->pieces <= MOST_PIECES,
+            "kernel '%.100s' is not in 1 to %d pieces", name, MOST_PIECES);
 
     uint64_t *workgroups;
     size_t axes = 0;
@@ -156,6 +175,7 @@ static bool read_matrix(reader *in, const cJSON *item, void *place) {
     shape->k = rf_json_count(&in->json, item, "k");
     shape->operands = rf_json_text(&in->json, item, "operands");
     shape->accumulator = rf_json_text(&in->json, item, "accumulator");
+    note_unknown(in, item, MATRIX_KEYS, RF_COUNT(MATRIX_KEYS));
     return true;
 }
 
@@ -170,6 +190,7 @@ bool rf_manifest_read(rf_manifest *manifest, const cJSON *root, rf_pool *pool, r
 
     const cJSON *required = rf_member(root, "requires");
     rf_requirements *needs = &manifest->requirements;
+    note_unknown(&in, required, REQUIRES, RF_COUNT(REQUIRES));
     needs->invocations = rf_json_count(&in.json, required, "invocations");
     needs->shared_bytes = rf_json_count(&in.json, required, "shared_bytes");
     needs->loop_trips = rf_json_count(&in.json, required, "loop_trips");

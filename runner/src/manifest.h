@@ -32,6 +32,7 @@ typedef struct {
     size_t binding_count;
     rf_binding *bindings;
     uint64_t workgroups[3];
+    uint64_t pieces; // ranges of the workgroups, each after the first in a new submission
     bool barrier, submit;
 } rf_dispatch;
 
@@ -58,6 +59,7 @@ typedef struct {
     const char **features;
     rf_matrix_shape *matrices;
     uint64_t invocations, shared_bytes, loop_trips;
+    const char *unknown; // a key that this runner cannot check, or NULL
 } rf_requirements;
 
 typedef struct {

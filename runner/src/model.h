@@ -14,6 +14,11 @@ typedef struct {
     VkDescriptorSetLayout set_layout;
 } rf_pipeline;
 
+// A range of a dispatch's workgroups. Most dispatches have only one.
+typedef struct {
+    size_t dispatch, number;
+} rf_piece;
+
 // Its commands are recorded on first use, since most models are never timed.
 typedef struct {
     bool distrusts_stamps;
@@ -21,7 +26,7 @@ typedef struct {
     VkCommandBuffer *stamped; // for each submission
     VkQueryPool *pools;       // likewise
     uint64_t *stamps;
-    VkCommandBuffer *singles; // for each dispatch
+    VkCommandBuffer *singles; // for each piece
 } rf_timer;
 
 struct rf_model {
@@ -33,8 +38,10 @@ struct rf_model {
     rf_region *written, *read; // for each buffer that the host writes or reads, where it does (ports.c)
     rf_pipeline *pipelines;    // for each dispatch (pipelines.c)
     VkDescriptorSet *sets;     // for each dispatch (dispatches.c)
-    size_t submission_count;   // there is always one, even with nothing in it
-    size_t *starts;            // each submission's first dispatch, and then the number of dispatches
+    size_t piece_count;
+    rf_piece *pieces;
+    size_t submission_count; // there is always one, even with nothing in it
+    size_t *starts;          // each submission's first piece, and then the number of pieces
     VkCommandBuffer *whole_run;
     rf_timer timer; // (timing.c)
 };
@@ -54,7 +61,7 @@ bool rf_read_outputs(const rf_model *model, void *const *outputs, rf_error *erro
 bool rf_make_pipelines(rf_model *model, rf_error *error);
 
 bool rf_bind_dispatches(rf_model *model, rf_error *error);
-void rf_record_dispatch(const rf_model *model, VkCommandBuffer commands, size_t index);
+void rf_record_piece(const rf_model *model, VkCommandBuffer commands, rf_piece piece);
 
 static inline VkDescriptorType rf_descriptor_type(rf_view view) {
     return rf_is_texel(view) ? VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;

@@ -76,6 +76,8 @@ bool rf_physical_query(rf_physical *physical, const rf_vk *vk, VkPhysicalDevice 
         QUERY(float_controls, FLOAT_CONTROLS);
     if (has[RF_SIZE_CONTROL])
         QUERY(size_control, SUBGROUP_SIZE_CONTROL);
+    if (has[RF_DOT_PRODUCT])
+        QUERY(dot_product, SHADER_INTEGER_DOT_PRODUCT);
     return true;
 }
 
@@ -91,6 +93,13 @@ bool rf_can_require_subgroup_size(const rf_physical *physical, uint64_t size, ui
            control->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
            control->minSubgroupSize <= size && size <= control->maxSubgroupSize &&
            invocations <= control->maxComputeWorkgroupSubgroups * size;
+}
+
+uint32_t rf_subgroup_choices(const rf_physical *physical) {
+    uint32_t sizes = 0, claimed = rf_claimed_subgroup_size(physical);
+    for (uint32_t size = 1; size <= RF_LARGEST_SUBGROUP; size *= 2)
+        sizes |= rf_can_require_subgroup_size(physical, size, 1) ? size : 0;
+    return sizes & claimed && sizes != claimed ? sizes : 0;
 }
 
 static bool contains_in_any_case(const char *text, const char *part) {

@@ -3,6 +3,8 @@
 
 #include "options.h"
 
+enum { RF_LARGEST_SUBGROUP = 128 }; // Vulkan's
+
 typedef struct {
     VkPhysicalDevice handle;
     uint32_t api; // the version of Vulkan that it and its instance share
@@ -18,6 +20,7 @@ typedef struct {
     VkPhysicalDeviceDriverProperties driver;
     VkPhysicalDeviceFloatControlsProperties float_controls;
     VkPhysicalDeviceSubgroupSizeControlProperties size_control;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dot_product;
 } rf_physical;
 
 // `queue_family` is the one to use, or VK_QUEUE_FAMILY_IGNORED for the best.
@@ -31,3 +34,5 @@ const char *rf_physical_kind(const rf_physical *physical);
 // The size that the device claims for compute shaders. Only a probe makes it dependable.
 uint32_t rf_claimed_subgroup_size(const rf_physical *physical);
 bool rf_can_require_subgroup_size(const rf_physical *physical, uint64_t size, uint64_t invocations);
+// The sizes that a pipeline may require, where there are several, and else 0. Each is a bit of the result.
+uint32_t rf_subgroup_choices(const rf_physical *physical);

@@ -3,7 +3,8 @@
 #include "spirv.h"
 
 static bool same_pipeline(const rf_dispatch *a, const rf_dispatch *b) {
-    bool same = a->shader == b->shader && a->binding_count == b->binding_count;
+    bool same =
+        a->shader == b->shader && a->binding_count == b->binding_count && (a->pieces > 1) == (b->pieces > 1);
     for (size_t i = 0; same && i < a->binding_count; i++)
         same = a->bindings[i].view == b->bindings[i].view;
     return same;
@@ -40,8 +41,8 @@ static bool make_layouts(rf_scope *scope, const rf_dispatch *dispatch, rf_pipeli
     return RF_CREATE(scope, PipelineLayout, &layout, &pipeline->layout, error);
 }
 
-static bool compile(rf_scope *scope, rf_scope *temporary, const rf_shader *shader, rf_pipeline *pipeline,
-                    rf_error *error) {
+static bool compile(rf_scope *scope, rf_scope *temporary, const rf_shader *shader, bool in_pieces,
+                    rf_pipeline *pipeline, rf_error *error) {
     const rf_physical *physical = &scope->device->physical;
     const VkShaderModuleCreateInfo module = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -67,6 +68,7 @@ static bool compile(rf_scope *scope, rf_scope *temporary, const rf_shader *shade
 
     const VkComputePipelineCreateInfo description = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .flags = in_pieces ? VK_PIPELINE_CREATE_DISPATCH_BASE_BIT : 0,
         .stage = stage,
         .layout = pipeline->layout,
         .basePipelineIndex = -1,
@@ -89,9 +91,9 @@ bool rf_make_pipelines(rf_model *model, rf_error *error) {
             model->pipelines[i] = model->pipelines[first];
             continue;
         }
-        bool made =
-            make_layouts(scope, dispatch, &model->pipelines[i], error) &&
-            compile(scope, &temporary, &manifest->shaders[dispatch->shader], &model->pipelines[i], error);
+        bool made = make_layouts(scope, dispatch, &model->pipelines[i], error) &&
+                    compile(scope, &temporary, &manifest->shaders[dispatch->shader], dispatch->pieces > 1,
+                            &model->pipelines[i], error);
         rf_scope_close(&temporary);
         RF_TRY(made);
     }

@@ -10,8 +10,12 @@ static rf_limits demands(const rf_manifest *manifest, uint64_t *addresses) {
         .shared_bytes = manifest->requirements.shared_bytes,
         .loop_trips = manifest->requirements.loop_trips,
     };
-    for (size_t i = 0; i < manifest->shader_count; i++)
-        most.invocations = rf_max(most.invocations, rf_spirv_invocations(&manifest->shaders[i]));
+    for (size_t i = 0; i < manifest->shader_count; i++) {
+        const rf_shader *shader = &manifest->shaders[i];
+        most.invocations = rf_max(most.invocations, rf_spirv_invocations(shader));
+        if (shader->subgroup_size)
+            most.subgroups = rf_max(most.subgroups, rf_spirv_invocations(shader) / shader->subgroup_size);
+    }
     for (size_t i = 0; i < manifest->buffer_count; i++)
         most.allocation_bytes = rf_max(most.allocation_bytes, manifest->buffers[i].bytes);
     for (size_t i = 0; i < manifest->dispatch_count; i++) {
@@ -60,11 +64,14 @@ static bool has_matrix(rf_error *error, const rf_info *info, const rf_matrix_sha
 static bool has_subgroups(rf_error *error, const rf_info *info, const rf_manifest *manifest) {
     for (size_t i = 0; i < manifest->shader_count; i++) {
         uint64_t size = manifest->shaders[i].subgroup_size;
-        if (!size || size == info->subgroup_size)
+        if (!size || (!(size & (size - 1)) && size & info->subgroup_sizes))
             continue;
-        rf_explain(error, "\n  it needs subgroups of %" PRIu64 ", and the device has ", size);
-        return info->subgroup_size ? rf_explain(error, "subgroups of %" PRIu32, info->subgroup_size)
-                                   : rf_explain(error, "no dependable subgroups");
+        rf_explain(error, "\n  it needs subgroups of %" PRIu64 ", and the device has %s", size,
+                   info->subgroup_sizes ? "subgroups" : "no dependable subgroups");
+        for (uint32_t each = 1; each <= RF_LARGEST_SUBGROUP; each *= 2)
+            if (info->subgroup_sizes & each)
+                rf_explain(error, " %s %" PRIu32, info->subgroup_sizes & (each - 1) ? "or" : "of", each);
+        return false;
     }
     return true;
 }
@@ -84,7 +91,12 @@ bool rf_check_requirements(const rf_device *device, const rf_manifest *manifest,
     met = met && (!addresses || has(&refusal, info, "device_address")); // it is usually listed too
     for (size_t i = 0; i < manifest->requirements.matrix_count; i++)
         met &= has_matrix(&refusal, info, &manifest->requirements.matrices[i]);
+    if (manifest->requirements.unknown)
+        met = rf_explain(&refusal, "\n  it requires \"%.100s\", which only a newer runner may know",
+                         manifest->requirements.unknown);
     met &= has_subgroups(&refusal, info, manifest);
+    met &= !allowed->subgroups ||
+           within(&refusal, needed.subgroups, allowed->subgroups, "subgroups in a workgroup");
     met &= within(&refusal, needed.invocations, allowed->invocations, "invocations in a workgroup");
     met &= within(&refusal, needed.shared_bytes, allowed->shared_bytes, "bytes of shared memory");
     met &= !allowed->loop_trips || within(&refusal, needed.loop_trips, allowed->loop_trips, "loop trips");

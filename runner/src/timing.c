@@ -11,7 +11,7 @@ enum { ATTEMPTS = 3 }; // one disagreement with the wall clock may be the host's
 // Stamps with no work between them end each submission. They show what a stamp itself costs.
 enum { IDLE_STAMPS = 5 };
 
-static bool wall_ms(const rf_model *model, const VkCommandBuffer *commands, size_t count, double *ms,
+static bool wall_ms(rf_model *model, const VkCommandBuffer *commands, size_t count, double *ms,
                     rf_error *error) {
     double start_ms = rf_now_ms();
     RF_TRY(rf_execute(&model->stream, commands, count, error));
@@ -44,7 +44,7 @@ static bool record_stamped(rf_model *model, rf_error *error) {
     VkCommandBuffer *stamped;
     RF_TRY(RF_NEW(memory, stamped, model->submission_count, error));
     RF_TRY(RF_NEW(memory, timer->pools, model->submission_count, error));
-    RF_TRY(RF_NEW(memory, timer->stamps, model->manifest->dispatch_count + 1 + IDLE_STAMPS, error));
+    RF_TRY(RF_NEW(memory, timer->stamps, model->piece_count + 1 + IDLE_STAMPS, error));
     for (size_t i = 0; i < model->submission_count; i++) {
         const VkQueryPoolCreateInfo description = {
             .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
@@ -58,7 +58,7 @@ static bool record_stamped(rf_model *model, rf_error *error) {
         vk->CmdWriteTimestamp(stamped[i], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->pools[i], 0);
         for (uint32_t slot = 1; slot < description.queryCount; slot++) {
             if (slot < description.queryCount - IDLE_STAMPS)
-                rf_record_dispatch(model, stamped[i], model->starts[i] + slot - 1);
+                rf_record_piece(model, stamped[i], model->pieces[model->starts[i] + slot - 1]);
             rf_compute_barrier(vk, stamped[i]);
             vk->CmdWriteTimestamp(stamped[i], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer->pools[i], slot);
         }
@@ -79,6 +79,9 @@ static bool by_timestamps(rf_model *model, double *dispatch_ms, double *stamp_ms
     rf_timer *timer = &model->timer;
     RF_TRY(wall_ms(model, timer->stamped, model->submission_count, total_ms, error));
     uint64_t mask = UINT64_MAX >> (64 - rf_min(physical->timestamp_bits, 64)); // the counter wraps
+    for (size_t i = 0; i < model->manifest->dispatch_count; i++)
+        dispatch_ms[i] = 0;
+    const rf_piece *piece = model->pieces;
     for (size_t i = 0; i < model->submission_count; i++) {
         // The fence has passed, so a stamp that is not ready never will be: it stays 0, and is caught.
         uint32_t count = stamp_count(model, i);
@@ -89,8 +92,8 @@ static bool by_timestamps(rf_model *model, double *dispatch_ms, double *stamp_ms
         double idle_ms[IDLE_STAMPS] = {0}, *idle = idle_ms;
         for (uint32_t slot = 1; slot < count; slot++) {
             uint64_t ticks = (timer->stamps[slot] - timer->stamps[slot - 1]) & mask;
-            double *place = slot < count - IDLE_STAMPS ? dispatch_ms++ : idle++;
-            *place = (double)ticks * physical->properties.limits.timestampPeriod / 1e6;
+            double *place = slot < count - IDLE_STAMPS ? &dispatch_ms[piece++->dispatch] : idle++;
+            *place += (double)ticks * physical->properties.limits.timestampPeriod / 1e6;
         }
         qsort(idle_ms, IDLE_STAMPS, sizeof *idle_ms, ascending);
         *stamp_ms += idle_ms[IDLE_STAMPS / 2] / (double)model->submission_count;
@@ -115,11 +118,11 @@ static bool believe(rf_device *device, const double *dispatch_ms, size_t count, 
 
 static bool record_singles(rf_model *model, rf_error *error) {
     VkCommandBuffer *singles;
-    RF_TRY(RF_NEW(&model->scope.pool, singles, model->manifest->dispatch_count, error));
-    for (size_t i = 0; i < model->manifest->dispatch_count; i++) {
+    RF_TRY(RF_NEW(&model->scope.pool, singles, model->piece_count, error));
+    for (size_t i = 0; i < model->piece_count; i++) {
         RF_TRY(rf_begin(&model->stream, &singles[i], error));
         rf_compute_barrier(&model->device->vk, singles[i]);
-        rf_record_dispatch(model, singles[i], i);
+        rf_record_piece(model, singles[i], model->pieces[i]);
         RF_TRY(rf_end(&model->stream, singles[i], error));
     }
     model->timer.singles = singles;
@@ -136,8 +139,11 @@ static bool by_submissions(rf_model *model, double *dispatch_ms, double *total_m
         floor_ms = fmin(floor_ms, ms);
     }
     *total_ms = 0;
+    const VkCommandBuffer *singles = timer->singles;
     for (size_t i = 0; i < model->manifest->dispatch_count; i++) {
-        RF_TRY(wall_ms(model, &timer->singles[i], 1, &ms, error));
+        size_t pieces = (size_t)model->manifest->dispatches[i].pieces;
+        RF_TRY(wall_ms(model, singles, pieces, &ms, error));
+        singles += pieces;
         // Noise may put a short kernel under the cost of an empty submission, but none is free.
         dispatch_ms[i] = fmax(ms - floor_ms, 0.05 * ms);
         *total_ms += ms;

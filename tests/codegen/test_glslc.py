@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -8,11 +7,9 @@ from ridgefuse.codegen.glsl import compiler as glslc
 from ridgefuse.codegen.glsl.compiler import (
     compile_glsl,
     compiler_supports,
-    declare_nan_preserve,
     find_compiler,
 )
 from ridgefuse.errors import DeviceError
-from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader
 
 
 def shader(statement):
@@ -79,26 +76,3 @@ def test_glslang_stands_in(monkeypatch):
 def test_compiler_supports():
     assert compiler_supports("GL_KHR_shader_subgroup_basic")
     assert not compiler_supports("GL_EXT_unheard_of")
-
-
-@pytest.mark.device
-def test_nan_preserve_is_declared_once_and_validly():
-    (plain,) = compile_glsl(storing([1]))
-    declared = declare_nan_preserve(plain)
-    assert b"SPV_KHR_float_controls" in declared
-    assert declare_nan_preserve(declared) == declared
-    validator = shutil.which("spirv-val") or pytest.skip("spirv-val is not installed")
-    subprocess.run([validator, "--target-env", "vulkan1.1", "-"], input=declared, check=True)
-
-
-@pytest.mark.device
-def test_declared_shaders_keep_nan(device):
-    if not device.info.features.preserve_nan:
-        pytest.skip("the device cannot promise it")
-    source = shader("a[0] *= a[1]")  # Mesa 22.3 folds a product with a literal zero whatever it is told
-    ports = (Port("a", "float32", (2,), 0),)
-    dispatch = Dispatch("k", 0, (Binding(0, 0, 8, written=True),), (1, 1, 1))
-    manifest = Manifest((Buffer("input", 8),), (Shader("k"),), (dispatch,), ports, ports)
-    image = Image(manifest, (source,), (declare_nan_preserve(compile_glsl([source])[0]),), {}.__getitem__)
-    with device.load(image) as executable:
-        assert np.isnan(executable.run({"a": np.array([np.inf, 0], np.float32)})["a"][0])

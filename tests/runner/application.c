@@ -12,6 +12,7 @@
 
 #include <ridgefuse.h>
 
+static const char *const MATRICES = "VK_KHR_cooperative_matrix";
 static char **words;
 
 static bool asked(const char *wanted) {
@@ -79,11 +80,13 @@ static bool use(const rf_vulkan *vulkan, const char *path) {
     rf_error error;
     rf_bundle *bundle = rf_bundle_open(path, &error);
     rf_device *device = bundle ? rf_device_adopt(vulkan, &error) : NULL;
-    if (device)
-        printf("{\"device\": %s, ", rf_device_description(device));
+    printf("{");
     if (device && asked("fail_in_turn"))
         fail_in_turn(device, bundle);
     bool done = device && run(device, bundle, true, &error);
+    printf("\"pipelines\": %d, \"fence_polls\": %d, ", quirks.pipelines, quirks.fence_polls);
+    if (device)
+        printf("\"device\": %s, ", rf_device_description(device));
     rf_device_close(device);
     rf_bundle_close(bundle);
     printf("\"live_objects\": %d}\n", quirks.live_objects);
@@ -100,6 +103,11 @@ int main(int count, char **arguments) {
     quirks.frozen_timestamps = asked("frozen_timestamps");
     quirks.incoherent = asked("incoherent");
     quirks.uncached = asked("uncached");
+    quirks.discrete = asked("discrete");
+    quirks.wrong_shuffles = asked("wrong_shuffles");
+    quirks.wrong_matrices = asked("wrong_matrices");
+    quirks.no_matrices = asked("no_matrices");
+    quirks.wrong_size = asked("wrong_size");
 
     rf_vulkan vulkan = {
         .get_instance_proc_addr = quirky_instance_function,
@@ -126,6 +134,17 @@ int main(int count, char **arguments) {
     VkPhysicalDeviceVulkan11Features of_1_1 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                                &of_1_2};
     VkPhysicalDeviceFeatures2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &of_1_1};
+    // Older headers lack the struct of cooperative matrices' features.
+    struct {
+        VkStructureType sType;
+        void *pNext;
+        VkBool32 features[2];
+    } matrices = {1000506000, NULL, {0}};
+    if (asked("matrices")) {
+        of_1_3.pNext = &matrices;
+        device.enabledExtensionCount = 1;
+        device.ppEnabledExtensionNames = &MATRICES;
+    }
     if (asked("all_features")) {
         vkGetPhysicalDeviceFeatures2(vulkan.physical_device, &all);
         device.pNext = &all;

@@ -25,7 +25,7 @@ static struct mapping *mapping_of(VkDeviceMemory memory) {
 // clang-format off
 #define KINDS(X) \
     X(Buffer) X(BufferView) X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) \
-    X(PipelineLayout) X(QueryPool) X(ShaderModule)
+    X(PipelineLayout) X(QueryPool)
 // clang-format on
 #define COUNTED_DESTROY(kind)                                                                                \
     static void Destroy##kind(VkDevice device, Vk##kind object, const VkAllocationCallbacks *allocator) {    \
@@ -42,13 +42,61 @@ static struct mapping *mapping_of(VkDeviceMemory memory) {
     }
 KINDS(COUNTED)
 COUNTED_DESTROY(Pipeline)
+COUNTED_DESTROY(ShaderModule)
+
+static VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *description,
+                                   const VkAllocationCallbacks *allocator, VkShaderModule *module) {
+    enum { SHUFFLE = 345, SHUFFLE_XOR = 346, MATRIX_PRODUCT = 4459 };
+    FAIL_IN_TURN;
+    VkShaderModuleCreateInfo changed = *description;
+    uint32_t *code = memcpy(malloc(changed.codeSize), changed.pCode, changed.codeSize);
+    bool refused = false;
+    for (size_t at = 5; at < changed.codeSize / 4; at += code[at] >> 16) {
+        uint32_t opcode = code[at] & 0xFFFF;
+        if (quirks.wrong_shuffles && opcode == SHUFFLE_XOR)
+            code[at] += SHUFFLE - SHUFFLE_XOR;
+        refused |= quirks.no_matrices && opcode == MATRIX_PRODUCT;
+        if (quirks.wrong_matrices && opcode == MATRIX_PRODUCT && code[at] >> 16 == 7)
+            code[at + 6] = 0; // no operand is signed
+    }
+    changed.pCode = code;
+    VkResult result = refused ? VK_ERROR_UNKNOWN : vkCreateShaderModule(device, &changed, allocator, module);
+    quirks.live_objects += !refused;
+    free(code);
+    return result;
+}
+
+static VkResult GetFenceStatus(VkDevice device, VkFence fence) {
+    quirks.fence_polls++;
+    return vkGetFenceStatus(device, fence);
+}
+
+static void GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties *properties) {
+    vkGetPhysicalDeviceProperties(device, properties);
+    if (quirks.discrete)
+        properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+}
+
+// The library asks for one struct at a time.
+static void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *all) {
+    vkGetPhysicalDeviceProperties2(device, all);
+    VkStructureType type = quirks.wrong_size ? ((VkBaseOutStructure *)all->pNext)->sType : 0;
+    if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES)
+        ((VkPhysicalDeviceSubgroupProperties *)all->pNext)->subgroupSize *= 2;
+    if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES)
+        ((VkPhysicalDeviceSubgroupSizeControlProperties *)all->pNext)->maxSubgroupSize *= 2;
+}
 
 static VkResult CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                        const VkComputePipelineCreateInfo *descriptions,
                                        const VkAllocationCallbacks *allocator, VkPipeline *pipelines) {
     FAIL_IN_TURN;
     quirks.live_objects += count;
-    return vkCreateComputePipelines(device, cache, count, descriptions, allocator, pipelines);
+    quirks.pipelines += count;
+    VkComputePipelineCreateInfo only = *descriptions;
+    if (quirks.wrong_size)
+        only.stage.pNext = NULL;
+    return vkCreateComputePipelines(device, cache, count, &only, allocator, pipelines);
 }
 
 static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submissions, VkFence fence) {
@@ -142,7 +190,7 @@ static void GetPhysicalDeviceMemoryProperties(VkPhysicalDevice device,
 
 // clang-format off
 static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
-    KINDS(OFFER_BOTH)
+    KINDS(OFFER_BOTH) OFFER_BOTH(ShaderModule) OFFER(GetFenceStatus)
     OFFER(CreateComputePipelines) OFFER(DestroyPipeline) OFFER(QueueSubmit) OFFER(GetQueryPoolResults)
     OFFER(AllocateMemory) OFFER(FreeMemory) OFFER(MapMemory)
     OFFER(FlushMappedMemoryRanges) OFFER(InvalidateMappedMemoryRanges)
@@ -151,7 +199,8 @@ static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
 
 PFN_vkVoidFunction quirky_instance_function(VkInstance instance, const char *name) {
     OFFER(GetDeviceProcAddr) OFFER(GetPhysicalDeviceQueueFamilyProperties)
-    OFFER(GetPhysicalDeviceMemoryProperties)
+    OFFER(GetPhysicalDeviceMemoryProperties) OFFER(GetPhysicalDeviceProperties)
+    OFFER(GetPhysicalDeviceProperties2)
     return vkGetInstanceProcAddr(instance, name);
 }
 // clang-format on

@@ -78,6 +78,57 @@ def test_submissions_follow_the_manifest_and_are_bounded(application, tmp_path, 
     assert report(application, bundle, steps=steps)["submissions"] == expected
 
 
+@pytest.mark.parametrize("quirk", ["", "no_timestamps"])
+def test_each_piece_is_a_submission_and_a_kernel_has_one_time(application, tmp_path, quirk):
+    result = report(application, bundle_of(tmp_path, chain(pieces=4)), quirk)
+    assert result["submissions"] == 1 + 3 * 3
+    assert len(result["dispatch_ms"]) == 3 and min(result["dispatch_ms"]) > 0
+
+
+def test_only_a_device_with_cores_of_its_own_is_polled(application, device, tmp_path):
+    bundle = bundle_of(tmp_path, chain())
+    assert report(application, bundle, "discrete")["fence_polls"] > 0
+    assert (report(application, bundle)["fence_polls"] == 0) == (device.identity.kind == "software")
+
+
+def test_loops_are_probed_only_for_a_bundle_with_long_ones(application, device, tmp_path):
+    def needing(trips):
+        image = chain()
+        manifest = msgspec.structs.replace(image.manifest, requires=Requirements(loop_trips=trips))
+        return bundle_of(tmp_path, replace(image, manifest=manifest))
+
+    assert report(application, needing(65_535))["pipelines"] == 2  # the subgroups' probe, and the model's
+    if device.info.limits.loop_trips:
+        assert "70000 loop trips" in refusal(application, needing(70_000), code=3)
+    else:
+        assert report(application, needing(70_000))["pipelines"] == 3
+
+
+def test_wrong_shuffles_are_found(application, device, tmp_path):
+    features = report(application, bundle_of(tmp_path, chain()), "wrong_shuffles")["device"]["features"]
+    assert not features["subgroup_shuffle"] and not features["subgroup_arithmetic"]
+    assert features["subgroup_size"] == device.info.features.subgroup_size
+
+
+def test_a_size_that_is_only_claimed_is_dropped(application, device, tmp_path):
+    result = report(application, bundle_of(tmp_path, chain()), "all_features", "wrong_size")
+    features = result["device"]["features"]
+    assert (features["subgroup_size"], features["subgroup_sizes"]) == (device.info.features.subgroup_size, [])
+
+
+@pytest.mark.parametrize(
+    ("quirk", "dropped"), [("", ()), ("wrong_matrices", ("int8",)), ("no_matrices", ("int8", "float16"))]
+)
+def test_matrices_that_are_wrong_or_do_not_compile_are_dropped(application, device, tmp_path, quirk, dropped):
+    features = device.info.features
+    if not features.matrices:
+        pytest.skip("the device has no cooperative matrices")
+    result = report(application, bundle_of(tmp_path, chain()), "all_features", "matrices", quirk)
+    lost = [shape for shape in features.matrices if shape.operands in dropped]
+    kept = [shape for shape in features.cooperative_matrix if shape not in lost]
+    assert result["device"]["features"]["cooperative_matrix"] == msgspec.to_builtins(kept)
+
+
 def test_a_failure_at_any_call_is_reported_and_leaves_nothing_behind(application, tmp_path):
     bundle = bundle_of(tmp_path, chain(submit=True), staging=True)
     result = report(application, bundle, "fail_in_turn", "no_timestamps")

@@ -5,11 +5,13 @@ import zipfile
 from functools import reduce
 from operator import getitem
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ridgefuse.ir.manifest import Manifest
 from tests.runner.calls import call, entries_of, indexed, outputs_of, refusal, zipped
 from tests.runtime.images import X, chain
 
@@ -66,6 +68,22 @@ def test_zips_64_bit_extensions_and_a_comment_are_read(sanitized, tmp_path, entr
     assert b"PK\6\6" in whole
     bundle.write_bytes(whole[:-2] + b"\5\0hello")
     np.testing.assert_array_equal(outputs_of(sanitized, bundle, {"x": X})["y"], X + 3)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("telepathy", 1),
+        ("matrices", [{"m": 8, "n": 8, "k": 8, "operands": "", "accumulator": "", "telepathy": 1}]),
+    ],
+)
+def test_an_unknown_requirement_is_refused_by_both_replayers(sanitized, folder, entries, key, value):
+    changed = with_value(entries, ("requires", key), value)
+    said = refusal(sanitized, "run", zipped(folder, changed), "--zeros", code=3)
+    assert '"telepathy", which only a newer runner may know' in said
+    with pytest.raises(msgspec.ValidationError, match="telepathy"):
+        msgspec.json.decode(changed["manifest.json"], type=Manifest)
 
 
 def test_a_cut_bundle_is_refused(sanitized, folder, entries):
@@ -137,6 +155,8 @@ def test_a_wrong_entry_with_a_right_checksum_is_refused(sanitized, folder, entri
         (("dispatches", 0, "shader"), 1, "has no shader"),
         (("dispatches", 0, "workgroups"), [1, 1], "three axes"),
         (("dispatches", 0, "workgroups", 0), 0.5, "whole number"),
+        (("dispatches", 0, "pieces"), 0, "pieces"),
+        (("dispatches", 0, "pieces"), 2**40, "pieces"),
         (("buffers", 2, "bytes"), 2049, "number of words"),
         (("buffers", 2, "role"), "constant", "no entry weights/2.bin"),
         (("shaders", 0, "subgroup_size"), 48, "full subgroups"),

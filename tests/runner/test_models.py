@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import shutil
 import zipfile
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -16,7 +18,7 @@ from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Manifest, Port, Req
 from ridgefuse.target.device import MatrixShape
 from tests.api import tiny
 from tests.runner.calls import bundle_of, call, input_options, outputs_of, refusal
-from tests.runtime.images import X, chain, image_of, spins
+from tests.runtime.images import GRIDS, X, chain, image_of, numbered, numbered_result, spins
 
 pytestmark = pytest.mark.device
 both_paths = pytest.mark.parametrize("staging", [False, True])
@@ -136,8 +138,22 @@ def test_barriers_are_the_manifests(runner, device, tmp_path):
         call(*run)
 
 
-def test_timings(sanitized, device, tmp_path):
-    bundle = bundle_of(tmp_path, chain(5, submit=True))
+@pytest.mark.parametrize(("grid", "pieces"), GRIDS)
+def test_pieces_run_each_workgroup_once(sanitized, tmp_path, grid, pieces):
+    outputs = outputs_of(sanitized, bundle_of(tmp_path, numbered(grid, pieces)), {"x": X})
+    np.testing.assert_array_equal(outputs["x"], numbered_result(grid))
+
+
+def test_the_released_bundle_runs(sanitized, tmp_path):
+    bundle = Path(shutil.copy(Path(__file__).parents[1] / "compatibility/format1/portable.rfz", tmp_path))
+    inputs = {"x": np.random.default_rng(0).standard_normal((3, 64), np.float32)}
+    with rf.open(bundle) as model:
+        np.testing.assert_array_equal(outputs_of(sanitized, bundle, inputs)["y"], model.run(inputs)["y"])
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_timings(sanitized, device, tmp_path, pieces):
+    bundle = bundle_of(tmp_path, chain(5, submit=True, pieces=pieces))
     outputs = outputs_of(sanitized, bundle, {"x": X}, "--timings", tmp_path / "t.json", "--runs", 3)
     np.testing.assert_array_equal(outputs["y"], X + 15)
     timings = json.loads((tmp_path / "t.json").read_text())

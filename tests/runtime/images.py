@@ -29,7 +29,7 @@ def image_of(manifest, sources, constants=None):
     return Image(manifest, tuple(sources), tuple(compile_glsl(sources)), (constants or {}).__getitem__)
 
 
-def chain(steps=3, *, key="", barrier=True, submit=False):
+def chain(steps=3, *, key="", barrier=True, submit=False, pieces=1):
     """y = x + 1 + 2 + ... + steps, through two halves of an arena in turn. The arena is buffer 2."""
     size = 4 * COUNT
     places = [(0, 0), *((2, step % 2 * size) for step in range(steps - 1)), (1, 0)]
@@ -54,6 +54,7 @@ def chain(steps=3, *, key="", barrier=True, submit=False):
                 nodes=(f"/layer {step}/Addé",),
                 barrier=barrier,
                 submit=submit,
+                pieces=pieces,
             )
             for step in range(steps)
         ),
@@ -76,3 +77,25 @@ def spins(workgroups, *, submit=False):
     bindings = (Binding(0, 0, size, written=True),)
     dispatches = tuple(Dispatch("spin", 0, bindings, (count, 1, 1), submit=submit) for count in workgroups)
     return image_of(Manifest((Buffer("arena", size),), (Shader("spin"),), dispatches), [SPIN])
+
+
+def numbered(grid, pieces):
+    """Each workgroup adds its number, counted from 1, to its word of x."""
+    source = f"""#version 450
+    layout(binding = 0) buffer X {{ float x[]; }};
+    void main() {{
+        uint at = gl_WorkGroupID.x + {grid[0]}u * (gl_WorkGroupID.y + {grid[1]}u * gl_WorkGroupID.z);
+        if (gl_NumWorkGroups.z == {grid[2]}u) x[at] += float(at + 1u);
+    }}"""
+    ports = (Port("x", "float32", (COUNT,), 0),)
+    dispatch = Dispatch("number", 0, (Binding(0, 0, X.nbytes, written=True),), grid, pieces=pieces)
+    return image_of(
+        Manifest((Buffer("input", X.nbytes),), (Shader("number"),), (dispatch,), ports, ports), [source]
+    )
+
+
+def numbered_result(grid):
+    return X + (X + 1) * (np.prod(grid) > X)
+
+
+GRIDS = [((100, 1, 1), 7), ((7, 9, 1), 4), ((5, 3, 2), 9), ((2, 1, 1), 5)]

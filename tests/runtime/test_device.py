@@ -3,14 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.errors import DeviceError
-from ridgefuse.runtime import Device, list_devices, open_device, probes
+from ridgefuse.runtime import Device, list_devices, open_device
 from ridgefuse.runtime.instance import Instance
-from ridgefuse.runtime.loader import version
+from ridgefuse.runtime.loader import version, vk
 from ridgefuse.runtime.physical import PhysicalDevice
 from ridgefuse.runtime.registry import choose
 from ridgefuse.runtime.statistics import normalise
@@ -77,14 +75,6 @@ def test_a_missing_loader_says_what_to_install():
     assert "loader was not found. Install" in output
 
 
-def test_subgroups_that_are_not_full_fail_the_probe():
-    index = np.arange(128)
-    full = np.stack([np.full(128, 32), np.full(128, 4), index % 4, index // 4], axis=1)
-    narrower_than_claimed = np.stack([np.full(128, 32), np.full(128, 16), index // 8, index % 8], axis=1)
-    assert probes.are_full(full, 32)
-    assert not probes.are_full(narrower_than_claimed, 32)
-
-
 def test_statistics_get_common_names():
     radeon = {"SGPRs": 128, "VGPRs": 24, "Spilled SGPRs": 1, "Spilled VGPRs": 2, "Pre-Sched VGPRs": 99}
     assert normalise(radeon) == radeon | {"registers": 24, "spills": 3}
@@ -105,25 +95,70 @@ def test_a_device_is_shared(device):
 
 
 @pytest.mark.device
-def test_probes_need_no_compiler(device, tmp_path):
-    assert python(OPEN, PATH=str(tmp_path), RIDGEFUSE_CACHE=str(tmp_path)).startswith(str(device.info))
+def test_the_loader_is_found_where_the_system_does_not_look(device, tmp_path):
+    """As on macOS, no bare name opens it."""
+    output = python(
+        f"""
+import pathlib, shutil, sys, importlib.util
+from ridgefuse.runtime import loader
+folder = pathlib.Path(importlib.util.find_spec("vulkan").origin).parent
+shutil.copytree(folder, {str(tmp_path / "vulkan")!r}, ignore=shutil.ignore_patterns("__pycache__"))
+wrappers = pathlib.Path({str(tmp_path / "vulkan" / "_vulkan.py")!r})
+wrappers.write_text(wrappers.read_text().replace("ffi.dlopen(name)", "ffi.dlopen('absent-' + name)"))
+sys.path.insert(0, {str(tmp_path)!r})
+loader._UNSEARCHED = [pathlib.Path("/absent"), wrappers, pathlib.Path({loader_path()!r})]
+{OPEN}"""
+    )
+    assert output.startswith(str(device.info))
+
+
+def loader_path():
+    return next(word for word in Path("/proc/self/maps").read_text().split() if "/libvulkan.so" in word)
 
 
 @pytest.mark.device
-def test_probes_are_cached(device):
-    physical = device._context.physical
-    first = probes.probed(physical.claimed, physical.fingerprint, device.load)
-    assert probes.probed(physical.claimed, physical.fingerprint, load=None) == first == device.info
+def test_a_forked_process_is_refused_and_ends_and_its_parent_goes_on():
+    output = python(
+        """
+import gc, os, signal, sys
+from ridgefuse.errors import DeviceError
+from ridgefuse.runtime import open_device
+from tests.runtime.images import X, chain, check_chain
+
+device, image = open_device(), chain()
+kept, closed, dropped = (device.load(image) for _ in range(3))
+check_chain(kept)
+kept._lock.acquire()  # as if another thread were running it
+if not os.fork():
+    signal.alarm(20)
+    assert open_device().info == device.info
+    for use in (check_chain, lambda e: e.time(), lambda e: next(e.step({"x": X})), lambda e: e.read(0, 0, 4),
+                lambda e: open_device().load(image)):
+        try:
+            use(kept)
+        except DeviceError as error:
+            print("spawn" in str(error))
+    closed.close()
+    del dropped
+    gc.collect()
+    device.close()
+    sys.exit(0)
+print(os.wait()[1])
+kept._lock.release()
+check_chain(closed)
+"""
+    )
+    assert output.split()[:6] == ["True"] * 5 + ["0"]
 
 
 @pytest.mark.device
-def test_shipped_probes_behave_as_their_sources(device):
-    names = ("probe_loop", "probe_subgroup")
-    compiled = compile_glsl([probes.shipped(f"{name}.glsl").decode() for name in names])
-    size = device.info.features.subgroup_size
-    for loop, subgroup in (compiled, [probes.shipped(f"{name}.spv") for name in names]):
-        assert probes.loop_cap(device.load, loop) == device.info.limits.loop_trips
-        assert probes.has_full_subgroups(device.load, subgroup, size) == bool(size)
+def test_a_queue_that_was_never_used_is_not_waited_for(device, monkeypatch):
+    """A driver that only compiles, such as Mesa's null Radeon, crashes on that."""
+    unused = Device(device._context.physical)
+    unused.statistics(chain())
+    monkeypatch.setattr(vk, "vkQueueWaitIdle", lambda queue: pytest.fail("it waited"))
+    unused.close()
+    assert not unused.usable
 
 
 @pytest.mark.device

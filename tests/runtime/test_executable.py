@@ -2,12 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Fault, Manifest, Port, Shader
-from ridgefuse.runtime import dispatches
+from ridgefuse.runtime import commands, dispatches
 from ridgefuse.runtime.loader import vk
-from tests.runtime.images import COUNT, X, chain, check_chain, image_of
+from tests.runtime.images import COUNT, GRIDS, X, chain, check_chain, image_of, numbered, numbered_result
 
 pytestmark = pytest.mark.device
 both_paths = pytest.mark.parametrize("staging", [False, True])
@@ -40,7 +41,7 @@ def test_submissions_follow_the_manifest_and_are_bounded(device, monkeypatch):
     submitted, submit = [], vk.vkQueueSubmit
     monkeypatch.setattr(vk, "vkQueueSubmit", lambda *arguments: submitted.append(submit(*arguments)))
     monkeypatch.setattr(dispatches, "MAX_DISPATCHES_PER_SUBMISSION", 4)
-    for image, expected in ((chain(3), 1), (chain(3, submit=True), 3), (chain(9), 3)):
+    for image, expected in ((chain(3), 1), (chain(3, submit=True), 3), (chain(9), 3), (chain(pieces=4), 10)):
         with device.load(image) as executable:
             submitted.clear()
             check_chain(executable)
@@ -130,6 +131,37 @@ def test_address_bindings_are_push_constants_in_order(device):
         np.testing.assert_array_equal(executable.run({"x": 3 * X})["y"][:64], X[64:128] - 3 * X[:64])
 
 
+@pytest.mark.parametrize(("grid", "pieces"), GRIDS)
+def test_pieces_run_each_workgroup_once_and_count_as_one_kernel(device, monkeypatch, grid, pieces):
+    def left():
+        return np.frombuffer(executable.read(0, 0, X.nbytes), np.float32)
+
+    with device.load(numbered(grid, pieces)) as executable:
+        results = [executable.run({"x": X})["x"], *(left() for _ in executable.step({"x": X}))]
+        for trusted in (True, False):
+            executable._timer.trusts_stamps &= trusted
+            (ms,) = executable.time({"x": X}).kernel_ms
+            assert ms > 0
+            results.append(left())
+    np.testing.assert_array_equal(results, [numbered_result(grid)] * 4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "last_wait_s", "polled"), [("discrete", 0, True), ("discrete", 1, False), ("software", 0, False)]
+)
+def test_a_short_run_is_polled_unless_that_takes_the_devices_core(
+    device, monkeypatch, kind, last_wait_s, polled
+):
+    polls, poll = [], vk.vkGetFenceStatus
+    with device.load(chain()) as executable:
+        monkeypatch.setattr(vk, "vkGetFenceStatus", lambda *given: polls.append(given) or poll(*given))
+        monkeypatch.setattr(commands, "_SHORT_WAIT_S", 0.5)
+        monkeypatch.setattr(device._context.physical, "identity", replace(device.identity, kind=kind))
+        executable._stream._last_wait_s = last_wait_s
+        check_chain(executable)
+    assert bool(polls) == polled
+
+
 def test_subgroups_are_full_or_refused(device):
     size = device.info.features.subgroup_size
     source = """#extension GL_KHR_shader_subgroup_arithmetic : require
@@ -181,6 +213,7 @@ def test_threads_share_a_model_and_a_device(device):
 @pytest.mark.parametrize("function", ["vkWaitForFences", "vkQueueSubmit"])
 def test_an_interrupted_run_spoils_nothing(device, monkeypatch, function):
     real = getattr(vk, function)
+    monkeypatch.setattr(commands, "_SHORT_WAIT_S", 0)
 
     def interrupt(*arguments):
         if function == "vkQueueSubmit":

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ridgefuse.errors import DeviceError, InputError, ModelError
-from ridgefuse.runtime import open_device
+from ridgefuse.runtime import commands, open_device
 from ridgefuse.runtime.loader import checked, vk
 from tests.runtime.images import X, chain, check_chain
 
@@ -109,6 +109,7 @@ def test_a_lost_device_is_clear_and_can_be_reopened(monkeypatch):
     monkeypatch.setattr(registry, "_open", {})  # other tests' models live on the shared device
     lost = open_device()
     with lost.load(chain()) as executable:
+        monkeypatch.setattr(commands, "_SHORT_WAIT_S", 0)
         count_calls(monkeypatch, "vkWaitForFences", 1, vk.VK_ERROR_DEVICE_LOST)
         for _ in range(2):
             with pytest.raises(DeviceError, match="was lost"):

@@ -1,16 +1,18 @@
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Manifest, Port, Requirements, Shader
 from ridgefuse.runtime import unmet
-from ridgefuse.target.device import DeviceInfo, Identity, Limits
+from ridgefuse.target.builtin import builtin_names, builtin_target
+from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 
 MINIMUM = DeviceInfo(Identity("minimum"))
 FITS = Manifest((Buffer("arena", 1 << 30),), (Shader("s"),), (), requires=Requirements((), 128, 16384, 65535))
 
 
-def dispatching(*bindings, workgroups=(65535, 1, 1), shader=0):
-    return replace(FITS, dispatches=(Dispatch("k", shader, bindings, workgroups),))
+def dispatching(*bindings, workgroups=(65535, 1, 1), shader=0, pieces=1):
+    return replace(FITS, dispatches=(Dispatch("k", shader, bindings, workgroups, pieces=pieces),))
 
 
 def test_the_limits_themselves_fit():
@@ -34,6 +36,7 @@ def test_the_limits_themselves_fit():
         (replace(FITS, inputs=(Port("x", "float32", (1 << 29,), 0),)), "'x' does not fit"),
         (dispatching(workgroups=(1, 65536, 1)), "workgroups"),
         (dispatching(shader=1), "no shader"),
+        (dispatching(pieces=0), "pieces"),
         (dispatching(*[Binding(0, 0, 4)] * 5), "5 storage bindings"),
         (dispatching(*[Binding(0, 0, 4, "r32f")] * 17), "17 texel bindings"),
         (dispatching(Binding(0, 0, 129 << 20)), "bytes in one binding"),
@@ -53,3 +56,21 @@ def test_each_cause_is_named_once(manifest, cause):
 def test_no_loop_cap_allows_any_trips():
     manifest = replace(FITS, requires=Requirements(loop_trips=1 << 40))
     assert unmet(manifest, replace(MINIMUM, limits=Limits(loop_trips=None))) == []
+
+
+def test_any_listed_subgroup_size_is_accepted():
+    info = replace(MINIMUM, features=Features(32, (8, 16, 32)))
+    assert unmet(replace(FITS, shaders=tuple(Shader("s", size) for size in (0, 8, 16, 32))), info) == []
+    assert "has subgroups of 8 or 16 or 32" in unmet(replace(FITS, shaders=(Shader("s", 64),)), info)[0]
+
+
+def test_offsets_are_multiples_of_256_whatever_the_device_allows():
+    (reason,) = unmet(dispatching(Binding(0, 16, 4)), replace(MINIMUM, limits=Limits(offset_alignment=16)))
+    assert "multiple of 256" in reason
+
+
+def test_no_target_allows_a_binding_that_the_runtime_would_refuse():
+    claimed = Limits(binding_bytes=2**32 - 1).binding_bytes
+    assert claimed == 2**31 - 256
+    assert msgspec.convert({"binding_bytes": 2**40}, Limits).binding_bytes == claimed
+    assert max(builtin_target(name).device.limits.binding_bytes for name in builtin_names()) == claimed

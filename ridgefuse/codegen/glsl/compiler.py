@@ -14,8 +14,6 @@ from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 
-import numpy as np
-
 from ridgefuse.errors import DeviceError
 from ridgefuse.files import read_cached, write_cached
 
@@ -26,20 +24,6 @@ _INSTALL = {
     "darwin": "brew install shaderc",
     "win32": "winget install KhronosGroup.VulkanSDK",
 }
-
-# From the SPIR-V specification.
-_HEADER_WORDS = 5
-_OP_EXTENSION, _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY = 10, 15, 16, 17
-_OP_IMPORT, _OP_MEMORY_MODEL = 11, 14
-_OPENING_OPS = {
-    _OP_CAPABILITY,
-    _OP_EXTENSION,
-    _OP_IMPORT,
-    _OP_MEMORY_MODEL,
-    _OP_ENTRY_POINT,
-    _OP_EXECUTION_MODE,
-}
-_PRESERVE_CAPABILITY, _PRESERVE_MODE = 4466, 4461
 
 
 class ShaderError(DeviceError):
@@ -91,30 +75,6 @@ def compiler_supports(extension: str) -> bool:
             answer = b"no"
         write_cached("extensions", key, answer)
     return answer == b"yes"
-
-
-def declare_nan_preserve(spirv: bytes) -> bytes:
-    """Forbid the driver to assume that 32-bit floats are never NaN, infinite or a negative zero."""
-    words: list[int] = np.frombuffer(spirv, "<u4").tolist()
-    # All that is added belongs among the declarations that open a module, each kind in its own section.
-    declarations: list[list[int]] = []
-    end = _HEADER_WORDS
-    while end < len(words) and words[end] & 0xFFFF in _OPENING_OPS:
-        declarations.append(words[end : end + (words[end] >> 16)])
-        end += words[end] >> 16
-
-    def declare(after: int, opcode: int, operands: list[int]) -> None:
-        instruction = [(len(operands) + 1) << 16 | opcode, *operands]
-        if instruction not in declarations:
-            last = max(index for index, each in enumerate(declarations) if each[0] & 0xFFFF == after)
-            declarations.insert(last + 1, instruction)
-
-    declare(_OP_CAPABILITY, _OP_CAPABILITY, [_PRESERVE_CAPABILITY])
-    declare(_OP_CAPABILITY, _OP_EXTENSION, np.frombuffer(b"SPV_KHR_float_controls\0\0", "<u4").tolist())
-    for entry in [each[2] for each in declarations if each[0] & 0xFFFF == _OP_ENTRY_POINT]:
-        declare(_OP_ENTRY_POINT, _OP_EXECUTION_MODE, [entry, _PRESERVE_MODE, 32])
-    opening = [*words[:_HEADER_WORDS], *(word for each in declarations for word in each)]
-    return np.array(opening, "<u4").tobytes() + spirv[4 * end :]
 
 
 def _cores() -> int:
