@@ -38,6 +38,8 @@ BARRIER_CLOCKS_PER_INVOCATION = 0.82
 # A loop that measures a rate of reading spends these issue slots on each word: an addition, and a quarter
 # of a load. Kernels are charged for their own.
 READING_SLOTS = 1.25
+# With no instruction for a dot of bytes, each multiply-add needs two more to unpack its bytes.
+EMULATED_INT8_RATIO = 1 / 3
 # Nothing here was measured on the device, and a driver's compiler can halve or double a kernel's speed.
 ASSUMED_ERROR = Spread(median=0.5, p90=1.5)
 # The roofs are known, but not the share that a kernel reaches: tuned products get from 0.4 to 0.8 of them.
@@ -88,7 +90,10 @@ def _rates(sheet: Datasheet) -> _Rates:
     return _Rates(
         fp32=fp32,
         fp16=measured("fp16_gflops", fp32 * sheet.fp16_ratio),
-        int8=measured("int8_gops", fp32 * sheet.int8_ratio),
+        int8=measured(
+            "int8_gops",
+            fp32 * (EMULATED_INT8_RATIO if sheet.features.int8_dot_emulated else sheet.int8_ratio),
+        ),
         matrix=matrix,
         matrix8=measured("matrix8_gops", matrix * sheet.matrix8_ratio),
         # A measurement above the pin rate had a cache's help.

@@ -97,3 +97,12 @@ def test_a_file_of_figures_can_give_each_quantity(tmp_path):
     target = loaded(measured={"source": "clpeak", "fp32_gflops": 1500, "memory_gb_per_s": 70})
     assert (target.basis, target.source) == ("published", "clpeak")
     assert (target.roofs.flops_per_second["fp32"], target.roofs.memory[-1].bytes_per_second) == (1.5e12, 70e9)
+
+
+def test_emulated_dots_cost_more_than_the_multiply_adds_that_they_replace():
+    def dot_in_fmas(**features):
+        info = DeviceInfo(Identity("gpu", "integrated"), features=Features(int8_dot=True, **features))
+        costs = generic_target(info).costs_ns
+        return costs["dot"] / costs["fma"]
+
+    assert dot_in_fmas() < 4 < dot_in_fmas(int8_dot_emulated=True)
