@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.planning import Overrides, Plan, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
-from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.compiled import plan_model
@@ -120,10 +119,10 @@ def compile(
     else:
         used = planned.plan.target if planned and device is None else device_target(open_device(device).info)
     if dump is not None:
-        planned = plan_model(source, compilable(used), options, dump=_path(dump))
+        planned = plan_model(source, used, options, dump=_path(dump))
     reusable = planned and (planned.source, planned.plan.target, planned.plan.options) == (
         source,
-        compilable(used),
+        used,
         options,
     )
     variants = Variants(

@@ -12,6 +12,7 @@ from msgspec.structs import replace as changed
 
 from ridgefuse.api.targets import calibrated_target, notify
 from ridgefuse.api.variations import gains, unforced
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle
@@ -88,7 +89,7 @@ def profile(
     variant = variants.fitting(given)
     prediction, target = variant.prediction, variant.target
     if own_target and not (target.calibrated and target.device.identity == device.identity):
-        own = calibrated_target(device, progress)
+        own = compilable(calibrated_target(device, progress))
         if variant.source is None:
             try:
                 prediction, target = repriced(prediction, variant.manifest, own), own

@@ -7,9 +7,11 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.measure.results import Progress
 from ridgefuse.runtime import Device, open_device
+from ridgefuse.runtime.forks import ForkedError
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import generic_target, resolve_target, store_target, stored_target
@@ -34,11 +36,11 @@ def named_target(spec: TargetLike) -> Target:
 
 
 def device_target(info: DeviceInfo | None) -> Target:
-    """The device's stored calibration, or else a generic target for its class."""
+    """The device's stored calibration, or else a generic target for its class, as far as it compiles here."""
     if info and (stored := stored_target(info)):
         notify_stale(stored, info)
-        return stored
-    target = generic_target(info)
+        return compilable(stored)
+    target = compilable(generic_target(info))
     why = f"{info.identity.name} is not calibrated" if info else "there is no Vulkan device"
     advice = "Measure it: ridgefuse calibrate" if info else "Name a target: --target NAME"
     notify(f"{why}, so the generic target {target.name!r} is used and times are rough. {advice}")
@@ -51,8 +53,8 @@ def offline_target(spec: TargetLike | None = None, device: DeviceLike = None) ->
         return named_target(spec)
     try:
         info = open_device(device).info
-    except DeviceError:
-        if device is not None:
+    except DeviceError as error:
+        if device is not None or isinstance(error, ForkedError):
             raise
         info = None
     return device_target(info)

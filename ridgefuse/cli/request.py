@@ -54,7 +54,7 @@ class Request:
 
     def planned(self) -> tuple[Planned, dict[str, Array]]:
         options, (source, arrays) = self.options, self._source(complete=False)
-        return plan_model(source, compilable(self._target()), options, dump=self.dump), arrays
+        return plan_model(source, self._target(), options, dump=self.dump), arrays
 
     def compiled(self) -> Compiled:
         options, (source, _) = self.options, self._source(complete=False)
@@ -66,7 +66,7 @@ class Request:
             return self._open_bundle(complete=not calibrating)
         options, (source, arrays) = self.options, self._source(complete=not calibrating)
         if calibrating and self.target is None:
-            target = calibrated_target(open_device(self.device), progress)
+            target = compilable(calibrated_target(open_device(self.device), progress))
         else:
             target = self._target()
         device = open_device(self.device)
@@ -101,5 +101,5 @@ class Request:
 
     def _compile(self, source: Source, target: Target, options: Options) -> Compiled:
         if self.dump:
-            return plan_model(source, compilable(target), options, dump=self.dump).compile()
+            return plan_model(source, target, options, dump=self.dump).compile()
         return compile_cached(source, target, options)

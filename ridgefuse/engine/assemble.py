@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.codegen.glsl.shader import to_glsl, workgroup_grid
 from ridgefuse.codegen.glsl.spirv import declare, float_controls
+from ridgefuse.codegen.glsl.support import check_compilable
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
@@ -132,6 +133,7 @@ class Assembler:
 
     def image(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Image:
         manifest, glsl, packed = self.manifest(inputs, outputs), self.glsl(), self.packed
+        check_compilable(manifest.requires.features, self.target)
         # Without its comments, one kernel is one cache entry whichever model it is in.
         bare = ["\n".join(line for line in text.split("\n") if not line.startswith("//")) for text in glsl]
         spirv = map(declare, compile_glsl(bare), map(self._controls, self.shaders))

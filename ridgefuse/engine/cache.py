@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from ridgefuse._version import __version__
-from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.bundle import SUFFIX, read_bundle, write_bundle
 from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Source
@@ -28,7 +27,6 @@ _ABANDONED_S = 3600  # no writer that is still alive takes this long
 def compile_cached(
     source: Source, target: Target, options: Options, resident: frozenset[str] = frozenset()
 ) -> Compiled:
-    target = compilable(target)
     if not source.on_disk:
         return plan_model(source, target, options, resident=resident).compile()
     key = digest(
