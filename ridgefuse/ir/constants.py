@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 
 import numpy as np
 
 from ridgefuse.ir.evaluate import evaluate
-from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer
+from ridgefuse.ir.expr import Expr, Lookup, Read, Tensor, read_replacer
+from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import Array, DType, Shape
@@ -90,6 +91,19 @@ def _value(constant: Constant, done: dict[Constant, Array]) -> Array:
     if isinstance(constant, Source):
         return constant.value()
     if constant not in done:
-        arrays = [_value(operand, done) for operand in constant.operands]
-        done[constant] = evaluate(constant.stage, dict(zip(constant.stage.inputs, arrays, strict=True)))
+        direct = _through_views(constant)
+        arrays = [_value(operand, done) for operand in direct.operands]
+        done[constant] = evaluate(direct.stage, dict(zip(direct.stage.inputs, arrays, strict=True)))
     return done[constant]
+
+
+def _through_views(constant: Computed) -> Computed:
+    """A piece of a rearranged constant, read from the original so that the rest is not rearranged too."""
+    stage = constant.stage
+    if len(constant.operands) != 1 or not isinstance(view := constant.operands[0], Computed):
+        return constant
+    moves = isinstance(view.stage.body, Read) and Lookup not in map(type, walk([view.stage.body]))
+    if not moves or stage.output.size >= view.stage.output.size:
+        return constant
+    body = read_replacer(lambda read: view.stage.at(read.indices))(stage.body)
+    return _through_views(Computed(replace(stage, body=body), view.operands))

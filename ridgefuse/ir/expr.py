@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from ridgefuse.ir.index import Atom, Index, Var, as_index, constant
+from ridgefuse.ir.index import Atom, Index, Var, abridged, as_index, constant
 from ridgefuse.ir.node import Node, Rewrite
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float
@@ -190,7 +190,7 @@ class Lookup(Atom):
 
     @cached_property
     def text(self) -> str:  # type: ignore[override]
-        return f"clamp({_outline(self.value, 4)}, {self.extent})"
+        return abridged(f"clamp({_outline(self.value, 4)}, {self.extent})")
 
     def map(self, rewrite: Rewrite) -> Index:
         return lookup(rewrite(self.value), self.extent)

@@ -9,14 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from hashlib import sha256
 
 from ridgefuse.ir.node import Node, Rewrite
+
+_LONGEST_TEXT = 200
 
 
 class Atom(Node):
     low: int
     high: int
     text: str  # also orders the terms of an index
+    size = 1  # its atoms when it is written out, with no part shared
 
     @property
     def index(self) -> Index:
@@ -43,7 +47,8 @@ class Div(Atom):
     def __init__(self, numerator: Index, divisor: int) -> None:
         self.numerator, self.divisor = numerator, divisor
         self.low, self.high = numerator.low // divisor, numerator.high // divisor
-        self.text = f"({_operand(numerator)} / {divisor})"
+        self.text = abridged(f"({_operand(numerator)} / {divisor})")
+        self.size = 1 + numerator.size
         self._adopt((numerator,))
 
     def map(self, rewrite: Rewrite) -> Index:
@@ -54,7 +59,8 @@ class Mod(Atom):
     def __init__(self, numerator: Index, divisor: int) -> None:
         self.numerator, self.divisor = numerator, divisor
         self.low, self.high = 0, divisor - 1
-        self.text = f"({_operand(numerator)} % {divisor})"
+        self.text = abridged(f"({_operand(numerator)} % {divisor})")
+        self.size = 1 + numerator.size
         self._adopt((numerator,))
 
     @cached_property
@@ -71,7 +77,9 @@ class Index(Node):
     def __init__(self, terms: tuple[tuple[Atom, int], ...], offset: int) -> None:
         self.terms, self.offset = terms, offset
         low = high = offset
+        self.size = 0
         for atom, factor in terms:
+            self.size += atom.size
             low += factor * (atom.low if factor > 0 else atom.high)
             high += factor * (atom.high if factor > 0 else atom.low)
         self.low, self.high = low, high
@@ -166,6 +174,18 @@ def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
 
 def strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def index_size(nodes: Iterable[Node]) -> int:
+    """The size of the largest index among `nodes`. It can double with each reshape that is put into one."""
+    return max((node.size for node in nodes if type(node) is Index), default=0)
+
+
+def abridged(text: str) -> str:
+    """An atom's text holds those of the atoms in it, some many times, so it has to be cut short."""
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return f"{text[: _LONGEST_TEXT // 2]}…{sha256(text.encode(errors='replace')).hexdigest()[:16]}"
 
 
 def _term_order(term: tuple[Atom, int]) -> tuple[int, str, int]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ridgefuse.ir.expr import Expr, Guard, Lookup, Op, Read, Reduce, Require
+from ridgefuse.ir.expr import Expr, Guard, IndexValue, Lookup, Op, Read, Reduce, Require
 from ridgefuse.ir.index import Div, Index, Mod
 from ridgefuse.ir.node import Node, walk
+
+_LONGEST_REPEATED = 120  # a read or an index is clearer in place, unless it is long
 
 
 def expression_text(roots: Sequence[Expr]) -> str:
@@ -18,7 +20,7 @@ def expression_text(roots: Sequence[Expr]) -> str:
     shared: list[str] = []
     for node in nodes:
         text = _text(node, [texts[child] for child in node.children])
-        if uses[node] > 1 and isinstance(node, Op | Guard | Reduce):
+        if uses[node] > 1 and (isinstance(node, Op | Guard | Reduce) or len(text) > _LONGEST_REPEATED):
             shared.append(f"%{len(shared)} = {text}")
             text = f"%{len(shared) - 1}"
         texts[node] = text
@@ -37,6 +39,8 @@ def _text(node: Node, parts: list[str]) -> str:
             return f"({numerator} {'/' if isinstance(node, Div) else '%'} {node.divisor})"
         case Lookup():
             return f"clamp({parts[0]}, {node.extent})"
+        case IndexValue():
+            return f"int({parts[0]})"
         case Read():
             return f"{node.tensor.name}[{', '.join(parts)}]"
         case Op():

@@ -9,5 +9,6 @@ def test_the_operator_table_is_current():
 def test_the_page_gives_the_limits():
     text = PAGE.read_text("utf-8")
     gibibytes = limits.MAX_TENSOR_BYTES >> 30
-    for figure in (f"{limits.MAX_NODES:,}", limits.MAX_RANK, f"{gibibytes} GiB", limits.MAX_NESTING):
+    counts = f"{limits.MAX_NODES:,}", f"{limits.MAX_ELEMENTS:,}"
+    for figure in (*counts, limits.MAX_RANK, f"{gibibytes} GiB", limits.MAX_NESTING):
         assert f"| {figure} |" in text

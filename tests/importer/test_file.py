@@ -84,11 +84,11 @@ def test_unsorted_nodes_run():
 def test_limits_are_checked_before_allocating(monkeypatch):
     huge = product()
     huge.graph.initializer[0].dims[:] = [1 << 20, 1 << 20]
-    with pytest.raises(ModelError, match=r"'w'.*1 GiB"):
+    with pytest.raises(ModelError, match=r"'w'.*8 GiB"):
         read_model(huge)
-    with pytest.raises(ModelError, match="rank 13"):
-        read_model(build("y = Relu(x)", {"x": np.zeros((1,) * 13, "float32")}))
-    with pytest.raises(ModelError, match=r"'fill'.*1 GiB"):
+    with pytest.raises(ModelError, match="rank 25"):
+        read_model(build("y = Relu(x)", {"x": np.zeros((1,) * 25, "float32")}))
+    with pytest.raises(ModelError, match=r"'fill'.*8 GiB"):
         import_model(read_model(build("[fill] y = ConstantOfShape(s)", {}, {"s": [1 << 30, 1 << 30]})))
     monkeypatch.setattr(limits, "MAX_NODES", 1)
     with pytest.raises(ModelError, match="more than 1 nodes"):

@@ -11,6 +11,7 @@ from operator import add
 
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
+from ridgefuse.ir.index import index_size
 from ridgefuse.ir.kernel import Kernel, Write, anonymous
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.stage import Stage, axes
@@ -19,6 +20,7 @@ from ridgefuse.ir.types import Shape
 # Bounds on one kernel's expression, which keep shaders, planning time and recursion in hand.
 _MOST_NODES = 500
 _MOST_DEPTH = 64
+_LARGEST_INDEX = 128
 # Siblings of different widths are cut into equal parts, each of which has its own sums in registers.
 _NARROWEST_PART, _MOST_PARTS = 8, 6
 
@@ -147,7 +149,7 @@ def _merged(
     depths: dict[Node, int] = {}
     for node in kernel.nodes:
         depths[node] = 1 + max([depths[child] for child in node.children], default=0)
-    if len(depths) > _MOST_NODES or max(depths.values()) > _MOST_DEPTH:
+    if len(depths) > _MOST_NODES or max(depths.values()) > _MOST_DEPTH or index_size(depths) > _LARGEST_INDEX:
         return "the kernel would be too long"
     return (
         kernel,

@@ -8,13 +8,13 @@ from dataclasses import replace
 from ridgefuse.codegen.loops.nest import is_gathered
 from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.ir.index import flatten
+from ridgefuse.ir.index import flatten, index_size
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.passes.overrides import Overrides
 
-# A chain of views whose index has grown past this many parts is stored, and a new chain begun.
-_VIEW_PARTS = 64
+# A chain of views that has grown past one of these is stored, and a new chain begun.
+_VIEW_PARTS, _VIEW_INDEX_SIZE, _VIEW_NODES = 64, 64, 256
 
 
 def prune(graph: StageGraph) -> StageGraph:
@@ -69,7 +69,7 @@ def fold_views(graph: StageGraph, overrides: Overrides, *, reshapes_only: bool) 
             )
         }
         stage = inlined(stage, folded)
-        if is_view(stage) and sum(1 for _ in walk([stage.body])) <= _VIEW_PARTS:
+        if is_view(stage) and _is_short(stage):
             views[stage.output] = stage
         stages.append(stage)
     # An output in row-major order needs no copy to have another shape.
@@ -108,6 +108,13 @@ def joined_nodes(stages: Iterable[Stage]) -> tuple[str, ...]:
 
 def is_view(stage: Stage) -> bool:
     return isinstance(stage.body, Read) and not stage.box and not is_gathered(stage.body)
+
+
+def _is_short(view: Stage) -> bool:
+    parts = list(walk([view.body]))
+    return (
+        len(parts) <= _VIEW_PARTS and index_size(parts) <= _VIEW_INDEX_SIZE and len(view.nodes) <= _VIEW_NODES
+    )
 
 
 def is_reshape(stage: Stage) -> bool:

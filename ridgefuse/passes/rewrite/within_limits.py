@@ -14,6 +14,7 @@ from itertools import count
 from ridgefuse.codegen.loops.nest import is_gathered, stride
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.errors import UnsupportedError
+from ridgefuse.ir.constants import computed
 from ridgefuse.ir.expr import (
     Expr,
     Guard,
@@ -22,9 +23,11 @@ from ridgefuse.ir.expr import (
     Read,
     Reduce,
     Require,
+    Tensor,
     cast,
     lookup,
     op,
+    read_replacer,
     reduce,
     rewriter,
     substitute,
@@ -37,6 +40,7 @@ from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.rewrite.cuts import cut, in_parts
+from ridgefuse.passes.rewrite.simplify import prune
 from ridgefuse.passes.tiling.pricing import Pricer
 
 # A stage that needs more kernels than this is refused, which bounds the time that planning takes.
@@ -48,20 +52,21 @@ _ALIGNED_CUT = 64
 
 def split_large(graph: StageGraph, pricer: Pricer) -> StageGraph:
     fitter = _Fitter(graph, pricer)
-    return replace(graph, stages=tuple(piece for stage in graph.stages for piece in fitter.pieces(stage)))
+    stages = tuple(piece for stage in graph.stages for piece in fitter.pieces(stage))
+    return prune(replace(graph, stages=stages, constants=fitter.constants))
 
 
 class _Fitter:
     def __init__(self, graph: StageGraph, pricer: Pricer) -> None:
-        self.constants, self.pricer = graph.constants, pricer
+        self.constants, self.pricer = dict(graph.constants), pricer
         self.limits = pricer.target.device.limits
         self.numbers = count()
 
     def pieces(self, whole: Stage) -> Iterator[Stage]:
         waiting, made = [whole], 1
         while waiting:
-            stage = waiting.pop()
-            parts = self._weights_halved(stage)
+            stage = self._weights_trimmed(waiting.pop())
+            parts = self._weights_halved(stage) or self._table_halved(stage)
             if not parts:
                 try:
                     self.pricer.price(group_of(stage, self.constants))
@@ -74,6 +79,43 @@ class _Fitter:
                     yield stage
             waiting += reversed(parts)
             made += len(parts) - 1 if parts else 0
+
+    def _is_oversize(self, tensor: Tensor) -> bool:
+        """Whether it is a weight that no buffer of the target can hold whole."""
+        return (
+            tensor in self.constants
+            and 4 * tensor.size // per_word(tensor.dtype) > self.limits.allocation_bytes
+        )
+
+    def _weights_trimmed(self, stage: Stage) -> Stage:
+        """The stage, reading only the part of each oversize weight that it can reach."""
+
+        def trimmed(read: Read) -> Expr:
+            whole = read.tensor
+            if not self._is_oversize(whole):
+                return read
+            spans = list(map(_reach, read.indices, whole.shape))
+            shape = tuple(map(len, spans))
+            if shape == whole.shape:
+                return read
+            part = define(
+                f"{whole.name}:from{[span.start for span in spans]}",
+                shape,
+                lambda *at: whole[[index + span.start for index, span in zip(at, spans, strict=True)]],
+            )
+            self.constants[part.output] = computed(part, self.constants)
+            return part.output[[index - span.start for index, span in zip(read.indices, spans, strict=True)]]
+
+        if not any(map(self._is_oversize, stage.inputs)):
+            return stage
+        return replace(stage, body=read_replacer(trimmed)(stage.body))
+
+    def _table_halved(self, stage: Stage) -> list[Stage]:
+        """A weight that is still oversize once it is trimmed."""
+        for read in _reads(stage.body):
+            if self._is_oversize(read.tensor):
+                return self._span_halved(stage, _position(read))
+        return []
 
     def _weights_halved(self, stage: Stage) -> list[Stage]:
         """A kernel that chooses among bindings at each load is slow, so large weights are always cut."""
@@ -113,6 +155,9 @@ class _Fitter:
         # Half a binding fits in one wherever alignment makes it start.
         if 8 * (widest.high - widest.low) < self.limits.binding_bytes:
             return []
+        return self._span_halved(stage, widest)
+
+    def _span_halved(self, stage: Stage, widest: Index) -> list[Stage]:
         atom = max(widest.terms, key=lambda term: abs(term[1]) * (term[0].high - term[0].low))[0]
         lookups = [node for node in walk([atom]) if isinstance(node, Lookup)]
         if lookups and lookups[-1].variables.issubset(axes(stage.shape)):
@@ -208,6 +253,11 @@ def _reads(expr: Expr) -> list[Read]:
 
 def _position(read: Read) -> Index:
     return flatten(read.indices, read.tensor.shape)
+
+
+def _reach(index: Index, extent: int) -> range:
+    first = min(max(index.low, 0), extent - 1)
+    return range(first, min(max(index.high, first) + 1, extent))
 
 
 def _element(stage: Stage) -> Expr:
