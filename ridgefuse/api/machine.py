@@ -12,6 +12,7 @@ from ridgefuse.errors import DeviceError
 from ridgefuse.report.export.document import FORMAT
 from ridgefuse.runtime import list_devices, open_device
 from ridgefuse.target.device import Identity
+from ridgefuse.target.merging import samples_of, stale_winners
 from ridgefuse.target.schema import Target
 from ridgefuse.target.store import builtin_names, stored_problems, stored_targets
 
@@ -62,6 +63,10 @@ def target_json(target: Target) -> dict[str, Any]:
         "calibrated": target.calibrated,
         "basis": target.basis,
         "stale": target.staleness(),
+        "winners": len(target.winners),
+        "stale_winners": len(stale_winners(target)),
+        "learned_samples": sum(sample.learned for sample in samples_of(target)),
+        "stale_samples": sum(sample.stale for sample in samples_of(target)),
         "device": target.device.identity.name,
         "roofs": to_builtins(target.roofs),
         "error": to_builtins(target.error),

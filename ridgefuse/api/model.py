@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgefuse.api.graph import Graph, ModelLike
-from ridgefuse.api.planning import Overrides, Plan, chosen_target, options_for, source_of
+from ridgefuse.api.planning import Overrides, Plan, as_path, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Dims, Shapes
 from ridgefuse.engine.specialise import Variant, Variants
-from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.passes.options import Options
@@ -73,9 +71,11 @@ class Model:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a bundle, which `open` runs with neither the ONNX file nor a shader compiler.
 
-        A model with open dimensions is saved at the shapes of its last run.
+        A model with open dimensions is saved at the shapes of its last run. Of the files that exist, only
+        a bundle is replaced.
         """
-        write_bundle(self._variants.latest().compiled(), _path(path))
+        source = self._variants.source
+        write_bundle(self._variants.latest().compiled(), as_path(path), source.file.paths if source else ())
 
     def close(self) -> None:
         """Free its device memory now, and not when it is collected."""
@@ -102,6 +102,7 @@ def compile(
     precision: str | None = None,
     fuse: Overrides | None = None,
     split: Overrides | None = None,
+    fast_math: bool | None = None,
     device: DeviceLike = None,
     dump: str | PathLike[str] | None = None,
 ) -> Model:
@@ -110,7 +111,7 @@ def compile(
     Dimensions that are left open are taken from each run's inputs. With a `target` and no `device`,
     none is opened until the first run, so that a bundle can be saved for any target anywhere.
     """
-    options = options_for(model, fusion, layout, precision, fuse, split)
+    options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
     source = source_of(model).bound(dims, shapes)
     chosen = chosen_target(model, target)
     planned = model._planned if isinstance(model, Plan) else None
@@ -119,7 +120,7 @@ def compile(
     else:
         used = planned.plan.target if planned and device is None else device_target(open_device(device).info)
     if dump is not None:
-        planned = plan_model(source, used, options, dump=_path(dump))
+        planned = plan_model(source, used, options, dump=as_path(dump))
     reusable = planned and (planned.source, planned.plan.target, planned.plan.options) == (
         source,
         used,
@@ -138,13 +139,7 @@ def compile(
 
 def open(path: str | PathLike[str], *, device: DeviceLike = None) -> Model:
     """Load a bundle that `Model.save` or `ridgefuse compile` wrote. Nothing is planned or compiled."""
-    variant = Variant(read_bundle(_path(path)))
+    variant = Variant(read_bundle(as_path(path)))
     model = Model(Variants(None, variant.target, Options(), variant), device, chosen_target=False)
     variant.on(model._device)
     return model
-
-
-def _path(path: str | PathLike[str]) -> Path:
-    if not isinstance(path, str | PathLike):
-        raise InputError(f"a path was expected, not {type(path).__name__}")
-    return Path(path)

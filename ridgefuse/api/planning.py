@@ -38,6 +38,7 @@ class Plan:
         self.predicted_ms: float = prediction.predicted_ms
         self.interval_ms: tuple[float, float] = prediction.interval_ms
         self.transfer_ms: float = prediction.transfer_ms
+        self.run_ms: float = prediction.run_ms
         self.memory: Memory = prediction.memory
         self.kernels: tuple[KernelPrediction, ...] = prediction.kernels
         self.nodes: tuple[NodePrediction, ...] = prediction.nodes
@@ -71,21 +72,29 @@ def plan(
     precision: str | None = None,
     fuse: Overrides | None = None,
     split: Overrides | None = None,
+    fast_math: bool | None = None,
     dump: str | PathLike[str] | None = None,
 ) -> Plan:
     """Choose a model's kernels and predict their times. With a `target`, no device is touched.
 
     `fusion` is "auto" (the default), "rules" or "none"; `layout` "auto" or "plain"; `precision` "fp32"
-    or "fp16". `fuse` and `split` force decisions by node name. Given a Plan, what is left out stays as
-    it has it. `dump` is a folder for the text of every pass and kernel.
+    or "fp16". `fuse` and `split` force decisions by node name. `fast_math` allows rewrites whose rounding
+    errors reach beyond an output's own inputs. Given a Plan, what is left out stays as it has it.
+    `dump` is a folder for the text of every pass and kernel.
     """
-    options = options_for(model, fusion, layout, precision, fuse, split)
+    options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
     source = source_of(model).bound(dims, shapes)
     _ = source.partial  # a fault in the model is reported before any device is opened
     chosen = chosen_target(model, target)
     used = chosen or (model.target if isinstance(model, Plan) else offline_target())
-    planned = plan_model(source, used, options, partial=True, dump=None if dump is None else Path(dump))
+    planned = plan_model(source, used, options, partial=True, dump=None if dump is None else as_path(dump))
     return Plan(planned, chosen_target=chosen is not None)
+
+
+def as_path(path: str | PathLike[str]) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"a path was expected, not {type(path).__name__}")
+    return Path(path)
 
 
 def source_of(model: ModelLike | Graph | Plan) -> Source:
@@ -103,13 +112,17 @@ def chosen_target(model: object, target: TargetLike | None) -> Target | None:
 
 def options_for(
     model: object,
-    fusion: str | None,
-    layout: str | None,
-    precision: str | None,
-    fuse: Overrides | None,
-    split: Overrides | None,
+    fusion: str | None = None,
+    layout: str | None = None,
+    precision: str | None = None,
+    fuse: Overrides | None = None,
+    split: Overrides | None = None,
+    fast_math: bool | None = None,
 ) -> Options:
+    if fast_math not in (None, False, True):
+        raise InputError(f"fast_math must be True or False, but is {fast_math!r}")
     given: dict[str, Any] = {"fusion": fusion, "layout": layout, "precision": precision}
+    given |= {"fast_math": None if fast_math is None else bool(fast_math)}
     given |= {"fuse": _entries("fuse", fuse), "split": _entries("split", split)}
     base = model._planned.plan.options if isinstance(model, Plan) else Options()
     return replace(base, **{name: value for name, value in given.items() if value is not None})

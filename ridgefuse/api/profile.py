@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace as changed
 
+from ridgefuse.api.keeping import fitted_anew
 from ridgefuse.api.targets import calibrated_target, notify
 from ridgefuse.api.variations import gains, unforced
 from ridgefuse.codegen.glsl.support import compilable
@@ -27,7 +28,7 @@ from ridgefuse.report.model import Report
 from ridgefuse.report.text import plural
 from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
-from ridgefuse.target.store import save_target, store_target, stored_target
+from ridgefuse.target.store import stored_path, target_file, update_target
 
 
 class Profile:
@@ -36,6 +37,7 @@ class Profile:
     predicted_ms: float
     measured_ms: float
     transfer_ms: float
+    run_ms: float
     wall_ms: float
     drift: float
     target: SimpleNamespace
@@ -147,10 +149,10 @@ def full_report(result: Profile, variants: Variants, *, with_gains: bool) -> Rep
 
 
 def check_learnable(target: Target, device: Device) -> None:
-    if not target.calibrated or target.device.identity.name != device.identity.name:
+    if not target.calibrated or target.device.identity != device.identity:
         raise InputError(
-            f"--learn refines a calibration of {device.identity.name}, "
-            f"and the target {target.name!r} is not one"
+            f"--learn refines a calibration of {device.identity.name} on this driver, "
+            f"and the target {target.name!r} is not one. Make one: ridgefuse calibrate"
         )
 
 
@@ -158,14 +160,16 @@ def learn_from(result: Profile, device: Device, spec: str | None) -> str:
     """Refit the profile's Target, and put it back where `spec` found it. Says what was done."""
     from ridgefuse.measure.calibration.driver import learn
 
-    report = result._report
-    assert report.measurement
-    # A bundle's own copy may be older than the stored calibration, which it must not replace.
-    known = result._target if spec is not None else stored_target(device.info) or result._target
-    check_learnable(known, device)
-    target = learn(known, report.prediction, report.measurement)
-    if spec is not None and Path(spec).is_file():
-        save_target(target, path := Path(spec))
-    else:
-        path = store_target(target)
+    prediction, measurement, path = result._report.prediction, result._report.measurement, target_file(spec)
+
+    def change(now: Target | None) -> Target:
+        assert measurement
+        # The profile's own copy is older than the file, if that was tuned meanwhile or the model is a bundle.
+        known = now or result._target
+        check_learnable(known, device)
+        return fitted_anew(known, lambda current: learn(current, prediction, measurement))
+
+    check_learnable(result._target, device)
+    update_target(result._target, path, change)
+    path = path or stored_path(result._target)
     return f"the times of {plural(len(result.kernels), 'kernel')} were added to {path}"

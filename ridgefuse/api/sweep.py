@@ -31,6 +31,7 @@ TargetChoices = TargetLike | Iterable[TargetLike | None] | None
 DimChoices = Mapping[str, int | Iterable[int]]
 ShapeChoices = Mapping[str, Sequence[int] | Iterable[Sequence[int]]]
 Choices = str | Iterable[str | None] | None
+Flags = bool | Iterable[bool] | None
 T = TypeVar("T")
 
 
@@ -43,6 +44,7 @@ def sweep(
     fusion: Choices = None,
     layout: Choices = None,
     precision: Choices = None,
+    fast_math: Flags = None,
     budget_ms: float | None = None,
     output: str | PathLike[str] | None = None,
     workers: int | None = None,
@@ -59,7 +61,7 @@ def sweep(
     if output is not None and not isinstance(output, str | PathLike):
         raise InputError(f"output must be a path, but is {output!r}")
     chosen, budget_ms = workers_for(workers, scheduler), checked_budget(budget_ms)
-    axes = axes_for(target, shapes, dims, fusion, layout, precision)
+    axes = axes_for(target, shapes, dims, fusion, layout, precision, fast_math)
     named = candidates(models)
     if not isinstance(models, Iterator):
         named = list(named)
@@ -97,12 +99,12 @@ def axes_for(
     fusion: Choices,
     layout: Choices,
     precision: Choices,
+    fast_math: Flags,
     device: DeviceLike = None,
 ) -> Axes:
-    choices = product(_listed("fusion", fusion), _listed("layout", layout), _listed("precision", precision))
-    options = [
-        options_for(None, fusion, layout, precision, None, None) for fusion, layout, precision in choices
-    ]
+    given = {"fusion": fusion, "layout": layout, "precision": precision, "fast_math": fast_math}
+    choices = product(*(_listed(name, values) for name, values in given.items()))
+    options = [options_for(None, **dict(zip(given, values, strict=True))) for values in choices]
     return Axes(
         dims=_grid("dims", dims, lambda sizes: [_size(size) for size in _several(sizes)]),
         shapes=_grid("shapes", shapes, _shapes),

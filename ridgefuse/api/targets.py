@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import logging
-from functools import cache
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
+from ridgefuse.api.keeping import keep_calibration
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.measure.results import Progress
 from ridgefuse.runtime import Device, open_device
 from ridgefuse.runtime.forks import ForkedError
 from ridgefuse.target.device import DeviceInfo
+from ridgefuse.target.merging import stale_winners
 from ridgefuse.target.schema import Target
-from ridgefuse.target.store import generic_target, resolve_target, store_target, stored_target
+from ridgefuse.target.store import generic_target, resolve_target, stored_path, stored_target
 
 TargetLike = str | PathLike[str] | Target
 DeviceLike = int | str | None
 
 
-@cache
+@lru_cache(maxsize=256)
 def notify(message: str) -> None:
     """Said once, and not for each of a program's models. Unconfigured logging writes to standard error."""
     logging.getLogger("ridgefuse").warning("%s", message)
@@ -68,20 +70,24 @@ def calibrated_target(device: Device, progress: Progress) -> Target:
     from ridgefuse.measure.calibration.driver import calibrate  # it needs scipy, which is slow to import
 
     notify(f"{device.identity.name} is not calibrated yet, so a quick calibration comes first")
-    target = calibrate(device, quick=True, progress=progress)
-    keep(target)
-    return target
+    return keep(calibrate(device, quick=True, progress=progress))[0]
 
 
-def keep(target: Target) -> Path | None:
-    """Store a device's Target. A cache that cannot be written does not throw a calibration away."""
+def keep(target: Target) -> tuple[Target, Path | None]:
+    """A device's Target as it is stored, and where. A cache that cannot be written does not throw it away."""
     try:
-        return store_target(target)
+        return keep_calibration(target, None), stored_path(target)
     except InputError as error:
         notify(f"the calibration is not stored: {error}")
-        return None
+        return target, None
 
 
 def notify_stale(target: Target, info: DeviceInfo | None) -> None:
     if why := target.staleness(info):
         notify(f"the target {target.name!r} is stale: {why}. Measure it again: ridgefuse calibrate")
+    # Once it has been tuned again, only `calibrate` and `devices` speak of those that are left over.
+    if target.winners and len(stale_winners(target)) == len(target.winners):
+        notify(
+            f"the winners in {target.name!r} are stale and not used, since they were measured on another "
+            "driver or with another version's kernels. Measure them again: ridgefuse tune MODEL"
+        )

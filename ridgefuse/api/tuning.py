@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ridgefuse.api.graph import Graph, ModelLike
+from ridgefuse.api.keeping import keep_calibration, keep_results
 from ridgefuse.api.planning import Plan, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, calibrated_target, notify
 from ridgefuse.engine.arrays import Inputs, named_arrays
@@ -18,8 +19,8 @@ from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.tuning import tune as measured
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import Device, open_device
-from ridgefuse.target.schema import Target
-from ridgefuse.target.store import inheriting, save_target, saved_target, store_target, target_file
+from ridgefuse.target.schema import Target, Winner
+from ridgefuse.target.store import target_file
 
 
 def tune(
@@ -31,6 +32,7 @@ def tune(
     shapes: Shapes | None = None,
     dims: Dims | None = None,
     device: DeviceLike = None,
+    fast_math: bool | None = None,
 ) -> Target:
     """Measure the best few schedules of each kernel for `budget` seconds. The result holds the winners.
 
@@ -41,7 +43,7 @@ def tune(
     source = source_of(model).bound(dims, shapes)
     arrays = named_arrays(source.file.inputs, inputs, complete=False)
     source = source.specialised(arrays, Source.checked)
-    options = options_for(model, None, None, None, None, None)
+    options = options_for(model, fast_math=fast_math)
     spec = chosen_target(model, None) if target is None else target
     result = tune_source(source, arrays, options, spec, open_device(device), budget)
     for line in wrong_candidates(result):
@@ -73,17 +75,15 @@ def tune_source(
             f"the target {target.name!r} is not a calibration of {device.identity.name} on this driver, "
             "so winners measured here do not belong in it. Make one: ridgefuse calibrate"
         )
-    target = inheriting(target, saved_target(output))
+    path = output or target_file(spec)
+
+    def keep(results: Mapping[str, Winner | None]) -> Target:
+        return keep_results(target, results, path) if path or not isinstance(spec, Target) else target
+
+    # A place that cannot be written is refused before anything is measured.
+    target = keep_calibration(target, output) if output else keep({})
     progress("planning", 0, 1)
     planned = plan_model(source, target, options)
-
-    def keep(tuned: Target) -> None:
-        if path := output or target_file(spec):
-            save_target(tuned, path)
-        elif not isinstance(spec, Target):
-            store_target(tuned, inherit=False)
-
-    keep(target)  # a place that cannot be written is refused before anything is measured
     return measured.tune(device, planned, arrays, budget_s=budget_s, most=most, keep=keep, progress=progress)
 
 

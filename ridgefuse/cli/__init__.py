@@ -10,6 +10,7 @@ import typer
 
 from ridgefuse._version import __version__
 from ridgefuse.cli import machine, offline, running, tuning
+from ridgefuse.cli.repeats import Command
 from ridgefuse.cli.streams import notices, say
 from ridgefuse.cli.sweep import sweep
 from ridgefuse.errors import InputError, RidgefuseError
@@ -22,17 +23,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 done, 1 a check failed, 2 bad input or usage, 3 no device or the device failed.",
 )
-app.command("devices")(machine.devices)
-app.command("calibrate")(machine.calibrate)
-app.command("predict")(offline.predict)
-app.command("explain")(offline.explain)
-app.command("compare")(offline.compare)
-app.command("sweep")(sweep)
-app.command("profile")(running.profile)
-app.command("compile")(running.compile_model)
-app.command("run")(running.run)
-app.command("verify")(running.verify)
-app.command("tune")(tuning.tune)
+app.command("devices", cls=Command)(machine.devices)
+app.command("calibrate", cls=Command)(machine.calibrate)
+app.command("predict", cls=Command)(offline.predict)
+app.command("explain", cls=Command)(offline.explain)
+app.command("compare", cls=Command)(offline.compare)
+app.command("sweep", cls=Command)(sweep)
+app.command("profile", cls=Command)(running.profile)
+app.command("compile", cls=Command)(running.compile_model)
+app.command("run", cls=Command)(running.run)
+app.command("verify", cls=Command)(running.verify)
+app.command("tune", cls=Command)(tuning.tune)
 
 
 def _show_version(wanted: bool) -> None:

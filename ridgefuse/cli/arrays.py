@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ridgefuse.cli.options import only_input
+from ridgefuse.cli.options import only_input, spelled_as
 from ridgefuse.errors import InputError
-from ridgefuse.files import replacing
+from ridgefuse.files.outputs import ARRAYS, writing
 from ridgefuse.ir.types import Array
 
 # What numpy raises on a file that is damaged, or is of another kind.
@@ -26,17 +26,23 @@ def input_files(texts: Sequence[str] | None) -> list[tuple[str, Path]]:
     files = []
     for text in texts or ():
         cuts = [place for place, character in enumerate(text) if character == "="]
-        existing = (cut for cut in (*cuts, -1) if os.path.lexists(text[cut + 1 :]))
-        cut = next(existing, cuts[0] if cuts else -1)
-        files.append((text[: max(cut, 0)], Path(os.path.expanduser(text[cut + 1 :]))))  # noqa: PTH111 (never raises)
+        readings = [
+            (text[: max(cut, 0)], os.path.expanduser(file))  # noqa: PTH111 (never raises)
+            for cut in (*cuts, -1)
+            for file in (text[cut + 1 :], text[cut + 1 :].strip())
+        ]
+        name, file = next((reading for reading in readings if os.path.lexists(reading[1])), readings[1])
+        files.append((name, Path(file)))
     return files
 
 
 def read_inputs(files: Sequence[tuple[str, Path]], names: Sequence[str]) -> dict[str, Array]:
     """`names` are those of the model's inputs."""
     arrays: dict[str, Array] = {}
-    for name, path in files:
-        found = _read(path)
+    for typed, path in files:
+        name, found = spelled_as(names, typed), _read(path)
+        if isinstance(found, dict) and len(found) == len(names) == 1:
+            (found,) = found.values()
         if not isinstance(found, dict):
             found = {name or only_input(names, f"--input NAME={path}"): found}
         elif name:
@@ -64,7 +70,7 @@ def _read(path: Path) -> Array | dict[str, Array]:
 
 def write_outputs(arrays: Mapping[str, Array], path: Path) -> None:
     """Not by numpy.savez, which takes names as keywords and so cannot store an output named "file"."""
-    with replacing(path) as file:
+    with writing(path, ARRAYS) as file:
         if path.suffix == ".npy":
             np.save(file, next(iter(arrays.values())))
             return

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ridgefuse.cli import options as o
-from ridgefuse.cli.outputs import check_outputs, check_picture, write_all
+from ridgefuse.cli.outputs import check_picture
 from ridgefuse.cli.streams import console, progress_bar, say, show, show_json
 from ridgefuse.errors import InputError
+from ridgefuse.files.atomic import real
+from ridgefuse.files.outputs import PICTURE, check_outputs
 
 if TYPE_CHECKING:
     from ridgefuse.measure.calibration.via_runner.driver import Errand
@@ -46,27 +47,26 @@ def calibrate(
     json: o.Json = False,
 ) -> None:
     """Measure the device, and store its Target."""
+    from ridgefuse.api.keeping import keep_calibration
     from ridgefuse.api.machine import target_json
     from ridgefuse.api.targets import keep
     from ridgefuse.measure.calibration.driver import calibrate as measure_target
     from ridgefuse.measure.calibration.via_runner.driver import Errand, advance, files_of
     from ridgefuse.report.terminal.machine import print_calibration
     from ridgefuse.runtime import open_device
-    from ridgefuse.target.store import inheriting, save_target, saved_target
-
-    def draw(path: Path) -> None:
-        from ridgefuse.report.export.files import write_curves
-
-        write_curves(target, path)
+    from ridgefuse.target.store import TARGET
 
     check_picture("--plot", plot)
-    check_outputs([output, plot], files_of(remote) if remote else ())
+    # Not in the cache, where it would replace the calibration of a local device of the same name.
+    beside = remote / "target.json" if remote and remote.is_dir() else None
+    files = {real(path): path for path in (beside, output) if path}.values()
+    check_outputs([*((path, TARGET) for path in files), (plot, PICTURE)], files_of(remote) if remote else ())
     if remote is None:
         opened = open_device(device)
         say("device", opened.identity.name)
         with progress_bar() as progress:
             target = measure_target(opened, quick=quick, progress=progress)
-        stored = keep(target)
+        target, stored = keep(target)
     else:
         if device is not None:
             raise InputError("with --remote the runner chooses the device, so --device does not apply")
@@ -75,10 +75,13 @@ def calibrate(
         if isinstance(reached, Errand):
             _send(reached, remote, {"--output": output, "--plot": plot}, json)
             return
-        # Not in the cache, where it would replace the calibration of a local device of the same name.
-        target, stored = reached, remote / "target.json"
-        save_target(inheriting(target, saved_target(stored)), stored)
-    write_all({output: partial(save_target, inheriting(target, saved_target(output))), plot: draw})
+        target, stored = reached, beside
+    for path in files:
+        target = keep_calibration(target, path)
+    if plot:
+        from ridgefuse.report.export.files import write_curves
+
+        write_curves(target, plot)
     if json:
         show_json({**target_json(target), "stored": stored and str(stored)})
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +9,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ridgefuse.cli import options as o
-from ridgefuse.cli.outputs import ReportFiles, check_outputs, write_all
+from ridgefuse.cli.outputs import ReportFiles
 from ridgefuse.cli.streams import console, fail_on, progress_bar, say, show_json
+from ridgefuse.files.outputs import PAGE, check_outputs
 
 
 def predict(
@@ -22,6 +22,7 @@ def predict(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -43,19 +44,20 @@ def predict(
     from ridgefuse.api.reports import offline_plan, offline_report
     from ridgefuse.report.terminal.reports import print_prediction
 
-    files = ReportFiles(html, csv, trace, graph, roofline)
-    files.check(model, target, baseline)
+    files, source = ReportFiles(html, csv, trace, graph, roofline), o.read_source(model, shape, dim)
+    files.check(*o.files_read([source], target), dump, baseline)
     limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
-    options = o.planning_options(fusion, layout, precision, fuse, split)
-    planned = offline_plan(o.read_source(model, shape, dim), target, device, options, dump)
+    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
+    planned = offline_plan(source, target, device, options, dump)
     report = offline_report(planned, with_gains=gains or bool(html), with_glsl=bool(html))
-    files.write(report)
     document = report.to_json()
+    failures = limits.failures(document)
+    files.write(report)
     if json:
         show_json(document)
     else:
         print_prediction(report, console(), all_kernels=all_kernels)
-    fail_on(limits.failures(document))
+    fail_on(failures)
 
 
 def explain(
@@ -66,6 +68,7 @@ def explain(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -87,10 +90,10 @@ def explain(
     from ridgefuse.report.terminal.reports import print_explanation
     from ridgefuse.runtime import open_device
 
-    files = ReportFiles(html, csv, trace, graph, roofline)
-    files.check(model, target)
-    options = o.planning_options(fusion, layout, precision, fuse, split)
-    planned = offline_plan(o.read_source(model, shape, dim), target, device, options, dump)
+    files, source = ReportFiles(html, csv, trace, graph, roofline), o.read_source(model, shape, dim)
+    files.check(*o.files_read([source], target), dump)
+    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
+    planned = offline_plan(source, target, device, options, dump)
     report = about_node(offline_report(planned, with_gains=bool(html), with_glsl=bool(html)), node)
     measured_on = {}
     if measure:
@@ -114,6 +117,7 @@ def compare(
     fusion: o.Fusions = None,
     layout: o.Layouts = None,
     precision: o.Precisions = None,
+    fast_math: o.FastMath = False,
     device: o.Device = None,
     json: o.Json = False,
     html: o.Html = None,
@@ -125,18 +129,20 @@ def compare(
     from ridgefuse.report.terminal.reports import print_comparison
 
     specs, fusions, layouts, precisions = map(o.choices, (target, fusion, layout, precision))
-    check_outputs([html], [*models, *specs])
+    sources = [o.read_source(model, shape, dim) for model in models]
+    check_outputs([(html, PAGE)], o.files_read(sources, *specs))
     if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
         fusions = ["none", "rules", "auto"]
-    options = [o.planning_options(*values) for values in product(fusions, layouts, precisions)]
-    sources = [o.read_source(model, shape, dim) for model in models]
+    options = [
+        o.planning_options(f, lay, p, fast_math) for f, lay, p in product(fusions, layouts, precisions)
+    ]
     targets = [offline_target(spec, device) for spec in specs]
     with progress_bar() as progress:
         rows = list(comparison(sources, targets, options, progress))
     if html:
         from ridgefuse.report.export.files import write_comparison_html
 
-        write_all({html: partial(write_comparison_html, rows)})
+        write_comparison_html(rows, html)
     if json:
         show_json(comparison_json(rows))
     else:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
 from ridgefuse.errors import InputError
+from ridgefuse.files.outputs import BUNDLE
 
 if TYPE_CHECKING:
     from ridgefuse.engine.source import Source
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 Texts = list[str] | None
 File = Path | None
 T = TypeVar("T")
+# A name, which may hold anything, and its sizes, up to the end or to what separates them from the next name.
+_ASSIGNMENT = re.compile(r"(.*?)=([0-9xX×*,\s\[\]()]*)(?:$|[,;\s]\s*(?=.+=))", re.DOTALL)
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
 Runnable = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a bundle.", readable=False)]
@@ -30,6 +33,10 @@ Target = Annotated[
 Fusion = Annotated[str | None, Option("--fusion", metavar="auto|rules|none", help="What decides fusion.")]
 Layout = Annotated[str | None, Option("--layout", metavar="auto|plain", help="plain keeps ONNX's order.")]
 Precision = Annotated[str | None, Option("--precision", metavar="fp32|fp16", help="By default fp32.")]
+FastMath = Annotated[
+    bool,
+    Option("--fast-math", help="Allow rewrites whose rounding errors reach beyond an output's own inputs."),
+]
 Targets = Annotated[Texts, Option("--target", metavar="NAME|FILE", help="Repeatable.")]
 Fusions = Annotated[Texts, Option("--fusion", metavar="auto|rules|none", help="Repeatable.")]
 Layouts = Annotated[Texts, Option("--layout", metavar="auto|plain", help="Repeatable.")]
@@ -53,7 +60,7 @@ Graph = Annotated[File, Option("--graph", metavar="FILE.onnx", help="Write the f
 Roofline = Annotated[File, Option("--roofline", metavar="FILE", help="Draw the roofline, as .svg or .png.")]
 AllKernels = Annotated[bool, Option("--all", help="List every kernel.")]
 Gains = Annotated[bool, Option("--gains", help="Price fp16, a larger batch and more, as --html does.")]
-MaxMs = Annotated[float | None, Option("--max-ms", metavar="MS", help="Exit 1 if the total is over this.")]
+MaxMs = Annotated[float | None, Option("--max-ms", metavar="MS", help="Exit 1 if a whole run is over this.")]
 Baseline = Annotated[
     File, Option("--baseline", metavar="FILE.json", help="Exit 1 if slower than this earlier --json output.")
 ]
@@ -72,42 +79,66 @@ def read_source(model: Path, shapes: Texts, dims: Texts) -> Source:
         raise InputError(
             f"{str(model)!r} is a bundle, which only `run` and `profile` take. Give the ONNX file."
         )
-    bound = _unique("--dim", [parse_dimension(text) for text in dims or ()])
-    given = [parse_shape(text) for text in shapes or ()]
+    sizes = [pair for text in dims or () for pair in parse_dimensions(text)]
+    given = [pair for text in shapes or () for pair in parse_shapes(text)]
     source = Source.read(model)
     names = [spec.name for spec in source.file.inputs]
-    named = [(name or only_input(names, "--shape NAME=1x3x224x224"), shape) for name, shape in given]
-    return source.bound(bound, _unique("--shape", named))
+    open_names = [extent for spec in source.file.inputs for extent in spec.shape if isinstance(extent, str)]
+    named = [
+        (spelled_as(names, name) or only_input(names, "--shape NAME=1x3x224x224"), shape)
+        for name, shape in given
+    ]
+    bound = [(spelled_as(open_names, name), size) for name, size in sizes]
+    return source.bound(_unique("--dim", bound), _unique("--shape", named))
+
+
+def files_read(sources: Iterable[Source], *targets: str | None) -> list[Path | None]:
+    """The files of these models and targets."""
+    from ridgefuse.target.store import target_file
+
+    return [*(path for source in sources for path in source.file.paths), *map(target_file, targets)]
 
 
 def planning_options(
-    fusion: str | None, layout: str | None, precision: str | None, fuse: Texts = None, split: Texts = None
+    fusion: str | None,
+    layout: str | None,
+    precision: str | None,
+    fast_math: bool,
+    fuse: Texts = None,
+    split: Texts = None,
 ) -> Options:
     from ridgefuse.api.planning import options_for
 
-    return options_for(None, fusion, layout, precision, fuse, split)
+    return options_for(None, fusion, layout, precision, fuse, split, fast_math)
 
 
 def choices(texts: Texts) -> list[str | None]:
     """An option may be repeated, or list its values with commas. None stands for its default."""
     values = (
-        value for text in texts or () for value in ([text] if Path(text).is_file() else text.split(","))
+        value
+        for text in texts or ()
+        for value in ([text] if Path(text).is_file() else map(str.strip, text.split(",")))
     )
     return [*dict.fromkeys(values)] or [None]
 
 
 def is_bundle(model: Path) -> bool:
-    """By its name, or else by the entry that every bundle begins with."""
-    if model.suffix.lower() == ".rfz":
-        return True
+    """By its name, or else by how it begins."""
     try:
-        if not model.is_file():
-            return False
-        with model.open("rb") as file:
-            start = file.read(64)
+        return model.suffix.lower() == ".rfz" or (model.is_file() and BUNDLE.recognises(model))
     except OSError:
         return False
-    return start.startswith(b"PK") and b"manifest.json" in start
+
+
+def spelled_as(names: Sequence[str], typed: str) -> str:
+    """The model's name that was meant. Spaces around it count only where they tell two names apart."""
+    if typed in names:
+        return typed
+    return next((name for name in names if name.strip() == typed.strip()), typed.strip())
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def only_input(names: Sequence[str], example: str) -> str:
@@ -116,20 +147,34 @@ def only_input(names: Sequence[str], example: str) -> str:
     return names[0]
 
 
-def parse_dimension(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not re.fullmatch(r"\s*[0-9]{1,18}\s*", size):
+def parse_dimensions(text: str) -> list[tuple[str, int]]:
+    """From `n=3,m=2`. A name comes once for each size in `n=1,2`."""
+    pairs = [(name, size) for name, sizes in _assignments(text) for size in sizes.rstrip(", ").split(",")]
+    if not all(name.strip() and re.fullmatch(r"\s*[0-9]{1,18}\s*", size) for name, size in pairs):
         raise InputError(f"--dim takes a name and a whole number, such as batch=1, but was given {text!r}")
-    return name, int(size)
+    return [(name, int(size)) for name, size in pairs]
 
 
-def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sizes = text.rpartition("=")
-    sizes = sizes.strip("[]() ").removesuffix(",")
-    parts = [part.strip() for part in re.split("[xX×,]", sizes)] if sizes else []
-    if not all(re.fullmatch("[0-9]{1,18}", part) for part in parts):
-        raise InputError(f"--shape takes a name and sizes, such as x=1x3x224x224, but was given {text!r}")
-    return name, tuple(map(int, parts))
+def parse_shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:
+    """From `x=1x3`, `x = (1, 3)` or `x=1x3,y=4`. A name that is left out is empty."""
+    shapes = []
+    for name, sizes in _assignments(text):
+        listed = sizes.strip("[]() ").removesuffix(",")
+        parts = re.split(r"\s*[xX×*,]\s*|\s+", listed) if listed else []
+        if not all(re.fullmatch("[0-9]{1,18}", part) for part in parts):
+            raise InputError(f"--shape takes a name and sizes, such as x=1x3x224x224, but was given {text!r}")
+        shapes.append((name, tuple(map(int, parts))))
+    return shapes
+
+
+def _assignments(text: str) -> list[tuple[str, str]]:
+    """Each name, and the text of its sizes."""
+    pairs, start = [], 0
+    while found := _ASSIGNMENT.match(text, start):
+        pairs.append((found[1], found[2]))
+        start = found.end()
+    name, _, sizes = text[start:].rpartition("=")
+    return pairs if pairs and start == len(text) else [*pairs, (name, sizes)]
 
 
 def _unique(option: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:

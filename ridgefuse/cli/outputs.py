@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,30 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgefuse.errors import InputError
+from ridgefuse.files.atomic import real, take_place
+from ridgefuse.files.outputs import FUSED_GRAPH, KERNEL_TABLE, PAGE, PICTURE, TRACE, Kind, Read, check_outputs
 
 if TYPE_CHECKING:
     from ridgefuse.report.model import Report
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None] = ()) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path}
-    for path in filter(None, outputs):
-        what = f"cannot write {str(path)!r}"
-        if os.path.realpath(path) in taken:
-            raise InputError(f"{what}: the command already reads or writes that file")
-        taken.add(os.path.realpath(path))
-        try:
-            if path.exists() and not path.is_file():
-                raise InputError(f"{what}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
-            if path.exists() and not os.access(path, os.W_OK):
-                raise InputError(f"{what}: it is read-only")
-            tempfile.TemporaryFile(dir=path.parent).close()
-        except FileNotFoundError:
-            raise InputError(
-                f"{what}: there is no folder {str(path.parent)!r} that takes new files"
-            ) from None
-        except OSError as error:
-            raise InputError(f"{what}: {error.strerror}") from None
 
 
 def check_picture(option: str, path: Path | None) -> None:
@@ -46,17 +26,17 @@ def check_picture(option: str, path: Path | None) -> None:
         raise InputError("a PNG needs matplotlib. Install it (pip install matplotlib), or name an .svg file")
 
 
-def write_all(writers: Mapping[Path | None, Callable[[Path], None]]) -> None:
-    """Files take their places only once all are whole. A writer whose path is None is not called."""
+def write_all(outputs: Mapping[Path, tuple[Kind, Callable[[Path], None]]]) -> None:
+    """Files take their places only once all are whole."""
     with ExitStack() as stack:
         staged = {}
-        for path, write in writers.items():
-            if path:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=path.parent))
-                staged[path] = Path(folder) / path.name
-                write(staged[path])
-        for path, whole in staged.items():
-            whole.replace(path)
+        for path, (_, write) in outputs.items():
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=real(path).parent))
+            staged[path] = Path(folder) / path.name
+            write(staged[path])
+        for path, (kind, _) in outputs.items():
+            check_outputs([(path, kind)])  # again, since the work may have taken minutes
+            take_place(staged[path], path)
 
 
 @dataclass(frozen=True)
@@ -67,19 +47,24 @@ class ReportFiles:
     graph: Path | None
     roofline: Path | None
 
-    def check(self, *inputs: Path | str | None) -> None:
+    def check(self, *reads: Read) -> None:
         check_picture("--roofline", self.roofline)
-        check_outputs(vars(self).values(), inputs)
+        check_outputs(self._outputs(), reads)
+
+    def _outputs(self) -> list[tuple[Path | None, Kind]]:
+        return list(zip(vars(self).values(), (PAGE, KERNEL_TABLE, TRACE, FUSED_GRAPH, PICTURE), strict=True))
 
     def write(self, report: Report) -> None:
         if any(vars(self).values()):
             from ridgefuse.report.export import files
 
             writers = {
-                self.html: files.write_html,
-                self.csv: files.write_csv,
-                self.trace: files.write_trace,
-                self.graph: files.write_onnx,
-                self.roofline: files.write_roofline,
+                PAGE: files.write_html,
+                KERNEL_TABLE: files.write_csv,
+                TRACE: files.write_trace,
+                FUSED_GRAPH: files.write_onnx,
+                PICTURE: files.write_roofline,
             }
-            write_all({path: partial(write, report) for path, write in writers.items()})
+            write_all(
+                {path: (kind, partial(writers[kind], report)) for path, kind in self._outputs() if path}
+            )

@@ -6,6 +6,7 @@ The model and the inputs are checked before a device is opened, and long before 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ridgefuse.api import model as api
@@ -25,7 +26,7 @@ from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target
 
-_PLANNING = ("shape", "dim", "target", "fusion", "layout", "precision", "fuse", "split", "dump")
+_PLANNING = ("shape", "dim", "target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "dump")
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,27 @@ class Request:
     fusion: str | None
     layout: str | None
     precision: str | None
+    fast_math: bool
     fuse: o.Texts
     split: o.Texts
     device: str | None
     dump: Path | None
 
-    @property
-    def files(self) -> list[Path | str | None]:
-        """Those that the command may read."""
-        return [self.model, self.target, *(path for _, path in input_files(self.inputs))]
+    def files(self, *, with_target: bool = True) -> list[Path | None]:
+        """Those that the command reads, and the folder that it dumps to."""
+        sources = [] if o.is_bundle(self.model) else [self._declared]
+        named = o.files_read(sources, self.target if with_target else None)
+        return [self.model, self.dump, *named, *(path for _, path in input_files(self.inputs))]
+
+    @cached_property
+    def _declared(self) -> Source:
+        return o.read_source(self.model, self.shape, self.dim)
 
     @property
     def options(self) -> Options:
-        return o.planning_options(self.fusion, self.layout, self.precision, self.fuse, self.split)
+        return o.planning_options(
+            self.fusion, self.layout, self.precision, self.fast_math, self.fuse, self.split
+        )
 
     def planned(self) -> tuple[Planned, dict[str, Array]]:
         options, (source, arrays) = self.options, self._source(complete=False)
@@ -76,7 +85,7 @@ class Request:
         return api.Model(Variants(source, target, options, variant), self.device, chosen_target=True), arrays
 
     def _open_bundle(self, *, complete: bool) -> tuple[api.Model, dict[str, Array]]:
-        if given := [f"--{name}" for name in _PLANNING if getattr(self, name)]:
+        if given := [o.flag(name) for name in _PLANNING if getattr(self, name)]:
             raise InputError(
                 f"a bundle is already planned, so {given[0]} does not apply. Give the ONNX file."
             )
@@ -86,7 +95,7 @@ class Request:
         return model, named_arrays(specs, arrays, complete=complete)
 
     def _source(self, *, complete: bool) -> tuple[Source, dict[str, Array]]:
-        source = o.read_source(self.model, self.shape, self.dim)
+        source = self._declared
         specs = source.file.inputs
         given = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
         if complete and (missing := [spec.name for spec in specs if spec.name not in given]) and not given:

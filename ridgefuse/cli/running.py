@@ -8,9 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from ridgefuse.cli import options as o
-from ridgefuse.cli.outputs import ReportFiles, check_outputs
+from ridgefuse.cli.outputs import ReportFiles
 from ridgefuse.cli.streams import console, fail_on, progress_bar, say, show, show_json
 from ridgefuse.errors import InputError
+from ridgefuse.files.outputs import ARRAYS, BUNDLE, check_outputs
 
 
 def profile(
@@ -22,6 +23,7 @@ def profile(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -53,19 +55,21 @@ def profile(
     from ridgefuse.cli.request import Request
     from ridgefuse.report.terminal.reports import print_prediction
 
-    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
+    request = Request(
+        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+    )
     files = ReportFiles(html, csv, trace, graph, roofline)
-    files.check(*request.files, baseline, timings)
+    if timings and not o.is_bundle(model):
+        raise InputError(
+            f"--timings are of a bundle, and {str(model)!r} is none. Give the one that was timed."
+        )
+    files.check(*request.files(), baseline, timings)
     limits = Limits.read("measured_ms", max_ms, baseline, tolerance)
     if timings:
-        if not o.is_bundle(model):
-            raise InputError(
-                f"--timings are of a bundle, and {str(model)!r} is none. Give the one that was timed."
-            )
         others = {**vars(request), "model": None, "target": None, "inputs": None}
         others |= {"input": inputs, "runs": runs, "learn": learn, "gains": gains}
         if given := [name for name, value in others.items() if value]:
-            raise InputError(f"the bundle has been timed already, so --{given[0]} does not apply")
+            raise InputError(f"the bundle has been timed already, so {o.flag(given[0])} does not apply")
         report = timed_elsewhere(model, timings, None if target is None else named_target(target))
     else:
         with progress_bar() as progress:
@@ -75,15 +79,16 @@ def profile(
                     check_learnable(opened.target, opened._device)
                 result = opened.profile(arrays, runs=runs, progress=progress)
                 report = full_report(result, opened._variants, with_gains=gains or bool(html))
+    document = report.to_json()
+    failures = limits.failures(document)
     files.write(report)
     if learn:
         say("learned", learn_from(result, opened._device, target))
-    document = report.to_json()
     if json:
         show_json(document)
     else:
         print_prediction(report, console(), all_kernels=all_kernels)
-    fail_on(limits.failures(document))
+    fail_on(failures)
 
 
 def compile_model(
@@ -95,6 +100,7 @@ def compile_model(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -107,8 +113,10 @@ def compile_model(
     from ridgefuse.report.model import Report
     from ridgefuse.report.text import plural
 
-    request = Request(model, shape, dim, None, target, fusion, layout, precision, fuse, split, device, dump)
-    check_outputs([output], request.files)
+    request = Request(
+        model, shape, dim, None, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+    )
+    check_outputs([(output, BUNDLE)], request.files())
     compiled = request.compiled()
     write_bundle(compiled, output)
     prediction, size_bytes = compiled.prediction, output.stat().st_size
@@ -133,6 +141,7 @@ def run(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -144,8 +153,10 @@ def run(
     from ridgefuse.cli.request import Request
     from ridgefuse.report.export.document import FORMAT
 
-    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
-    check_outputs([output], request.files)
+    request = Request(
+        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+    )
+    check_outputs([(output, ARRAYS)], request.files())
     with progress_bar() as progress:
         opened, arrays = request.open(progress, calibrating=False)
     with opened:
@@ -173,6 +184,7 @@ def verify(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -191,7 +203,9 @@ def verify(
     from ridgefuse.measure.verify.reference import require_runtime
     from ridgefuse.runtime import open_device
 
-    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, dump)
+    request = Request(
+        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+    )
     require_runtime()
     planned, arrays = request.planned()
     with progress_bar() as progress:

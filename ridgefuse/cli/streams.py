@@ -11,25 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from ridgefuse.text import visible
+
 if TYPE_CHECKING:
     from rich.console import Console
 
 CHECK_FAILED = 1
 
 
-def harmless(text: str) -> str:
-    """A model's names may hold escape sequences, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def say(kind: str, message: str) -> None:
-    lines = map(harmless, message.split("\n"))
+    lines = map(visible, message.split("\n"))
     print(f"{kind}: " + ("\n" + " " * (len(kind) + 2)).join(lines), file=sys.stderr)
 
 
 def show(*lines: str) -> None:
     for line in lines:
-        print(harmless(line))
+        print(visible(line))
 
 
 def show_json(document: object) -> None:
@@ -74,7 +71,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         def log(what: str, done: int, total: int) -> None:
             if what not in seen:
                 seen.add(what)
-                print(f"{harmless(what)} ...", file=sys.stderr)
+                print(f"{visible(what)} ...", file=sys.stderr)
 
         yield log
         return
@@ -88,5 +85,5 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), **settings) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda what, done, total: bar.update(
-            task, description=harmless(what), completed=done, total=total, refresh=True
+            task, description=visible(what), completed=done, total=total, refresh=True
         )

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ridgefuse.cli import options as o
-from ridgefuse.cli.outputs import check_outputs
 from ridgefuse.cli.streams import progress_bar, say, show_json
 from ridgefuse.errors import InputError
+from ridgefuse.files.outputs import check_outputs
 
 
 def sweep(
@@ -32,6 +32,7 @@ def sweep(
     fusion: o.Fusions = None,
     layout: o.Layouts = None,
     precision: o.Precisions = None,
+    fast_math: o.FastMath = False,
     device: o.Device = None,
     budget_ms: Annotated[
         float | None, Option("--budget-ms", metavar="MS", help="Judge each row: meets, misses or too close.")
@@ -47,19 +48,20 @@ def sweep(
     """Predict every combination of models, shapes, targets and options."""
     from ridgefuse.api.sweep import axes_for, candidates, checked_budget, workers_for
     from ridgefuse.sweeps.cases import cases
-    from ridgefuse.sweeps.rows import FORMAT, Csv, Row
+    from ridgefuse.sweeps.rows import FORMAT, Row
     from ridgefuse.sweeps.run import run_sweep
+    from ridgefuse.sweeps.spellings import Csv
 
     chosen, budget_ms = workers_for(workers, scheduler), checked_budget(budget_ms)
     specs, named = o.choices(target), dict(candidates(models))
-    check_outputs([output], [*named, *specs])
-    shapes, dims = _by_name(shape, _one_shape), _by_name(dim, _sizes)
+    check_outputs([(output, None)], [*named, *o.files_read((), *specs)])
+    shapes, dims = _by_name(shape, o.parse_shapes), _by_name(dim, o.parse_dimensions)
     fusions, layouts, precisions = o.choices(fusion), o.choices(layout), o.choices(precision)
-    axes = axes_for(specs, shapes, dims, fusions, layouts, precisions, device)
+    axes = axes_for(specs, shapes, dims, fusions, layouts, precisions, fast_math, device)
     printing, total = not output and not json, len(named) * axes.size
     tally: Counter[str] = Counter()
     kept: dict[int, Row] = {}
-    first_error = ""
+    first_error, printed = "", Csv()
 
     # A bar would draw over rows that go to the same terminal.
     with nullcontext() if printing and sys.stdout.isatty() else progress_bar() as progress:
@@ -67,8 +69,11 @@ def sweep(
         def receive(number: int, row: Row) -> None:
             nonlocal first_error
             if printing:
-                header = b"" if tally else Csv.header
-                print((header + Csv().encode(row)).decode(), end="", flush=True)
+                print(
+                    ("" if tally else printed.header()) + printed.line(printed.spelled(row)),
+                    end="",
+                    flush=True,
+                )
             if json:
                 kept[number] = row
             if row["error"] and not first_error:
@@ -92,14 +97,5 @@ def _by_name(texts: o.Texts, read: Callable[[str], list[tuple[str, Any]]]) -> di
     values = defaultdict(list)
     for text in texts or ():
         for name, value in read(text):
-            values[name].append(value)
+            values[name.strip()].append(value)
     return values
-
-
-def _one_shape(text: str) -> list[tuple[str, tuple[int, ...]]]:
-    return [o.parse_shape(text)]
-
-
-def _sizes(text: str) -> list[tuple[str, int]]:
-    name, equals, sizes = text.rpartition("=")
-    return [o.parse_dimension(f"{name}{equals}{size}") for size in sizes.split(",")]

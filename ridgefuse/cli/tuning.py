@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ridgefuse.cli import options as o
-from ridgefuse.cli.outputs import check_outputs
 from ridgefuse.cli.streams import console, fail_on, progress_bar, show, show_json
+from ridgefuse.files.outputs import check_outputs
 
 if TYPE_CHECKING:
     from ridgefuse.measure.tuning.tune import Tuning
@@ -32,6 +32,7 @@ def tune(
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
+    fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
@@ -44,11 +45,13 @@ def tune(
     from ridgefuse.cli.request import Request
     from ridgefuse.report.export.document import FORMAT
     from ridgefuse.runtime import open_device
-    from ridgefuse.target.store import stored_path, target_file
+    from ridgefuse.target.store import TARGET, stored_path, target_file
 
     check_budget(budget)
-    request = Request(model, shape, dim, inputs, target, fusion, layout, precision, fuse, split, device, None)
-    check_outputs([output], [file for file in request.files if file is not target])
+    request = Request(
+        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, None
+    )
+    check_outputs([(output, TARGET)], request.files(with_target=False))
     options, (source, arrays) = request.options, request._source(complete=False)
     opened = open_device(device)
     with progress_bar() as progress:

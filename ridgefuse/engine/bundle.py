@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import struct
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +17,7 @@ from ridgefuse._version import __version__
 from ridgefuse.engine.compiled import Compiled
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import ModelError
-from ridgefuse.files import replacing
+from ridgefuse.files.outputs import BUNDLE, writing
 from ridgefuse.ir.manifest import Image, Manifest
 from ridgefuse.ir.types import DEVICE_TYPES, Array
 from ridgefuse.target.schema import Target
@@ -53,14 +53,17 @@ class _Index(_Header):
     sha256: dict[str, str]  # of every other entry
 
 
-def write_bundle(compiled: Compiled, path: Path) -> None:
+def write_bundle(compiled: Compiled, path: Path, reads: Iterable[Path] = ()) -> None:
+    """`reads` are the files that it was made from."""
     documents = {"prediction.json": compiled.prediction, "target.json": compiled.target}
-    write_image(compiled.image, documents, path)
+    write_image(compiled.image, documents, path, reads)
 
 
-def write_image(image: Image, documents: Mapping[str, msgspec.Struct], path: Path) -> None:
+def write_image(
+    image: Image, documents: Mapping[str, msgspec.Struct], path: Path, reads: Iterable[Path] = ()
+) -> None:
     """`documents` are the JSON entries that follow the manifest, by name. The runner needs target.json."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(path, BUNDLE, reads) as file, zipfile.ZipFile(file, "w") as archive:
         checksums = {}
         for name, data in _entries(image, documents):
             checksums[name] = hashlib.sha256(data).hexdigest()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,13 +14,10 @@ from ridgefuse.engine.bundle import SUFFIX, read_bundle, write_bundle
 from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.files import cache_folder
+from ridgefuse.files import cache as shelves
 from ridgefuse.ir.constants import digest
 from ridgefuse.passes.options import Options
 from ridgefuse.target.schema import Target
-
-LIMIT_BYTES = 2 << 30
-_ABANDONED_S = 3600  # no writer that is still alive takes this long
 
 
 def compile_cached(
@@ -35,18 +31,20 @@ def compile_cached(
         msgspec.json.encode(target, order="sorted"),
         compiler_digest(),
     )
-    path = cache_folder() / "plans" / f"{key}{SUFFIX}"
+    path = shelves.cache_folder() / "plans" / f"{key}{SUFFIX}"
     if found := _stored(path):
         return found
     compiled = plan_model(source, target, options, resident=resident).compile()
     weight_bytes = compiled.prediction.memory.weights
-    if weight_bytes > LIMIT_BYTES:
+    if weight_bytes > shelves.LIMIT_BYTES:
         return compiled
     # A cache that cannot be written only costs time.
     with suppress(OSError, InputError):
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not _stored(path):  # it is damaged, perhaps past being known as a bundle
+            path.unlink()
         write_bundle(compiled, path)
-        _trim(path)
+        shelves.trim(path)
     # Reading the weights back is quicker than packing them a second time.
     return _stored(path) or compiled
 
@@ -56,27 +54,8 @@ def _stored(path: Path) -> Compiled | None:
         compiled = read_bundle(path)
     except (ModelError, OSError):
         return None
-    with suppress(OSError):
-        os.utime(path)
+    shelves.mark_used(path)
     return compiled
-
-
-def _trim(newest: Path) -> None:
-    """Drop the least recently used. Another process that has one open can still read it."""
-    entries = []
-    for path in newest.parent.iterdir():
-        with suppress(OSError):
-            status = path.stat()
-            if path.suffix == SUFFIX:
-                entries.append((status.st_mtime_ns, status.st_size, path))
-            elif path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED_S:
-                path.unlink()
-    total_bytes = 0
-    for _, size_bytes, path in sorted(entries, reverse=True):
-        total_bytes += size_bytes
-        if total_bytes > LIMIT_BYTES and path != newest:
-            with suppress(OSError):
-                path.unlink()
 
 
 @cache

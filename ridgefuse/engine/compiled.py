@@ -76,7 +76,7 @@ def plan_model(
     if dump is None:
         plan = make_plan(imported.graph, target, options, resident=resident)
         return Planned(source, plan, predict(plan, imported, source.file.name))
-    folder = Dump(dump)
+    folder = Dump(dump, source.file)
     plan = make_plan(imported.graph, target, options, folder.observe, resident=resident)
     planned = Planned(source, plan, predict(plan, imported, source.file.name))
     glsl = planned.glsl()

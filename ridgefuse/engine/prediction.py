@@ -116,3 +116,8 @@ class Prediction(Struct, frozen=True):
     unsupported: tuple[UnsupportedNode, ...]
     decisions: tuple[Decision, ...]
     layouts: tuple[LayoutDecision, ...]
+
+    @property
+    def run_ms(self) -> float:
+        """Kernels and transfers together."""
+        return self.predicted_ms + self.transfer_ms

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from onnx import ModelProto
 
-from ridgefuse.errors import InputError
+from ridgefuse.errors import InputError, ModelError
 from ridgefuse.importer import Imported, ModelFile, NeedsValues, import_model, read_model
-from ridgefuse.importer.dimensions import bind
+from ridgefuse.importer.dimensions import bind, named_sizes
 from ridgefuse.ir.constants import digest, literal
 from ridgefuse.ir.types import Array, Shape
 
@@ -100,6 +100,14 @@ class Source:
         return self
 
     def _import(self, *, partial: bool) -> Imported:
-        return import_model(
-            self.file, dims=self.dims, shapes=self.shapes, values=self.values, partial=partial
-        )
+        try:
+            return import_model(
+                self.file, dims=self.dims, shapes=self.shapes, values=self.values, partial=partial
+            )
+        except ModelError as error:
+            # Inputs that disagree are the likelier cause than a model that is inconsistent.
+            for name, sizes in named_sizes(self.file.inputs, self.input_shapes).items():
+                if len(sizes) > 1 and type(error) is ModelError:
+                    given = ", ".join(f"{size} in input {where!r}" for size, where in sizes.items())
+                    raise InputError(f"the dimension {name} is {given}, and so: {error}") from None
+            raise

@@ -1,4 +1,4 @@
-"""One model at every set of shapes that it has been run with."""
+"""One model at the sets of shapes that it has lately been run with."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ from ridgefuse.runtime.pipelines import Progress
 from ridgefuse.target.schema import Target
 
 _CLOSED = "this model has been closed. Compile or open it again."
+# The latest few variants stay on the device, while their activations are small. The last two always do: that
+# is a language model's prompt and its steps. Older ones keep their plans, which spares planning them again.
+_ALWAYS_LOADED, _MOST_LOADED, _MOST_PLANNED = 2, 8, 64
+_MOST_LOADED_BYTES = 512 << 20
 
 
 class Variant:
@@ -45,16 +49,20 @@ class Variant:
         with self._lock:
             if self._closed:
                 raise InputError(_CLOSED)
-            if self._executable is None:
-                self._executable = self._compiled().load(device, progress)
+            if (executable := self._executable) is None:
+                executable = self._executable = self._compiled().load(device, progress)
                 self._compiled = self._again or self._compiled
-            return self._executable
+            return executable
+
+    def unload(self) -> None:
+        """Its device memory is freed as soon as no thread is running it."""
+        self._executable = None
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._executable:
-                self._executable.close()
+            if executable := self._executable:
+                executable.close()
 
 
 class Variants:
@@ -65,7 +73,7 @@ class Variants:
         self.specs = source.file.inputs if source else _specs(first)
         self._latest = first
         self._deciding: tuple[str, ...] = ()  # the inputs whose values decided the last variant's shapes
-        self._known: dict[Hashable, Variant] = {}
+        self._known: dict[Hashable, Variant] = {}  # the one used longest ago first
         self._closed = False
         self._lock = threading.RLock()
         if first:
@@ -93,7 +101,8 @@ class Variants:
             self._check_open()
             variant = self._find(arrays) if self.source and arrays else self.latest()
             check_ports(variant.manifest.inputs, arrays)
-            self._latest = variant
+            if variant is not self._latest:
+                self._make_latest(variant)
             return variant
 
     def retarget(self, target: Target) -> None:
@@ -110,6 +119,15 @@ class Variants:
             for variant in self._known.values():
                 variant.close()
             self._known, self._latest = {}, None
+
+    def _make_latest(self, variant: Variant) -> None:
+        self._latest = variant
+        ordered = sorted(self._known.items(), key=lambda entry: entry[1] is variant)
+        self._known, total_bytes = dict(ordered[-_MOST_PLANNED:]), 0
+        for count, (_, each) in enumerate(reversed(ordered), start=1):
+            total_bytes += each.prediction.memory.arena + each.prediction.memory.ports
+            if count > _MOST_LOADED or (count > _ALWAYS_LOADED and total_bytes > _MOST_LOADED_BYTES):
+                each.unload()
 
     def _check_open(self) -> None:
         if self._closed:

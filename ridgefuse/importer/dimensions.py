@@ -6,6 +6,7 @@ import ast
 import operator
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 
 from ridgefuse.errors import InputError
@@ -25,24 +26,46 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 def bind(
     inputs: Sequence[InputSpec], dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
-    """Every input's shape, and the value of every named dimension."""
+    """Every input's shape, and the value of every named dimension that has only one.
+
+    Inputs may give one name several sizes, as ONNX Runtime lets them; the operators then judge the shapes.
+    """
     specs = {spec.name: spec for spec in inputs}
     named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
     _check_names("open dimension", dims, list(dict.fromkeys(named)))
     _check_names("input", shapes, list(specs))
     bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
-    result = {name: _fit(specs[name], shape, bound) for name, shape in shapes.items()}
+    result = {name: _fit(specs[name], shape) for name, shape in shapes.items()}
+    _check_fixed(inputs, result, bound)
+    ambiguous = set()
+    for name, sizes in named_sizes(inputs, result).items():
+        if len(full := sizes.keys() - {1} or {1}) == 1:  # a 1 beside another size is broadcast
+            bound.setdefault(name, min(full))
+        else:
+            ambiguous.add(name)
     unsettled = []
     for spec in inputs:
         shape = result[spec.name] if spec.name in result else resolve(spec, bound)
         if shape is None:
-            unsettled.append(spec)
+            unsettled.append(replace(spec, shape=tuple(None if e in ambiguous else e for e in spec.shape)))
         else:
             check_shape(f"input {spec.name!r}", shape, spec.dtype)
             result[spec.name] = shape
     if unsettled:
         raise OpenDimensions(_open_message(unsettled, bound))
     return result, bound
+
+
+def named_sizes(
+    inputs: Sequence[InputSpec], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, dict[int, str]]:
+    """The sizes that `shapes` give each named dimension, each with the first input that has it."""
+    sizes: dict[str, dict[int, str]] = {}
+    for spec in inputs:
+        for own, extent in zip(spec.shape, shapes.get(spec.name, ()), strict=False):
+            if isinstance(own, str):
+                sizes.setdefault(own, {}).setdefault(extent, spec.name)
+    return sizes
 
 
 def resolve(spec: InputSpec, bound: Mapping[str, int]) -> Shape | None:
@@ -88,7 +111,7 @@ def _extent(what: str, extent: object) -> int:
     return int(extent)
 
 
-def _fit(spec: InputSpec, given: Sequence[int], bound: dict[str, int]) -> Shape:
+def _fit(spec: InputSpec, given: Sequence[int]) -> Shape:
     try:
         shape = tuple(_extent(f"each dimension of input {spec.name!r}", extent) for extent in given)
     except TypeError:
@@ -99,13 +122,20 @@ def _fit(spec: InputSpec, given: Sequence[int], bound: dict[str, int]) -> Shape:
     if len(shape) != len(spec.shape) or any(isinstance(own, int) and own != extent for own, extent in pairs):
         wanted = ", ".join("?" if own is None else str(own) for own in spec.shape)
         raise InputError(f"input {spec.name!r} must have the shape [{wanted}], but was given {list(shape)}")
-    for own, extent in pairs:
-        if isinstance(own, str) and bound.setdefault(own, extent) != extent:
-            raise InputError(
-                f"input {spec.name!r} was given the shape {list(shape)}, "
-                f"where {own} is {extent}, but elsewhere {own} is {bound[own]}"
-            )
     return shape
+
+
+def _check_fixed(inputs: Sequence[InputSpec], shapes: Mapping[str, Shape], fixed: Mapping[str, int]) -> None:
+    """An input may have 1 in a dimension that the user fixed, if another has the full size."""
+    left = {own for spec in inputs if spec.name not in shapes for own in spec.shape}
+    for name, sizes in named_sizes(inputs, shapes).items():
+        if name in fixed:
+            allowed = {fixed[name], 1} if name in left or fixed[name] in sizes else set()
+            if (size := min(sizes.keys() - allowed, default=None)) is not None:
+                raise InputError(
+                    f"input {sizes[size]!r} was given the shape {list(shapes[sizes[size]])}, "
+                    f"where {name} is {size}, but elsewhere {name} is {fixed[name]}"
+                )
 
 
 def _open_message(specs: Sequence[InputSpec], bound: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -35,12 +36,23 @@ class InputSpec:
 @dataclass(frozen=True, eq=False)
 class ModelFile:
     name: str
-    key: str  # a digest of the model, and of the place, size and time of its external data
+    path: Path | None
+    proto_digest: str
     inputs: tuple[InputSpec, ...]
     output_names: tuple[str, ...]
     proto: ModelProto = field(repr=False)
     nodes: Mapping[str, NodeProto] = field(repr=False)  # by unique names, in an order in which they can run
     data_files: Mapping[str, DataFile] = field(repr=False)
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of the model and of the contents of its external data, as far as that is there."""
+        return digest(self.proto_digest, *(file.digest() for file in self.data_files.values()))
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that it is made of."""
+        return [*filter(None, [self.path]), *(file.path for file in self.data_files.values())]
 
 
 def read_model(source: str | PathLike[str] | ModelProto) -> ModelFile:
@@ -70,7 +82,8 @@ def read_model(source: str | PathLike[str] | ModelProto) -> ModelFile:
         raise ModelError(f"{what} has two inputs of the same name")
     return ModelFile(
         name=path.stem if path else graph.name or "model",
-        key=digest(data, repr(sorted(files.items()))),
+        path=path and path.absolute(),
+        proto_digest=digest(data),
         inputs=inputs,
         output_names=tuple(dict.fromkeys(value.name for value in graph.output)),
         proto=proto,

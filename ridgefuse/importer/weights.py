@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
+from hashlib import file_digest
 from pathlib import Path
 from stat import S_ISREG
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+from xxhash import xxh3_128
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.limits import check_shape
@@ -22,12 +24,32 @@ from ridgefuse.ir.types import Array, DType
 LFS_POINTER = b"version https://git-lfs"
 
 
-@dataclass(frozen=True)
 class DataFile:
-    """A file of external data, as it was when the model was read."""
+    """A file of external data. Its tensors are read later, so it must stay as it was when the model was."""
 
-    path: Path
-    stamp: tuple[int, int] | None  # size in bytes and time of change; None if it is absent
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp = _stamp(path)
+        self._digest: str | None = None
+
+    def digest(self) -> str:
+        """Of its contents, and empty if they cannot be read. Size and date do not tell two files apart."""
+        if self._digest is None:
+            digest = _contents_digest(self.path)
+            if digest:
+                self.check_unchanged()
+            self._digest = digest
+        return self._digest
+
+    def check_unchanged(self) -> None:
+        if (stamp := _stamp(self.path)) == self._stamp and self._digest != "":
+            return
+        if not self._digest or _contents_digest(self.path) != self._digest:
+            raise ModelError(
+                f"{str(self.path)!r}, which holds weights, has changed since the model was read. "
+                "Load the model again."
+            )
+        self._stamp = stamp
 
 
 def dtype_name(element_type: int) -> DType:
@@ -72,7 +94,7 @@ def locate(tensors: Iterable[TensorProto], model_path: Path | None) -> dict[str,
                     f"the weight {tensor.name!r} is stored in {location!r}, outside the model's folder. "
                     "Save the model again with its data beside it."
                 )
-            files[location] = DataFile(path, _stamp(path))
+            files[location] = DataFile(path)
     return files
 
 
@@ -128,12 +150,23 @@ def _span(tensor: TensorProto) -> tuple[str, int, int]:
     return location, offset, length
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _contents_digest(path: Path) -> str:
+    """Every start pays for this, so the hash is one that keeps up with reading."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file_digest(file, xxh3_128).hexdigest()
+    return ""
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """Its size first, and then all else that a write or a replacement moves. None if it is absent."""
     try:
         status = path.stat()
     except OSError:
         return None
-    return (status.st_size, status.st_mtime_ns) if S_ISREG(status.st_mode) else None
+    stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return stamp if S_ISREG(status.st_mode) else None
 
 
 def _read_external(tensor: TensorProto, files: Mapping[str, DataFile]) -> bytes:
@@ -143,8 +176,6 @@ def _read_external(tensor: TensorProto, files: Mapping[str, DataFile]) -> bytes:
     stamp = _stamp(file.path)
     if stamp is None:
         raise MissingWeights(f"{where}, which is missing. Put that file beside the model.")
-    if stamp != file.stamp:
-        raise ModelError(f"{where}, which has changed since the model was read. Load the model again.")
     try:
         with file.path.open("rb") as stream:
             if stream.read(len(LFS_POINTER)) == LFS_POINTER:
@@ -152,6 +183,8 @@ def _read_external(tensor: TensorProto, files: Mapping[str, DataFile]) -> bytes:
             if offset + length > stamp[0]:
                 raise MissingWeights(f"{where}, which is cut short at {stamp[0]} bytes. Fetch it again.")
             stream.seek(offset)
-            return stream.read(length)
+            data = stream.read(length)
     except OSError as error:
         raise MissingWeights(f"{where}, which cannot be read: {error.strerror}") from None
+    file.check_unchanged()
+    return data

@@ -6,13 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ridgefuse.engine.prediction import Prediction, TargetSummary
-
-
-def visible(text: str) -> str:
-    """`text` with escapes, newlines and other unprintable characters spelled out, so that none can act."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from ridgefuse.text import visible as visible
 
 
 def figure(value: float) -> str:

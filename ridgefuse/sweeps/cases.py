@@ -54,7 +54,9 @@ class Case:
         job = self.job
         sizes = sorted(job.dims.items()), sorted(job.shapes.items())
         options = job.options.fusion, job.options.layout, job.options.precision
-        return _tag(digest(ascii((self.model, sizes, self.target, options))))
+        # An option added later counts only where it is set, so that the rows in a file keep their ids.
+        later = ["fast_math"] * job.options.fast_math
+        return _tag(digest(ascii((self.model, sizes, self.target, options)), *later))
 
 
 def cases(candidates: Iterable[Candidate], axes: Axes) -> Iterator[Case]:

@@ -2,102 +2,120 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
-
-import msgspec
 
 from ridgefuse.errors import InputError
-from ridgefuse.files import replacing
+from ridgefuse.files import locked, replacing
+from ridgefuse.files.outputs import check_outputs
 from ridgefuse.sweeps.cases import Case
 from ridgefuse.sweeps.job import Outcome
-from ridgefuse.sweeps.rows import FORMAT, Csv, JsonLines, Row, Spelling
+from ridgefuse.sweeps.rows import FORMAT, Row, outcome_of, run_ms
+from ridgefuse.sweeps.spellings import Csv, JsonLines, Spelling
 
-_SPELLINGS: dict[str, Spelling] = {".csv": Csv(), ".jsonl": JsonLines(), ".ndjson": JsonLines()}
+_SPELLINGS: dict[str, Callable[[], Spelling]] = {".csv": Csv, ".jsonl": JsonLines, ".ndjson": JsonLines}
+_AS_THEY_ARE = "surrogateescape"  # bytes of an editor's own encoding pass through unchanged
+
+
+class _Foreign(InputError):
+    """The file holds something besides a sweep's rows."""
 
 
 class Log:
-    """Rows are only appended. One that a later row replaces is dropped when the log is closed."""
+    """Rows are appended while the file is as the log left it. Once it is not, the two are merged."""
 
-    def __init__(self, path: Path, file: BinaryIO, spelling: Spelling) -> None:
-        self._path, self._file, self._spelling = path, file, spelling
-        self._lines: dict[str, bytes] = {}  # by id
-        self._has_replaced = False
-        self._read()
+    def __init__(self, path: Path, spelling: Callable[[], Spelling]) -> None:
+        self._path, self._new_spelling, self._spelling = path, spelling, spelling()
+        self._rows: dict[str, Row] = {}  # by id, as the file spells them
+        self._added: dict[str, Row] = {}  # this sweep's own
+        self._stamp: object = None
+        self._merge()
 
     def earlier(self, case: Case) -> Outcome | None:
         """What is known of a case, unless its model, its Target or Ridgefuse has changed since.
 
         Errors do not count, since their cause may have gone.
         """
-        if line := self._lines.get(case.id):
-            row = self._spelling.decode(line)
-            if row["digest"] == case.digest and not row["error"]:
-                return _outcome(row)
-        return None
+        row = self._rows.get(case.id)
+        return outcome_of(row) if row and row["digest"] == case.digest and not row["error"] else None
 
     def add(self, row: Row) -> None:
-        line = self._spelling.encode(row)
-        if self._lines.get(row["id"]) != line:
-            self._keep(row["id"], line)
-            self._append(line)
+        id, known = row["id"], self._rows.get(row["id"], {})
+        self._added[id] = self._spelling.spelled(row)
+        self._rows[id] = known | self._added[id]
+        if self._rows[id] != known and not self._append(self._spelling.line(self._rows[id])):
+            with suppress(_Foreign):  # an editor may be half way through saving it
+                self._merge()
 
-    def drop_replaced(self) -> None:
-        if self._has_replaced:
-            if sys.platform == "win32":  # which cannot replace a file that is open
-                self._file.close()
-            with replacing(self._path.resolve()) as file:
-                file.writelines([self._spelling.header, *self._lines.values()])
-
-    def _keep(self, id: str, line: bytes) -> None:
-        self._has_replaced |= id in self._lines
-        self._lines[id] = line
-
-    def _append(self, data: bytes) -> None:
+    def close(self) -> None:
+        """Leave every row in the file, once."""
         try:
-            self._file.write(data)
-            self._file.flush()
+            self._merge()
+        except _Foreign as error:
+            spare = self._path.with_stem(f"{self._path.stem}-{uuid.uuid4().hex[:8]}")
+            with replacing(spare) as file:
+                file.write(self._contents())
+            raise InputError(
+                f"{error}\nIt changed while the sweep ran, so all the rows are in {str(spare)!r}."
+            ) from None
+
+    def _append(self, line: str) -> bool:
+        try:
+            with self._path.open("ab") as file:
+                if _stamp(os.fstat(file.fileno())) != self._stamp:
+                    return False
+                file.write(line.encode(errors=_AS_THEY_ARE))
+                file.flush()
+                self._stamp = _stamp(os.fstat(file.fileno()))
         except OSError as error:
             raise InputError(f"cannot write {str(self._path)!r}: {error.strerror}") from None
+        return True
 
-    def _read(self) -> None:
-        spelling, file = self._spelling, self._file
-        file.seek(0)
-        if not spelling.opening.startswith(file.read(len(spelling.opening))):
-            raise self._refusal(1, "it does not start as a sweep's file does")
-        file.seek(0)
-        whole_bytes = 0
-        for number, line in enumerate(file, start=1):
-            if not line.endswith(b"\n"):
-                if spelling.is_whole(line):
-                    self._id(number, line)  # refuses another program's JSON, which must not be truncated
-                break  # an interruption cut it short
-            whole_bytes += len(line)
-            if line != spelling.header and line.strip():
-                self._keep(self._id(number, line), line)
-        if whole_bytes < file.tell():
-            file.truncate(whole_bytes)
-        if not whole_bytes:
-            self._append(spelling.header)
-
-    def _id(self, number: int, line: bytes) -> str:
+    def _merge(self) -> None:
+        """Take in the file's rows, and write it anew unless it already is what the log would write."""
         try:
-            row = self._spelling.decode(line)
-            if str(row["format"]) != str(FORMAT):
-                raise ValueError(f"it has format {row['format']}, and this Ridgefuse writes {FORMAT}")
-            _outcome(row)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise self._refusal(number, str(error)) from None
-        return str(row["id"])
+            with self._path.open("a+b") as file:
+                stamp = _stamp(os.fstat(file.fileno()))
+                file.seek(0)
+                data = file.read()
+        except OSError as error:
+            raise InputError(f"cannot write {str(self._path)!r}: {error.strerror}") from None
+        spelling = self._new_spelling()
+        for id, row in self._parsed(data, spelling).items():
+            self._rows[id] = row | self._added.get(id, {})
+        self._spelling = spelling
+        if (contents := self._contents()) != data:
+            with replacing(self._path) as whole:
+                whole.write(contents)
+                whole.flush()
+                stamp = _stamp(os.fstat(whole.fileno()))
+        self._stamp = stamp
 
-    def _refusal(self, number: int, why: str) -> InputError:
-        return InputError(
-            f"cannot resume from {str(self._path)!r}, at line {number}: {why}. "
-            "Remove it, or name another file."
-        )
+    def _contents(self) -> bytes:
+        lines = [self._spelling.header(), *map(self._spelling.line, self._rows.values())]
+        return "".join(lines).encode(errors=_AS_THEY_ARE)
+
+    def _parsed(self, data: bytes, spelling: Spelling) -> dict[str, Row]:
+        rows = {}
+        try:
+            for row in spelling.rows(data.decode(json.detect_encoding(data), _AS_THEY_ARE)):
+                if row["format"] not in (FORMAT, str(FORMAT), str(float(FORMAT))):
+                    raise ValueError(f"it has format {row['format']!r}, and this Ridgefuse writes {FORMAT}")
+                outcome = outcome_of(row)
+                later = {"run_ms": run_ms(outcome, outcome.predicted_ms), "fast_math": False}
+                rows[str(row["id"])] = row | {
+                    k: v for k, v in spelling.spelled(later).items() if k not in row
+                }
+        except ValueError as error:
+            raise _Foreign(
+                f"cannot resume from {str(self._path)!r}, at line {spelling.line_number}: {error}. "
+                "The file is left as it is. Mend that line, or name another file."
+            ) from None
+        return rows
 
 
 @contextmanager
@@ -105,38 +123,14 @@ def open_log(path: Path) -> Iterator[Log]:
     spelling = _SPELLINGS.get(path.suffix.lower())
     if spelling is None:
         raise InputError(f"cannot tell what to write to {str(path)!r}. End its name in .csv or .jsonl")
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {str(path)!r}: it is not a regular file")
-        file = path.open("a+b")
-    except OSError as error:
-        raise InputError(f"cannot write {str(path)!r}: {error.strerror}") from None
-    try:
-        _lock(file, path)
-        log = Log(path, file, spelling)
+    check_outputs([(path, None)])
+    with locked(path, busy=f"another sweep is writing {str(path)!r}. Wait, or name another file."):
+        log = Log(path, spelling)
         try:
             yield log
         finally:
-            log.drop_replaced()
-    finally:
-        with suppress(OSError):  # a write that failed has been reported
-            file.close()
+            log.close()
 
 
-def _outcome(row: Row) -> Outcome:
-    outcome = msgspec.convert(row, Outcome, strict=False)
-    if not outcome.error and None in msgspec.structs.astuple(outcome)[:-1]:
-        raise ValueError("it has neither an error nor all its figures")
-    return outcome
-
-
-def _lock(file: BinaryIO, path: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another sweep is writing {str(path)!r}. Wait, or name another file.") from None
-        except OSError:
-            pass  # some network file systems have no locks
+def _stamp(status: os.stat_result) -> object:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -99,6 +99,7 @@ class Sample(Struct, frozen=True, forbid_unknown_fields=True):
     counts: Counts
     measured_ms: float
     learned: bool = False  # it comes from a user's model, not from calibration
+    stale: bool = False  # it was learnt on another driver or with other kernels, and is not fitted
 
 
 class Spread(Struct, frozen=True, forbid_unknown_fields=True):
@@ -141,6 +142,7 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     lacked: tuple[str, ...] = ()  # what an earlier version did not store, and has assumed values
     calibration: Calibration | None = None
     winners: dict[str, Winner] = {}  # by a digest of the kernel's structure and layouts
+    tuned_on: dict[str, str] = {}  # a winner's driver and kernels, where they are not the calibration's
 
     @property
     def calibrated(self) -> bool:

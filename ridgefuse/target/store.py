@@ -3,45 +3,46 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
-from ridgefuse.files import cache_folder, replacing
+from ridgefuse.files import cache_folder, locked, replacing
+from ridgefuse.files.json_file import read_object
+from ridgefuse.files.outputs import Kind, check_outputs, writing
 from ridgefuse.target.builtin import builtin_names, builtin_target, generic_target
 from ridgefuse.target.datasheet import Datasheet
 from ridgefuse.target.derive import derive
 from ridgefuse.target.device import DeviceInfo, Identity
+from ridgefuse.target.merging import merged
 from ridgefuse.target.schema import FORMAT, Target
 from ridgefuse.target.stale import completed
 
 __all__ = [
+    "TARGET",
     "builtin_names",
     "generic_target",
-    "inheriting",
     "load_target",
     "resolve_target",
     "save_target",
-    "saved_target",
     "store_target",
     "stored_path",
     "stored_problems",
     "stored_target",
     "stored_targets",
     "target_file",
+    "update_target",
 ]
 
-# A calibration with all its samples is a few MiB. Anything far larger is some other file.
-_MOST_BYTES = 256 << 20
 _WHOLE_TARGET_KEYS = {"device", "roofs", "machine", "costs_ns"}
+TARGET = Kind("a whole Target that this Ridgefuse can read", lambda path: _saved(path) is not None)
 
 
 def resolve_target(spec: str | os.PathLike[str] | Target) -> Target:
@@ -73,12 +74,12 @@ def target_file(spec: str | os.PathLike[str] | Target | None) -> Path | None:
 
 def load_target(path: Path) -> Target:
     """A whole Target, or one derived from a file of data-sheet figures."""
-    fields = _read_object(path)
+    fields = read_object(path, f"the target {path}")
     version = fields.get("format", FORMAT)
     if isinstance(version, int) and version > FORMAT:
         raise InputError(
             f"the target {path} has format {version}, and this Ridgefuse reads up to {FORMAT}. "
-            "Upgrade Ridgefuse, or make the file again: ridgefuse calibrate -o FILE"
+            "Upgrade Ridgefuse, or make the file again: ridgefuse calibrate -o NEW.json"
         )
     if not _WHOLE_TARGET_KEYS.isdisjoint(fields):
         return _whole_target(fields, path)
@@ -91,30 +92,24 @@ def load_target(path: Path) -> Target:
 
 
 def save_target(target: Target, path: str | os.PathLike[str]) -> None:
-    with replacing(Path(path)) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(target), indent=1) + b"\n")
+    with writing(Path(path), TARGET) as file:
+        file.write(_encoded(target))
 
 
-def saved_target(path: Path | None) -> Target | None:
-    """The Target in a file that is about to be replaced, if it holds one."""
-    with suppress(InputError):
-        return load_target(path) if path else None
-    return None
+def update_target(target: Target, path: Path | None, change: Callable[[Target | None], Target]) -> Target:
+    """Write what `change` makes of a file's Target, with no other writer in between.
 
-
-def inheriting(target: Target, earlier: Target | None) -> Target:
-    """A new calibration with an earlier Target's winners, if they are of the same driver and kernels."""
-    if earlier is None or earlier.winners.keys() <= target.winners.keys():
-        return target
-    was, now = (each.calibration and each.calibration.kernels_version for each in (earlier, target))
-    if (earlier.device.identity, was) == (target.device.identity, now):
-        return replace(target, winners=earlier.winners | target.winners)
-    logging.getLogger("ridgefuse").warning(
-        "the tuning of %r is not carried over, since it was measured on another driver or with another "
-        "version's kernels. Measure it again: ridgefuse tune MODEL",
-        earlier.name,
-    )
-    return target
+    With no `path`, the file is the stored one of `target`'s device and driver version. Where there is none
+    yet, `change` is given that of another version.
+    """
+    if path:
+        check_outputs([(path, TARGET)])
+    place = path or _made_stored_path(target)
+    with locked(place):
+        changed = change(_saved(place) or (None if path else stored_target(target.device)))
+        with replacing(place) as file:
+            file.write(_encoded(changed))
+    return changed
 
 
 def stored_path(target: Target) -> Path:
@@ -122,22 +117,10 @@ def stored_path(target: Target) -> Path:
     return _folder() / f"{_device_key(identity)}-{_digest(identity.driver_version)}.json"
 
 
-def store_target(target: Target, *, inherit: bool = True) -> Path:
-    """Keep a Target as its device's own, in place of any earlier one for that device and driver version.
-
-    With `inherit`, it takes over that one's winners.
-    """
-    path = stored_path(target)
-    if inherit:
-        target = inheriting(target, stored_target(target.device))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make {path.parent}: {error.strerror}. Set RIDGEFUSE_CACHE to a folder that you can write"
-        ) from None
-    save_target(target, path)
-    return path
+def store_target(target: Target) -> Path:
+    """Keep a Target as its device's own, with the winners and learnt samples of the one before."""
+    update_target(target, None, lambda earlier: merged(target, earlier))
+    return stored_path(target)
 
 
 def stored_target(info: DeviceInfo) -> Target | None:
@@ -161,6 +144,28 @@ def _folder() -> Path:
     return cache_folder() / "targets"
 
 
+def _made_stored_path(target: Target) -> Path:
+    try:
+        _folder().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot make {_folder()}: {error.strerror}. Set RIDGEFUSE_CACHE to a folder that you can write"
+        ) from None
+    return stored_path(target)
+
+
+def _encoded(target: Target) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(target), indent=1) + b"\n"
+
+
+def _saved(path: Path) -> Target | None:
+    """The whole Target in a file. A file of figures holds none."""
+    with suppress(InputError):
+        if not _WHOLE_TARGET_KEYS.isdisjoint(read_object(path, "")):
+            return load_target(path)
+    return None
+
+
 def _digest(*parts: object) -> str:
     return sha256(json.dumps(parts).encode()).hexdigest()[:8]
 
@@ -182,7 +187,7 @@ def _read_stored(pattern: str) -> tuple[list[Target], list[str]]:
 
 
 def _whole_target(fields: dict[str, Any], path: Path) -> Target:
-    again = "Make it again: ridgefuse calibrate -o FILE"
+    again = "Make it again: ridgefuse calibrate -o NEW.json"
     try:
         target = msgspec.convert(fields, Target)
     except msgspec.ValidationError as error:
@@ -190,38 +195,3 @@ def _whole_target(fields: dict[str, Any], path: Path) -> Target:
     if "fp32" not in target.roofs.flops_per_second:
         raise InputError(f"the target {path} has no fp32 rate in `roofs.flops_per_second`. {again}")
     return completed(target)
-
-
-def _read_object(path: Path) -> dict[str, Any]:
-    try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(_MOST_BYTES)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"cannot read the target {path}: {getattr(error, 'strerror', error)}") from None
-    try:
-        # Given bytes, the standard parser tells UTF-8, UTF-16 and UTF-32 apart, and skips a byte-order mark.
-        fields = json.loads(data, object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
-    except UnicodeDecodeError:
-        raise InputError(f"the target {path} is not UTF-8 or UTF-16 text. Save it as UTF-8 JSON") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the target {path} is not valid JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise InputError(f"the target {path} must hold one JSON object, not a {type(fields).__name__}")
-    return fields
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {key!r} appears twice")
-        fields[key] = value
-    return fields
-
-
-def _finite(text: str) -> float | int:
-    """Some writers spell every number with a point, so a whole one may stand for an integer."""
-    value = float(text)
-    if not abs(value) < float("inf"):
-        raise ValueError(f"{text} is not a finite number")
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -73,13 +73,39 @@ def test_a_value_that_decides_a_shape_is_specialised_on():
 def test_shapes_must_agree_with_each_other_and_with_what_was_fixed():
     pair = {"a": ("float32", ["n"]), "b": ("float32", ["n"])}
     proto = tiny.model([tiny.node("Add", "a b", "y")], pair, {"y": ("float32", ["n"])})
-    with pytest.raises(rf.InputError, match="elsewhere n is 2"):
-        rf.compile(proto).run({"a": [1, 2], "b": [1]})
+    for fixed in ({}, {"dims": {"n": 2}}):
+        assert rf.compile(proto, **fixed).run({"a": [1, 2], "b": [5]})["y"].tolist() == [6, 7]
+    with pytest.raises(rf.InputError, match="n is 2 in input 'a', 3 in input 'b'"):
+        rf.compile(proto).run({"a": [1, 2], "b": [1, 2, 3]})
     for fixed in ({"dims": {"n": 2}}, {"shapes": {"a": (2,)}}):
         with pytest.raises(rf.InputError, match="'a'"):
             rf.compile(proto, **fixed).run({"a": [1], "b": [1]})
     with pytest.raises(rf.InputError, match="must have the shape"):
         rf.compile(tiny.dense()).run(np.zeros(8, np.float32))
+
+
+def test_one_name_may_stand_for_two_lengths():
+    inputs = {"a": ("float32", ["n"]), "b": ("float32", ["n"]), "c": ("float32", ["n"])}
+    proto = tiny.model([tiny.node("Concat", "a b c", "y", axis=0)], inputs, {"y": ("float32", None)})
+    assert rf.compile(proto).run([[1, 2], [3, 4, 5], [6]])["y"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert rf.load(proto, shapes={"a": (1,), "b": (3,)}).outputs == {"y": (7,)}
+    with pytest.raises(rf.InputError, match="--shape c="):
+        rf.load(proto, shapes={"a": (2,), "b": (3,)})
+
+
+def test_old_shapes_leave_the_device_and_come_back_without_planning(device, monkeypatch):
+    for name, most in {"_MOST_LOADED": 3, "_MOST_PLANNED": 5}.items():
+        monkeypatch.setattr(f"ridgefuse.engine.specialise.{name}", most)
+    with rf.compile(tiny.dense("batch")) as model:
+        before, objects = device.live_objects, []
+        for batch in range(2, 10):
+            check(model, batch)
+            objects.append(device.live_objects - before)
+        assert objects[-1] < 3.5 * objects[0] and len(model._variants._known) == 5
+        monkeypatch.setattr("ridgefuse.passes.pipeline.make_plan", lambda *_, **__: pytest.fail("it planned"))
+        monkeypatch.setattr("ridgefuse.engine.specialise._MOST_LOADED_BYTES", 0)
+        check(model, 5)
+        assert device.live_objects - before < 2.5 * objects[0]
 
 
 def test_int64_beyond_32_bits_is_refused():

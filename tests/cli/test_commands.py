@@ -1,39 +1,17 @@
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from ridgefuse.cli import main
 from ridgefuse.target.store import resolve_target, stored_target
 from tests.api import tiny
 
 TOP = {"format", "target", "predicted_ms", "transfer_ms", "kernels", "nodes", "unsupported"}
 KERNEL = {"name", "nodes", "flops", "bytes", "intensity", "bound", "predicted_ms"}
-
-
-@pytest.fixture
-def command(tmp_path, own_cache, monkeypatch, capsys):
-    """Runs a command line in a folder with m.onnx, open.onnx, odd.onnx and x.npy."""
-    monkeypatch.chdir(tmp_path)
-    tiny.saved(tiny.dense(), tmp_path, "m.onnx")
-    tiny.saved(tiny.dense("batch"), tmp_path, "open.onnx")
-    tiny.saved(tiny.with_unknown_operator(), tmp_path, "odd.onnx")
-    np.save("x.npy", tiny.rows())
-
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as ended:
-            main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert ended.value.code == code, err
-        return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in line and out else None)
-
-    return run
 
 
 def test_predict_prints_the_contracts_json(command):
@@ -43,7 +21,13 @@ def test_predict_prints_the_contracts_json(command):
     assert result.json["target"]["calibrated"] is False and "not calibrated" in result.err
 
 
-@pytest.mark.parametrize("how", ["--dim batch=2", "--shape x=2x8", "--shape x=2,8", "--shape 2x8"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        *("--dim batch=2", "--dim 'batch = 2'", "--shape x=2x8", "--shape x=2,8", "--shape 2x8"),
+        "--shape 'x = 2 x 8'",
+    ],
+)
 def test_dimensions_can_be_set_in_several_ways(command, how):
     fixed = command("predict m.onnx --target t4 --json").json
     assert command(f"predict open.onnx --target t4 --json {how}").json["kernels"] == fixed["kernels"]
@@ -102,6 +86,11 @@ def test_compare_takes_every_combination(command):
         ("predict m.onnx --target nothing", "no target named"),
         ("predict m.onnx --fusion some", "choose one of"),
         ("predict m.onnx --baseline x.npy", "not JSON"),
+        ("predict m.onnx --target t4 --target h100", "both 't4' and 'h100'"),
+        ("predict m.onnx --max-ms 0 --max-ms=9", "takes one value"),
+        ("run m.onnx -o a.npz --output b.npz", "takes one value"),
+        ("predict m.onnx --tolerance 1", "--baseline FILE"),
+        ("run m.rfz --fast-math", "--fast-math does not apply"),
         ("predict m.onnx --max-ms nan", "--max-ms"),
         ("predict m.onnx --csv out.csv --html absent/r.html", "no folder"),
         ("predict m.onnx --html .", "a folder"),

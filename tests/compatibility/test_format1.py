@@ -1,4 +1,6 @@
+import csv
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -9,10 +11,10 @@ import pytest
 
 import ridgefuse as rf
 from models import builders
+from ridgefuse.api.targets import notify
 from ridgefuse.cli import main
 from ridgefuse.engine.bundle import read_bundle
-from ridgefuse.passes.tiling.search import Tiler
-from ridgefuse.passes.tiling.tuned import stored_choice, winner_of
+from ridgefuse.target.merging import stale_winners
 from ridgefuse.target.store import load_target
 
 FOLDER = Path(__file__).parent / "format1"
@@ -38,12 +40,11 @@ def test_the_target_opens_whole():
     assert holds(as_json(load_target(TARGET)), json.loads(TARGET.read_bytes()))
 
 
-def test_the_targets_winner_is_used():
-    target = load_target(TARGET)
-    (winner,) = target.winners.values()
-    (kernel,) = rf.plan(MODEL, target, dims={"rows": 1024})._planned.plan.kernels
-    assert holds(as_json(winner_of(kernel.choice.schedule)), as_json(winner))
-    assert stored_choice(kernel, Tiler(target))
+def test_the_targets_winner_stays_and_is_reported_as_stale(caplog):
+    notify.cache_clear()
+    target = rf.plan(MODEL, TARGET, dims={"rows": 1024}).target
+    assert len(stale_winners(target)) == len(target.winners) == 1
+    assert "ridgefuse tune" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["resnet18", "encoder"])
@@ -77,6 +78,22 @@ def test_the_report_serves_as_a_baseline(rows, code):
     with pytest.raises(SystemExit) as ended:
         main(["predict", str(MODEL), f"--dim=rows={rows}", f"--target={TARGET}", f"--baseline={PROFILE}"])
     assert ended.value.code == code
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_a_sweeps_file_is_resumed(name, tmp_path, monkeypatch):
+    def rows():
+        with path.open(newline="") as file:
+            return list(csv.DictReader(file) if name.endswith("csv") else map(json.loads, file))
+
+    monkeypatch.chdir(FOLDER)
+    path = Path(shutil.copy(name, tmp_path))
+    then = rows()
+    rf.sweep("model.onnx", "t4", dims={"rows": [2, 3]}, output=path, workers=1)
+    now = rows()
+    assert [row["id"] for row in now[:2]] == [row["id"] for row in then] and len(now) == 3
+    assert holds(now[0], then[0]) and now[1]["digest"] != then[1]["digest"]
+    assert all(float(row["run_ms"]) > float(row["predicted_ms"]) for row in now)
 
 
 @pytest.mark.device

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ridgefuse as rf
-from ridgefuse.engine import cache
 from ridgefuse.engine.bundle import read_bundle
+from ridgefuse.files import cache
 from tests.api import tiny
 
 pytestmark = pytest.mark.device

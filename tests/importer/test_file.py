@@ -146,7 +146,12 @@ def test_keys_follow_external_data(external):
 
     before = read_model(external)
     assert keys(before) == keys(before) == keys(read_model(external))
-    os.utime(external.parent / "weights.data", ns=(1, 1))
+    os.utime(data := external.parent / "weights.data", ns=(1, 1))
+    assert keys(before) == keys(read_model(external))
+    assert np.allclose(result(before), X @ W, atol=1e-5)
+    data.with_name("new").write_bytes(data.read_bytes()[::-1])
+    data.with_name("new").replace(data)
+    os.utime(data, ns=(1, 1))
     assert keys(before) != keys(read_model(external))
     with pytest.raises(ModelError, match="has changed"):
         result(before)

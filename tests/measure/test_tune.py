@@ -9,10 +9,11 @@ from msgspec.structs import replace
 import ridgefuse as rf
 from ridgefuse.cli import main
 from ridgefuse.codegen.loops.nest import nest_of
+from ridgefuse.measure import profile
 from ridgefuse.measure.tuning import tune as tuning
 from ridgefuse.measure.tuning.contest import Contest
 from ridgefuse.target.schema import Sample, Winner
-from ridgefuse.target.store import load_target, save_target, store_target, stored_target
+from ridgefuse.target.store import load_target, save_target, store_target, stored_path, stored_target
 from tests.api import tiny
 from tests.api.fixtures import own_cache
 
@@ -158,14 +159,33 @@ def test_bad_requests_are_refused(folder, capsys, line, said):
 
 
 @pytest.mark.device
-def test_a_new_calibration_keeps_the_winners_that_still_hold(device, own_cache, caplog):
-    fresh, winners = tiny.calibrated(device), {"a kernel": Winner("Schedule", {})}
-    store_target(replace(fresh, winners=winners))
-    store_target(replace(fresh, name="again"))
-    assert (stored_target(device.info).name, stored_target(device.info).winners) == ("again", winners)
-    assert not caplog.text
-    store_target(replace(fresh, calibration=replace(fresh.calibration, kernels_version=99)))
-    assert not stored_target(device.info).winners and "ridgefuse tune" in caplog.text
+def test_tuning_and_learning_side_by_side_keep_each_others_results(folder, device, monkeypatch, capsys):
+    candidates, summarised, pending = (
+        tuning.candidates,
+        profile.summarised,
+        ["profile m.onnx --runs 1 --learn"],
+    )
+
+    def meanwhile(then):
+        def call(*arguments, **options):
+            while pending:
+                command(pending.pop(), capsys)
+            return then(*arguments, **options)
+
+        return call
+
+    def gathered():
+        target = stored_target(device.info)
+        return len(target.winners), sum(sample.learned for sample in target.calibration.samples)
+
+    monkeypatch.setattr(tuning, "candidates", meanwhile(candidates))
+    monkeypatch.setattr(profile, "summarised", meanwhile(summarised))
+    command("tune m.onnx --candidates 2", capsys)
+    assert gathered() == (2, 2)
+    save_target(tiny.calibrated(device), stored_path(stored_target(device.info)))
+    pending.append("tune m.onnx --candidates 2")
+    command("profile m.onnx --runs 1 --learn", capsys)
+    assert gathered() == (2, 2)
 
 
 @pytest.mark.device

@@ -33,8 +33,14 @@ def test_an_input_takes_one_shape_or_several(shapes, count):
     ]
 
 
-def test_verdicts_follow_the_interval():
-    low, high = rf.plan(tiny.dense(), "t4").interval_ms
+def test_fast_math_is_an_axis():
+    rows = rf.sweep(tiny.dense(), "t4", fast_math=[False, True])
+    assert [row["fast_math"] for row in rows] == [False, True] and rows[0]["id"] != rows[1]["id"]
+
+
+def test_verdicts_follow_a_whole_runs_interval():
+    plan = rf.plan(tiny.dense(), "t4")
+    low, high = (ms + plan.transfer_ms for ms in plan.interval_ms)
     budgets = {0.99 * low: "misses", low: "too close", 0.99 * high: "too close", high: "meets", None: None}
     assert {ms: rf.sweep(tiny.dense(), "t4", budget_ms=ms)[0]["verdict"] for ms in budgets} == budgets
 

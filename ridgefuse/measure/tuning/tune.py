@@ -10,7 +10,6 @@ from itertools import islice
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from ridgefuse.codegen.glsl.shader import to_glsl
 from ridgefuse.codegen.loops.nest import nest_of
@@ -27,7 +26,8 @@ from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
 from ridgefuse.passes.tiling.tuned import kernel_key, offered, winner_of
 from ridgefuse.runtime import Device, Executable
-from ridgefuse.target.schema import Target
+from ridgefuse.target.merging import is_current, with_results
+from ridgefuse.target.schema import Target, Winner
 
 CANDIDATES = 6
 # For each schedule that is measured, this many of the sketch's best are built and counted.
@@ -64,16 +64,16 @@ def tune(
     *,
     budget_s: float,
     most: int = CANDIDATES,
-    keep: Callable[[Target], object] = lambda target: None,
+    keep: Callable[[Mapping[str, Winner | None]], object] = lambda results: None,
     progress: Progress = silent,
 ) -> Tuning:
-    """`keep` is given the Target whenever its winners change. Inputs that are not `given` are made up."""
+    """`keep` is given each change to the winners. Inputs that are not `given` are made up."""
     target, kernels = planned.plan.target, planned.plan.kernels
     uses: dict[str, list[int]] = {}
     for number, kernel in enumerate(kernels):
         uses.setdefault(kernel_key(kernel), []).append(number)
     # Those that have a winner come last, so that another run gets further than this one.
-    order = sorted(uses, key=lambda key: (key in target.winners, -sum(kernels[n].ms for n in uses[key])))
+    order = sorted(uses, key=lambda key: (is_current(target, key), -sum(kernels[n].ms for n in uses[key])))
     tiler, results = Tiler(target), list[KernelTuning]()
     # The model stays loaded, so that contests share its pipelines and weights.
     with planned.compile().load(device, lambda done, total: progress("compiling", done, total)) as model:
@@ -88,13 +88,11 @@ def tune(
             with closing(Contest(device, planned, kernels[number], choices, stored.pop(number))) as contest:
                 times_ms = contest.times_ms(_CHOOSING_ROUNDS + _CONFIRMING_ROUNDS)
                 right = contest.agreeing()
-            best, winners = quickest(times_ms, right, held), dict(target.winners)
-            if best:
-                winners[key] = winner_of(choices[best].schedule)
-            else:
-                winners.pop(key, None)
-            if winners != target.winners:
-                keep(target := replace(target, winners=winners))
+            best = quickest(times_ms, right, held)
+            result = {key: winner_of(choices[best].schedule) if best else None}
+            if (changed := with_results(target, result, target)) != target:
+                target = changed
+                keep(result)
             medians_ms, shown = np.median(times_ms[_CHOOSING_ROUNDS:], axis=0), planned.prediction.kernels
             results.append(
                 KernelTuning(

@@ -16,6 +16,7 @@ from ridgefuse.ir.constants import digest
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler
 from ridgefuse.passes.tiling.shortlist import ranked
+from ridgefuse.target.merging import is_current
 from ridgefuse.target.schema import Winner
 
 # The sketch puts a schedule that is unfit for the device a million times behind the best.
@@ -54,8 +55,8 @@ def with_winners(kernels: Sequence[Priced], tiler: Tiler) -> tuple[Priced, ...]:
 
 def stored_choice(kernel: Priced, tiler: Tiler) -> Choice | None:
     """A skeleton trusts its schedule, and anyone may edit a Target: only what the search offers is built."""
-    winner = tiler.target.winners.get(kernel_key(kernel))
-    schedule = _decoded(winner) if winner else None
+    key = kernel_key(kernel)
+    schedule = _decoded(tiler.target.winners[key]) if is_current(tiler.target, key) else None
     if schedule is None or schedule.forms not in tiler.forms:
         return None
     nest, wanted = nest_of(kernel.group.kernel, kernel.layouts), _unfitted(schedule)

@@ -40,8 +40,10 @@ def facts(report: Report) -> list[Fact]:
         if spread := error_spread(report.rows, drift):
             note = f"median error by time, corrected; 90% within {percent(spread[1])}"
             found.append(("Per kernel", percent(spread[0]), note))
-        whole = duration(prediction.predicted_ms + prediction.transfer_ms)
+        whole = duration(prediction.run_ms)
         found.append(("Whole run", duration(measurement.wall_ms), f"by the host's clock; predicted {whole}"))
+    else:
+        found.append(("Whole run", duration(prediction.run_ms), "kernels and transfers together"))
     memory = prediction.memory
     flops, moved = sum(k.flops for k in prediction.kernels), sum(k.bytes for k in prediction.kernels)
     return [

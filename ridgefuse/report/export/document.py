@@ -58,7 +58,7 @@ def totals_json(prediction: Prediction) -> dict[str, Any]:
     return {
         "model": prediction.model,
         "target": target_json(prediction.target),
-        **_fields(prediction, "options", "predicted_ms", "interval_ms", "transfer_ms"),
+        **_fields(prediction, "options", "predicted_ms", "interval_ms", "transfer_ms", "run_ms"),
         "partial": bool(prediction.unsupported),
         "flops": flops,
         "bytes": moved,
@@ -80,6 +80,7 @@ def report_json(
         document |= _fields(
             measurement, "device", "measured_ms", "wall_ms", "drift", "p95_ms", "spread", "runs", "method"
         )
+        document["run_ms"] = measurement.wall_ms
         document |= {"error": error(*times), "corrected_error": error(*times, measurement.drift)}
     if baseline:
         document["baseline_ms"] = baseline.predicted_ms

@@ -15,7 +15,7 @@ import onnx
 from onnx import helper
 
 from ridgefuse.errors import InputError
-from ridgefuse.files import replacing
+from ridgefuse.files.outputs import FUSED_GRAPH, KERNEL_TABLE, PAGE, PICTURE, TRACE, Kind, writing
 from ridgefuse.report.analysis.compare import Rows
 from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.charts.chart import Chart
@@ -38,17 +38,17 @@ _CSV_MEASURED = ("measured_ms", "p95_ms", "spread", "roof_percent", "driver_regi
 _DOMAIN = "ridgefuse"
 
 
-def _write(path: Destination, data: bytes) -> None:
-    with replacing(Path(path)) as file:
+def _write(path: Destination, kind: Kind, data: bytes) -> None:
+    with writing(Path(path), kind) as file:
         file.write(data)
 
 
 def write_html(report: Report, path: Destination) -> None:
-    _write(path, report_page(report).encode())
+    _write(path, PAGE, report_page(report).encode())
 
 
 def write_comparison_html(rows: Rows, path: Destination) -> None:
-    _write(path, comparison_page(rows).encode())
+    _write(path, PAGE, comparison_page(rows).encode())
 
 
 def write_roofline(report: Report, path: Destination) -> None:
@@ -65,11 +65,11 @@ def write_curves(target: Target, path: Destination) -> None:
 def _write_charts(charts: Sequence[Chart], path: Destination) -> None:
     match Path(path).suffix.lower():
         case ".svg":
-            _write(path, svg_file(charts))
+            _write(path, PICTURE, svg_file(charts))
         case ".png":
-            _write(path, png_file(charts))
+            _write(path, PICTURE, png_file(charts))
         case ".html":
-            _write(path, charts_page(charts).encode())
+            _write(path, PAGE, charts_page(charts).encode())
         case _:
             raise InputError(f"cannot tell what to write to {path}. End its name in .svg, .png or .html")
 
@@ -83,7 +83,7 @@ def write_csv(report: Report, path: Destination) -> None:
     writer.writerow([*columns, "target"])
     for kernel in report.to_json()["kernels"]:
         writer.writerow([*(_cell(kernel[column]) for column in columns), target])
-    _write(path, content.getvalue().encode())
+    _write(path, KERNEL_TABLE, content.getvalue().encode())
 
 
 def _cell(value: Any) -> Any:
@@ -116,7 +116,7 @@ def write_trace(report: Report, path: Destination) -> None:
             label = {"name": visible(row.kernel.name), "cat": row.kernel.bound}
             events.append({"ph": "X", **place, **label, **times_us, "args": _details(row)})
             start_ns += length_ns
-    _write(path, json.dumps(strict({"displayTimeUnit": "ms", "traceEvents": events})).encode())
+    _write(path, TRACE, json.dumps(strict({"displayTimeUnit": "ms", "traceEvents": events})).encode())
 
 
 def _details(row: KernelRow) -> dict[str, Any]:
@@ -164,4 +164,4 @@ def write_onnx(report: Report, path: Destination) -> None:
     graph = helper.make_graph(nodes, title, sources, sinks)
     model = onnx.ModelProto(ir_version=8, producer_name="ridgefuse", graph=graph)
     model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
-    _write(path, model.SerializeToString())
+    _write(path, FUSED_GRAPH, model.SerializeToString())

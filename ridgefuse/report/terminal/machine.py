@@ -10,10 +10,23 @@ from rich.text import Text
 from ridgefuse.report.terminal.cells import heading, line, show, table, text
 from ridgefuse.report.text import duration, listed, percent, plural, scaled
 from ridgefuse.target.device import Identity
+from ridgefuse.target.merging import samples_of, stale_winners
 from ridgefuse.target.schema import Target
 
 
 def _state(target: Target) -> str:
+    samples = samples_of(target)
+    gathered = {
+        "winner": (len(target.winners), len(stale_winners(target))),
+        "learnt sample": (sum(sample.learned for sample in samples), sum(sample.stale for sample in samples)),
+    }
+    parts = (
+        plural(n, noun) + f" ({stale:,} stale)" * bool(stale) for noun, (n, stale) in gathered.items() if n
+    )
+    return "; ".join([_calibration_state(target), *parts])
+
+
+def _calibration_state(target: Target) -> str:
     if target.calibration is None:
         return "uncalibrated"
     if stale := target.staleness():
