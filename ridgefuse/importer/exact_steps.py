@@ -1,15 +1,14 @@
-"""Quotients and square roots, made exact where a rounding or a comparison would show their last bit.
+"""Square roots, made exact where a rounding or a comparison would show their last bit.
 
-A device's own may be 2.5 ULP out, so that Floor(x / 3) of 6 would be 1.
+A device's own may be 2.5 ULP out, so that Floor(Sqrt(x)) of 9 would be 2.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ridgefuse.importer.ops.quantize_rounding import divided, square_root
+from ridgefuse.importer.ops.quantize_rounding import square_root
 from ridgefuse.ir.expr import Const, Expr, Op, Read, Reduce, Tensor, as_result, cast, is_unrounded
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.stage import Stage
@@ -60,9 +59,6 @@ def _exact(value: Expr) -> Expr:
         return value
     if is_unrounded(value) or (value.name == "cast" and is_unrounded(value.args[0])):
         return as_result(_exact(value.args[0]), value.dtype)
-    last = value.args[-1]
     if value.name == "sqrt":
-        return as_result(square_root(cast(last, "float32")), value.dtype)
-    if value.name == "div" and not (isinstance(last, Const) and abs(math.frexp(last.value)[0]) == 0.5):
-        return as_result(divided(cast(value.args[0], "float32"), cast(last, "float32")), value.dtype)
+        return as_result(square_root(cast(value.args[0], "float32")), value.dtype)
     return value

@@ -63,8 +63,12 @@ OPS: dict[str, ScalarOp] = {
     "add": ScalarOp(np.add, "{0} + {1}", "{0} + {1}", overflows=True),
     "sub": ScalarOp(np.subtract, "{0} - {1}", "{0} - {1}", overflows=True),
     "mul": ScalarOp(np.multiply, "{0} * {1}", "{0} * {1}", overflows=True),
+    # Float division is correctly rounded. Its counts are a Radeon's; a driver spares a quarter of them, and
+    # both reciprocals, where the divisor is shared.
     # Integer division rounds towards zero. mod takes the divisor's sign, and fmod the dividend's.
-    "div": ScalarOp(_divide, "{0} / {1}", "rf_idiv({0}, {1})", alu=0, divisions=1, overflows=True),
+    "div": ScalarOp(_divide, "rf_divide({0}, {1})", "rf_idiv({0}, {1})", alu=39, divisions=2, overflows=True),
+    # The device's own, up to 2.5 ULP out: for estimates.
+    "reciprocal": ScalarOp(np.reciprocal, "1.0 / {0}", alu=0, divisions=1),
     "mod": ScalarOp(np.mod, "rf_mod({0}, {1})", "rf_imod({0}, {1})", alu=16, divisions=1),
     "fmod": ScalarOp(np.fmod, "rf_fmod({0}, {1})", "rf_irem({0}, {1})", alu=12, divisions=1),
     "pow": ScalarOp(_power, "rf_pow({0}, {1})", "rf_ipow({0}, {1})", alu=22, special=2, overflows=True),

@@ -21,6 +21,7 @@ from ridgefuse.passes.rewrite.fold_affine import fold_affine
 from ridgefuse.passes.rewrite.int8_products import choose_dots
 from ridgefuse.passes.rewrite.padding import choose_padding
 from ridgefuse.passes.rewrite.precision import halve_weights, pack_halves
+from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from ridgefuse.passes.rewrite.winograd import choose_winograd
 from ridgefuse.passes.rewrite.within_limits import split_large
 from ridgefuse.passes.tiling.pricing import Priced, Pricer
@@ -96,6 +97,7 @@ def rewrite(
     graph = shown("pruned", simplify.prune(shown("imported", graph)))
     graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
     graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
+    graph = shown("reciprocals", multiply_by_reciprocals(graph, everywhere=options.fast_math))
     # A folded scale rounds and overflows in other places, and could take a weight out of float16's range.
     if fusing and options.fast_math and options.precision == "fp32":
         graph = shown("folded", fold_affine(graph, overrides))

@@ -53,6 +53,31 @@ int rf_pairs(int a, int b, int sums) {
     return int(packFloat2x16(fma(unpackFloat2x16(uint(a)), unpackFloat2x16(uint(b)), unpackFloat2x16(uint(sums)))));
 }
 
+// Vulkan allows this an error of 2.5 ULP. GPUs multiply by a reciprocal, which makes 41 / 41 less than 1.
+float rf_rough_quotient(float a, float b) { return a / b; }
+
+// The correctly rounded quotient, by long division of the mantissas in two digits. Floats only estimate each
+// digit, from below. The remainders are integers, so they need no fused multiply-add (which Vulkan does not
+// promise), cannot underflow, and survive any rewriting of float arithmetic. They are small, so that products
+// may wrap. What depends on b alone comes first, for a driver to share.
+float rf_divide(float a, float b) {
+    uint y = floatBitsToUint(b), y_power = y & 0x7f800000u, divisor = (y & 0x7fffffu) | 0x800000u;
+    float inverse = rf_rough_quotient(0.999999, float(int(divisor)));
+    float shrink = mix(1.0, 0.25, y_power >= 0x7e800000u); // or the reciprocal could be flushed to zero
+    uint x = floatBitsToUint(a), x_power = x & 0x7f800000u, dividend = (x & 0x7fffffu) | 0x800000u;
+    uint below = uint(dividend < divisor);
+    dividend <<= below;
+    uint high = uint(int(float(int(dividend)) * (inverse * 8388608.0)));
+    uint rest = (dividend << 23) - high * divisor;
+    uint low = uint(int(float(int(rest)) * inverse));
+    uint mantissa = high + low + uint(rest - low * divisor > divisor >> 1);
+    uint power = x_power - (y_power - 0x3f000000u) - (below << 23);
+    // Zeros, subnormals, infinities and NaN, as operands or as the result, are left to the device.
+    uint worst = max(max(x_power - 0x800000u, y_power - 0x800000u), power);
+    float exact = uintBitsToFloat((power + mantissa) | ((x ^ y) & 0x80000000u));
+    return mix(rf_rough_quotient(a * shrink, b * shrink), exact, worst < 0x7f000000u);
+}
+
 float rf_sqrt(float x) { return mix(mix(sqrt(x), rf_nan(), x < 0.0), x, floatBitsToInt(x) >= 0x7f800000); }
 
 float rf_exp(float x) { return mix(mix(exp(x), 0.0, x < -103.0), abs(x) * rf_inf(), rf_either(x > 88.72283, rf_isnan(x))); }

@@ -75,12 +75,12 @@ def test_the_mean_of_scattered_integers_does_not_wrap():
 
 @pytest.fixture(params=[-2, 2])
 def loosely(request, monkeypatch):
-    """Evaluates with a division and a square root that are off by some ULP, as a device's may be."""
+    """Evaluates with a reciprocal and a square root that are off by some ULP, as a device's may be."""
 
     def loosened(row):
         return replace(row, numpy=lambda *args: row.numpy(*args) * np.float32(1 + request.param * 2.0**-23))
 
-    for name in ("div", "sqrt"):
+    for name in ("reciprocal", "sqrt"):
         monkeypatch.setitem(OPS, name, loosened(OPS[name]))
     return run
 

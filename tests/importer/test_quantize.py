@@ -16,13 +16,13 @@ def bytes_of(dtype, *shape, seed=0):
 
 @pytest.fixture(params=[0, -2, 2])
 def loose_division(request, monkeypatch):
-    """Float division that is off by some ULP, as a device's may be."""
+    """A reciprocal that is off by some ULP, as a device's may be."""
 
-    def divide(a, b):
-        quotient = a / b
+    def reciprocal(b):
+        quotient = 1 / b
         return quotient + request.param * np.spacing(quotient) * (quotient != 0)
 
-    monkeypatch.setitem(OPS, "div", replace(OPS["div"], numpy=divide))
+    monkeypatch.setitem(OPS, "reciprocal", replace(OPS["reciprocal"], numpy=reciprocal))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])

@@ -21,7 +21,7 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.importer.ops.conv import convolution, with_bias
 from ridgefuse.importer.ops.linear import Loader, matrix_product
-from ridgefuse.importer.ops.quantize_rounding import clamped, divided, rounded_quotient, upper_half
+from ridgefuse.importer.ops.quantize_rounding import clamped, rounded_quotient, upper_half
 from ridgefuse.importer.ops.reduce_rows import Indices, need_floats, need_shape, rows_along
 from ridgefuse.ir.expr import Expr, Tensor, cast, const, op
 from ridgefuse.ir.index import ZERO, Index
@@ -184,10 +184,8 @@ def dynamic_quantize_linear(context: Context, x: Tensor) -> list[Tensor]:
     low, high = whole.reduce(context, "min", lambda at: x[at]), whole.reduce(context, "max", lambda at: x[at])
     below = op("min", low[()], 0)
     width = op("max", high[()], 0) - below
-    scale = context.stage(
-        (), lambda: op("where", op("eq", width, 0), 1, divided(width, const(255, "float32")))
-    )
-    zero = context.stage((), lambda: cast(clamped(op("round", divided(-below, scale[()])), 0, 255), "uint8"))
+    scale = context.stage((), lambda: op("where", op("eq", width, 0), 1, width / 255))
+    zero = context.stage((), lambda: cast(clamped(op("round", -below / scale[()]), 0, 255), "uint8"))
     find = _finder(x.shape, 0)
     return [
         _saturated(context, _steps(context, x, scale, find, _span("uint8")), zero, find, "uint8"),
@@ -283,7 +281,7 @@ def _requantised(context: Context, total: Tensor, factor: Tensor, zero: Tensor) 
 
 
 def _factor(left: Expr, right: Expr, y_scale: Tensor) -> Expr:
-    return divided(cast(left, "float32") * cast(right, "float32"), cast(single(y_scale), "float32"))
+    return cast(left, "float32") * cast(right, "float32") / cast(single(y_scale), "float32")
 
 
 @lowers("QLinearMatMul")

@@ -1,6 +1,6 @@
-"""Division and square roots that round as IEEE 754 does, on devices whose own are only good to 2.5 ULP.
+"""Square roots and quantised quotients that round as IEEE 754 does, from a device's rough estimates.
 
-An estimate of the quotient is corrected by its remainder. The remainder is exact, because factors are
+An estimate is corrected by its remainder. The remainder is exact, because factors are
 split into halves of 12 bits, whose products fit in a float32.
 """
 
@@ -38,25 +38,17 @@ def _remainder(dividend: Expr, quotient: Sequence[Expr], divisor: Expr, divisor_
     return dividend
 
 
-def divided(dividend: Expr, divisor: Expr) -> Expr:
-    estimate = dividend / divisor
-    upper = upper_half(estimate)
-    better = (
-        estimate + _remainder(dividend, [upper, estimate - upper], divisor, upper_half(divisor)) / divisor
-    )
-    return op("where", op("isnan", better), estimate, better)
-
-
 def square_root(value: Expr) -> Expr:
     estimate = op("sqrt", value)
     upper = upper_half(estimate)
-    better = estimate + _remainder(value, [upper, estimate - upper], estimate, upper) / (estimate + estimate)
+    remainder = _remainder(value, [upper, estimate - upper], estimate, upper)
+    better = estimate + remainder * op("reciprocal", estimate + estimate)
     return op("where", op("isnan", better), estimate, better)
 
 
 def rounded_quotient(dividend: Expr, divisor: Expr, divisor_upper: Expr, limit: int) -> Expr:
     """The float32 quotient, held within about ±`limit` and rounded to the nearest integer, ties to even."""
-    bound, reciprocal = op("abs", divisor) * limit, 1 / divisor
+    bound, reciprocal = op("abs", divisor) * limit, op("reciprocal", divisor)
     dividend = clamped(dividend, -bound, bound)
     # Only which side of the nearest tie the quotient is on matters, so that tie is the estimate.
     tie = op("floor", dividend * reciprocal) + 0.5

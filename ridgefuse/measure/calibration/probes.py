@@ -152,7 +152,7 @@ def _operations(tiler: Tiler) -> Iterator[Trial]:
         "arithmetic": lambda x, first: op("max", x - first, -0.5) * first + 1,
         "exp": lambda x, _: op("sigmoid", x),
         "tanh": lambda x, first: op("tanh", x + first),
-        "division": lambda x, first: first / (op("sqrt", x) + 1),
+        "division": lambda x, first: first * op("reciprocal", op("sqrt", x) + 1),
         "integer division": lambda x, first: x / (first / 0x8000000) + first,
     }
     for name, step in steps.items():
