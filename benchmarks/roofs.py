@@ -11,7 +11,7 @@ import argparse
 import math
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,10 @@ from benchmarks import common
 from models.graph_builder import GraphBuilder
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.measure.calibration.roofs import roof_benchmarks
-from ridgefuse.measure.harness.micro import Micro, load_micro, round_robin, sized, timer
+from ridgefuse.measure.calibration.on_device import Loader, OnDevice
+from ridgefuse.measure.calibration.roofs import Sizes
+from ridgefuse.measure.calibration.steps import Work
+from ridgefuse.measure.harness.micro import Micro, load_micro, round_robin, timer
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target
@@ -83,8 +85,10 @@ LAYERS: dict[str, tuple[str, Callable[[], onnx.ModelProto]]] = {
 
 def roof_micros(target: Target) -> dict[str, list[Micro]]:
     """The calibration's own: its chain of multiply-adds, and each form of load over its largest buffer."""
-    device = open_device()
-    micros = list(roof_benchmarks(device.info, target.machine.lanes, partial(sized, device)))
+    sizes = Sizes(target)
+    with closing(OnDevice(Loader(open_device()))) as way:
+        sizes.adjust(way.time(Work("sizing", target, 3, sizes.scalable(target))).micros)
+    micros = [micro for micro in sizes.benchmarks(target) if not micro.sweep]
     largest = max(micro.data_bytes for micro in micros)
     return {
         "fma": [micro for micro in micros if micro.name == "fp32"],

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgefuse.codegen.glsl.compiler import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.calibration.drift import load_reference, reference_ms
+from ridgefuse.measure.calibration.drift import drift_beside, load_reference
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import KERNELS_VERSION, Target
@@ -47,13 +47,13 @@ def measure(
         reference = None if no_drift else stack.enter_context(closing(load_reference(device)))
         for turn in range(runs):
             progress("Timing", turn, runs)
+            references_ms += [reference.time_ms()] if reference else []
             timings.append(executable.time(None))
             references_ms += [reference.time_ms()] if reference else []
             walls_ms.append(run_ms())
-            references_ms += [reference.time_ms()] if reference else []
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
     drift = (
-        reference_ms(references_ms) / target.calibration.reference_ms
+        drift_beside(kernels_ms, np.array(references_ms), target.calibration.reference_ms)
         if reference and target.calibration
         else 1.0
     )

@@ -45,6 +45,9 @@ void main() {
     VECTOR p = VECTOR(DATA(i)), q = VECTOR(DATA(i + 1u)), r = VECTOR(DATA(i + 2u)), s = VECTOR(DATA(i + 3u));
     for (int trip = 0; trip < TRIPS; trip++) {
         SIXTEEN(p = fma(p, a, b); q = fma(q, a, b); r = fma(r, a, b); s = fma(s, a, b);)
+#if defined(BARRIERS)
+        barrier();
+#endif
     }
     report(dot(vec4(p) + vec4(q) + vec4(r) + vec4(s), vec4(1.0 / 16.0)), 1.0 + 16.0 * TRIPS);
 }
@@ -145,6 +148,47 @@ void main() {
         FOUR(total += staged[at & uint(4 * SIZE - 1)]; at += uint(SIZE + 1);)
     }
     report(dot(total, vec4(0.25)), 4.0 * TRIPS);
+}
+
+#elif defined(CHASE)
+shared float staged[SIZE];
+#define STASH(value) barrier(); staged[lane] = value; barrier();
+// One workgroup loads from line to line of the buffer, each chosen by the last one's value. A dispatch of more
+// workgroups comes first and reads it all, so that the caches hold what they can. The chain keeps to the first
+// half, which is what a cache too small for the buffer has lost by then.
+void main() {
+    uint lane = gl_LocalInvocationID.x, vectors = uint(data.length());
+    if (gl_NumWorkGroups.x > 1u) {
+        vec4 least = vec4(1.0);
+        for (uint at = gl_GlobalInvocationID.x; at < vectors; at += gl_NumWorkGroups.x * uint(SIZE))
+            least = min(least, data[at]);
+        report(dot(least, vec4(0.25 * TRIPS)), float(TRIPS));
+        return;
+    }
+    uint mask = vectors / 16u - 1u, line = 0u;  // of 128 bytes
+    float one = DATA(0).x, total = 0.0;
+#if defined(STAGED)
+    STASH(one)
+#endif
+    for (int trip = 0; trip < TRIPS; trip++) {
+        float loaded = data[8u * line + (lane & 1u)].x;
+#if defined(STAGED)
+        // 128 multiply-adds use a value from shared memory: the one just loaded, or with AHEAD the one before.
+#if !defined(AHEAD)
+        STASH(loaded)
+#endif
+        float other = staged[lane ^ 1u], zero = other - 1.0;
+        SIXTEEN(FOUR(one = fma(one, other, zero); one = fma(one, other, zero);))
+#if defined(AHEAD)
+        STASH(loaded)
+#endif
+#else
+        one = loaded;
+#endif
+        total += one;
+        line = (line * 1664525u + floatBitsToUint(one) + 1u) & mask;  // this visits every line in turn
+    }
+    report(total, float(TRIPS));
 }
 
 #elif defined(EMPTY)

@@ -149,6 +149,11 @@ class Target(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         return self.calibration is not None
 
     @property
+    def has_latency(self) -> bool:
+        """Whether its waits are chains of loads, as on a GPU, rather than the costs of lines."""
+        return any(level.latency_ns for level in self.roofs.memory)
+
+    @property
     def basis(self) -> Basis:
         return "calibrated" if self.calibration else "published" if self.source else "assumed"
 

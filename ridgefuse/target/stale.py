@@ -14,9 +14,7 @@ def completed(target: Target) -> Target:
     lacked = [
         name for name in classes(target.device.features) if name in LATER and name not in target.costs_ns
     ]
-    timeless = target.device.identity.kind != "software" and not any(
-        at.latency_ns for at in target.roofs.memory
-    )
+    timeless = target.device.identity.kind != "software" and not target.has_latency
     if not lacked and not timeless:
         return target
     typical, roofs = generic_target(target.device), target.roofs

@@ -15,8 +15,10 @@ from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.stage import Stage
 from ridgefuse.measure.calibration.driver import calibrate, learn
 from ridgefuse.measure.calibration.layers import MIX
+from ridgefuse.measure.calibration.plain_runs import PlainRuns
 from ridgefuse.measure.calibration.probes import batch_of, layers, probes
-from ridgefuse.measure.calibration.roofs import levels, read_roofs, roof_benchmarks
+from ridgefuse.measure.calibration.reading import Reading, levels
+from ridgefuse.measure.calibration.roofs import roof_benchmarks
 from ridgefuse.measure.decisions import compared, measure_decisions
 from ridgefuse.measure.harness.bench import load_trials
 from ridgefuse.measure.harness.micro import Micro, load_micro
@@ -41,7 +43,13 @@ def test_cache_levels_are_the_plateaus_of_the_curve():
 
 
 def timed(name, work, per_second):
-    return Micro(name, b"", 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
+    return Micro(name, (), 0, work), np.full((5, 1), 0.004 + 1e3 * work / per_second)
+
+
+def read(times, machine):
+    return Reading(times).applied(
+        changed(generic_target(None), machine=machine), PlainRuns(1e10, 1e10, 0.054, 0)
+    )
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (1, 2), (2, 2), (2, 4), (8, 16)])
@@ -50,7 +58,7 @@ def test_threads_that_share_a_cores_multipliers_each_count_as_a_unit(cores, thre
     rates |= {"one chain": 9e9, "many chains": 0.98 * threads * 9e9}
     rates |= {"STORAGE 1048576": 9e9, "TEXELS 1048576": 9e9}
     times = dict([timed("dispatch", 0, 1), *(timed(name, 1e8, rate) for name, rate in rates.items())])
-    assert read_roofs(times, Machine(1, 8, 32), (1e10, 1e10, 0.054))[1].units == threads
+    assert read(times, Machine(1, 8, 32)).machine.units == threads
 
 
 def test_a_gpus_units_and_roofs_are_read_from_its_times():
@@ -66,7 +74,8 @@ def test_a_gpus_units_and_roofs_are_read_from_its_times():
             timed("TEXELS 1048576", 1e10, 9e12),
         ]
     )
-    roofs, machine, _ = read_roofs(times, Machine(1, 32, 255, 4, 48), (1e10, 1e10, 0.054))
+    target = read(times, Machine(1, 32, 255, 4, 48))
+    roofs, machine = target.roofs, target.machine
     assert (machine.units, machine.saturating_subgroups) == (80, 8)
     assert roofs.flops_per_second == {"fp32": pytest.approx(40e12)}
     assert [level.bytes_per_second for level in roofs.memory] == pytest.approx([3e12, 0.8e12])
@@ -103,6 +112,14 @@ def test_trials_grow_with_the_device():
     assert np.median([large[name] / small[name] for name in large.keys() & small.keys()]) > 4
 
 
+def test_only_sums_of_float16_matrices_may_be_inexact():
+    micros = {micro.name: micro for micro in roof_benchmarks(resolve_target("t4"), lambda micro: micro)}
+    micros["matrix"].check(np.array([micros["matrix"].expected * 1.001]))
+    for name, factor in (("matrix", 1.1), ("matrix", np.nan), ("matrix8", 1.001), ("fp32", 1.001)):
+        with pytest.raises(DeviceError, match=name):
+            micros[name].check(np.array([micros[name].expected * factor]))
+
+
 def test_doubtful_measurements_are_warned_about():
     steady, sliding = np.ones(12), np.linspace(1, 1.5, 12)
     assert not list(warnings(steady, 1.1, 1.05, "timestamps", False))
@@ -126,23 +143,36 @@ def test_sides_are_distinct_only_beyond_their_noise():
 @pytest.mark.device
 class TestOnADevice:
     def test_a_microbenchmark_with_a_wrong_result_stops_calibration(self, device):
-        micro = next(roof_benchmarks(device.info, 8, lambda micro: micro))
+        micro = next(roof_benchmarks(generic_target(device.info), lambda micro: micro))
         load_micro(device, micro).close()
         with pytest.raises(DeviceError, match="dispatch microbenchmark"):
             load_micro(device, replace(micro, expected=2))
+
+    def test_the_microbenchmarks_that_only_gpus_get_give_right_results(self, device):
+        info = changed(device.info, identity=Identity("gpu", "discrete"))
+        info = changed(info, limits=changed(info.limits, binding_bytes=1 << 16))
+        micros = [
+            m
+            for m in roof_benchmarks(generic_target(info), lambda m: m)
+            if m.sweep or "BARRIERS" in m.defines
+        ]
+        assert len(micros) == 5
+        for micro in micros:
+            with load_micro(device, micro) as executable:
+                assert len(executable.time(None).kernel_ms) == 1 + bool(micro.sweep)
 
     def test_a_kernel_with_a_wrong_result_stops_calibration(self, device):
         target = generic_target(device.info)
         trial = next(probes(Tiler(target), quick=True))
         wrong = replace(trial, stage=Stage(trial.stage.output, trial.stage.body * 1.01))
         with pytest.raises(DeviceError, match="wrong result"):
-            load_trials(device, target, [wrong], lambda: None)
+            load_trials(device, target, [wrong])
 
     def test_a_short_calibration_gives_a_target_that_predicts_and_learns(self, device, monkeypatch, tmp_path):
         module = importlib.import_module("ridgefuse.measure.calibration.driver")
         monkeypatch.setattr(module, "_QUICK_BATCHES", ((3, 0.5), (3, 0)))
         monkeypatch.setattr(module, "_QUICK_ROUNDS", 2)
-        monkeypatch.setattr(module, "_INTERIM_ROUNDS", 1)
+        monkeypatch.setattr(module, "INTERIM_ROUNDS", 1)
         save_target(calibrate(device, quick=True), tmp_path / "device.json")
         target = resolve_target(tmp_path / "device.json")
         assert target.calibrated

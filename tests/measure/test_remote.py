@@ -56,9 +56,9 @@ def shrink(patch):
     patch.setattr(local, "_QUICK_BATCHES", ((2, 0.5), (1, 0)))
     patch.setattr(local, "_QUICK_ROUNDS", 3)
     patch.setattr(remote, "SUITE", 6)
-    micros, probes, reference = remote.roof_benchmarks, remote.probes, remote.reference_trials
-    patch.setattr(remote, "roof_benchmarks", lambda *a: (m for m in micros(*a) if m.data_bytes <= 1 << 20))
-    patch.setattr(remote, "probes", lambda *a: islice(probes(*a), 6))
+    probes, reference = local.probes, remote.reference_trials
+    patch.setattr("ridgefuse.measure.calibration.roofs._MOST_BYTES", 1 << 20)
+    patch.setattr(local, "probes", lambda *a: islice(probes(*a), 6))
     patch.setattr(
         remote, "reference_trials", lambda info: sorted(reference(info), key=lambda t: t.kernel.ms)[:2]
     )
@@ -114,7 +114,7 @@ def test_each_time_reaches_the_sample_or_roof_of_its_own_kernel(folder, own_cach
             run["dispatch_ms"] = [1 + len(name) for name in timings["dispatches"]]
 
     edited(folder / "final.json", known)
-    for name, ms in {"bare": 1, "upload": 3, "download": 5}.items():
+    for name, ms in {"bare": 1, "upload": 3, "download": 5, "apart": 9, "paired": 7}.items():
         edited(folder / f"{name}.json", lambda timings, ms=ms: timings.update(plain_wall_ms=[ms]))
     command("calibrate", "--remote", folder, "-o", folder / "copy.json")
     target = load_target(folder / "copy.json")
@@ -122,6 +122,7 @@ def test_each_time_reaches_the_sample_or_roof_of_its_own_kernel(folder, own_cach
     assert (
         target.roofs.upload_bytes_per_second == 2 * target.roofs.download_bytes_per_second == 500 * (8 << 20)
     )
+    assert target.machine.concurrency == 0.5
     assert not stored_targets()
 
 
@@ -147,6 +148,19 @@ def test_one_wrong_result_stops_calibration(folder, wrong, words):
     (folder / "target.json").unlink()
     assert words in command("calibrate", "--remote", folder, code=3).err
     assert not (folder / "target.json").exists()
+
+
+def test_wrong_optional_arithmetic_is_left_out_and_calibration_goes_on(folder, device, caplog):
+    if not device.info.features.float16:
+        pytest.skip("the device has no float16")
+    record, output = read_calibration(folder / "final.rfz", remote._Record), np.load(folder / "final.npy")
+    (halves,) = (placed for placed in record.round.micros if placed.micro.name == "fp16")
+    output.view(np.float32)[halves.first_word] = 0
+    np.save(folder / "final.npy", output)
+    said = command("calibrate", "--remote", folder).err + caplog.text
+    target = load_target(folder / "target.json")
+    assert not target.device.features.float16 and "fp16" not in target.roofs.flops_per_second
+    assert "will not use float16" in said
 
 
 def cut(path):

@@ -8,12 +8,16 @@ them, and no fitted cost.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
+from scipy.ndimage import median_filter
 
+from ridgefuse.ir.types import Array
 from ridgefuse.measure.calibration.layers import convolution, depthwise, linear, pointwise, vector
 from ridgefuse.measure.calibration.probes import layers
 from ridgefuse.measure.harness.bench import Bench, Trial, load_trials
@@ -23,17 +27,47 @@ from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.store import generic_target
 
 _SEED, _MIX = 7, (pointwise, linear, depthwise, convolution, vector, pointwise, linear)
+# Slow spells outlast this many runs of the reference, and its own jitter does not.
+_SPELL = 3
 
 
 def load_reference(device: Device) -> Bench:
-    return load_trials(device, generic_target(device.info), reference_trials(device.info), lambda: None)
+    return load_trials(device, generic_target(device.info), reference_trials(device.info))
 
 
 @cache
 def reference_trials(info: DeviceInfo) -> list[Trial]:
-    return list(islice(layers(Tiler(generic_target(info)), _SEED, explore=0, mix=_MIX), len(_MIX)))
+    # It uses none of the arithmetic that calibration may find wrong.
+    features = replace(info.features, float16=False, int8_dot=False, cooperative_matrix=())
+    target = generic_target(replace(info, features=features))
+    return list(islice(layers(Tiler(target), _SEED, explore=0, mix=_MIX), len(_MIX)))
 
 
 def reference_ms(times_ms: ArrayLike) -> float:
     """From times by run and kernel. A model's time is the same sum of medians, so spikes move neither."""
     return float(np.median(np.asarray(times_ms), axis=0).sum())
+
+
+def spells(times_ms: Array) -> Array:
+    """How slow the device was at each run of the reference, 1 being its median. By run and kernel."""
+    totals = np.maximum(median_filter(times_ms.sum(axis=1), _SPELL), 1e-9)
+    return np.asarray(totals / np.median(totals))
+
+
+def drift_range(rounds: Sequence[Array], typical_ms: float) -> tuple[float, float]:
+    """The range of nine tenths of the rounds, over the typical one. A profile lasts about a round."""
+    low, high = np.quantile([reference_ms(each) / typical_ms for each in rounds], (0.05, 0.95)).tolist()
+    return min(max(low, 1e-3), 1.0), max(high, 1.0)
+
+
+def drift_beside(kernels_ms: Array, references_ms: Array, calibrated_ms: float) -> float:
+    """The factor that takes a model's time at calibration's speed to the sum of its kernels' medians now.
+
+    Run `n` lies between references `2n` and `2n + 1`, and is corrected by those. Where a device flips between
+    speeds, the model's median and the reference's may lie at different ones, so their ratio would not do.
+    """
+    slowness = spells(references_ms)
+    beside = (slowness[:-1:2] + slowness[1::2]) / 2
+    steadied_ms = reference_ms(kernels_ms / beside[:, None])
+    drift = reference_ms(references_ms / slowness[:, None]) / calibrated_ms
+    return drift * reference_ms(kernels_ms) / steadied_ms if steadied_ms else drift

@@ -1,140 +1,121 @@
-"""Calibration: measure a device's roofs, then fit its costs on kernels that no model supplied."""
+"""Calibration: measure a device's roofs, then fit its costs on kernels that no model supplied.
+
+`drive` decides what is timed and reads the times. They come from a device at hand, or through the runner.
+"""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
-from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.ndimage import median_filter
 
-from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import InputError
-from ridgefuse.measure.calibration.drift import load_reference, reference_ms
+from ridgefuse.ir.types import Array
+from ridgefuse.measure.calibration.drift import drift_range, reference_ms, spells
+from ridgefuse.measure.calibration.on_device import Loader, OnDevice
+from ridgefuse.measure.calibration.optional import Wrong, warn, without
+from ridgefuse.measure.calibration.plain_runs import read_plain_runs
 from ridgefuse.measure.calibration.probes import batch_of, probes
-from ridgefuse.measure.calibration.roofs import Transfers, read_roofs, roof_benchmarks, time_transfers
-from ridgefuse.measure.harness.bench import Trial, load_trials
-from ridgefuse.measure.harness.micro import Micro, Timer, load_micro, round_robin, sized, timer
+from ridgefuse.measure.calibration.reading import Reading, typical_ms
+from ridgefuse.measure.calibration.roofs import Sizes
+from ridgefuse.measure.calibration.steps import Times, Way, Work
+from ridgefuse.measure.harness.bench import Trial
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device
-from ridgefuse.target.device import DeviceInfo
-from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Counts, Machine, Roofs, Sample, Target
-from ridgefuse.target.store import generic_target
+from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Sample, Target
 
 # Layers in each batch, and the share of them with schedules off the beaten track. Each batch is planned
 # with the costs fitted so far, so the last ones are the kernels that models will really get.
 _BATCHES = ((44, 0.7), (88, 0.25), (154, 0.1))
 _QUICK_BATCHES = ((22, 0.5), (44, 0.1))
-# Kernels timed between two runs of the reference.
-SUITE = 24
-_SPELL = 3
-_FEWEST_ROUNDS, _TIMING_SECONDS = 7, 60  # a slow device gets fewer rounds
-_ROUNDS, _QUICK_ROUNDS, _INTERIM_ROUNDS = 25, 9, 3
-
-
-def batches_of(quick: bool) -> Sequence[tuple[int, float]]:
-    return _QUICK_BATCHES if quick else _BATCHES
-
-
-def rounds_for(quick: bool, round_seconds: float) -> int:
-    """How many rounds a calibration times, if each takes that long."""
-    most = _QUICK_ROUNDS if quick else _ROUNDS
-    return min(max(int(_TIMING_SECONDS / round_seconds), _FEWEST_ROUNDS), most)
-
-
-def assumed_target(info: DeviceInfo) -> Target:
-    identity = info.identity
-    name = f"{identity.name}, {identity.driver_version}".rstrip(", ")
-    return replace(compilable(generic_target(info)), name=name)
+_ROUNDS, _QUICK_ROUNDS, INTERIM_ROUNDS = 25, 9, 3
+# Where sizes can be tried out, the first are this share of a guess, since the device may be far slower.
+_CAUTIOUS = 1 / 16
+# A shorter time says more of the clock than of the kernel.
+_FEWEST_TICKS = 2
 
 
 def calibrate(device: Device, *, quick: bool = False, progress: Progress = silent) -> Target:
-    batches, assumed = batches_of(quick), assumed_target(device.info)
-    rounds = _QUICK_ROUNDS if quick else _ROUNDS
-    with ExitStack() as stack:
-        progress("Sizing the microbenchmarks", 0, 1)
-        micros = list(roof_benchmarks(device.info, assumed.machine.lanes, partial(sized, device)))
-        loaded = [timer(stack.enter_context(load_micro(device, micro))) for micro in micros]
-        transfers = time_transfers(device, micros[0], rounds)
-        first_times = dict(zip(micros, round_robin(loaded, 2 * _INTERIM_ROUNDS), strict=True))
-        target = assumed = _rescaled(assumed, *read_roofs(first_times, assumed.machine, transfers)[:2])
-
-        trials: list[Trial] = list(probes(Tiler(target), quick))
-        total, done = len(trials) + sum(size for size, _ in batches), 0
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            progress("Compiling and checking kernels", done, total)
-
-        def load(suite: Sequence[Trial]) -> Timer:
-            return stack.enter_context(closing(load_trials(device, target, suite, advance))).time_ms
-
-        suites: list[Timer] = []
-        for seed, (size, explore) in enumerate(batches):
-            if suites:
-                target = fit(assumed, _samples(_counted(trials), round_robin(suites, _INTERIM_ROUNDS)))
-            drawn = batch_of(Tiler(target), seed, size, explore, quick)
-            waiting = chain([] if suites else list(trials), _noted(drawn, trials))
-            # The driver compiles one suite while the next is planned.
-            with ThreadPoolExecutor(1) as loader:
-                loading = None
-                while suite := list(islice(waiting, SUITE)):
-                    suites += [loading.result()] if loading else []
-                    loading = loader.submit(load, suite)
-                suites += [loading.result()] if loading else []
-
-        # The reference runs beside every part of a round, so that each is corrected for its own drift.
-        reference = stack.enter_context(closing(load_reference(device))).time_ms
-        order = [*loaded, reference, *(part for suite in suites for part in (suite, reference))]
-        parts: list[list[np.ndarray]] = []
-        deadline = time.monotonic() + _TIMING_SECONDS
-        while len(parts) < rounds and (len(parts) < _FEWEST_ROUNDS or time.monotonic() < deadline):
-            progress("Timing", len(parts), rounds)
-            parts.append(round_robin(order, 1))
-    times = [np.concatenate(own) for own in zip(*parts, strict=True)]
-    progress("Fitting", rounds, rounds)
-    micro_times = dict(zip(micros, times, strict=False))
-    return fitted(assumed, micro_times, transfers, _counted(trials), times[len(micros) :], quick=quick)
+    with closing(OnDevice(Loader(device), progress)) as way:
+        return drive(way, quick=quick, progress=progress)
 
 
-def fitted(
-    assumed: Target,
-    micro_times: Mapping[Micro, np.ndarray],
-    transfers: Transfers,
-    trials: Sequence[tuple[str, Counts]],
-    parts: Sequence[np.ndarray],
-    *,
-    quick: bool,
-) -> Target:
-    """The Target that the times show. They are in ms, by round and kernel, wherever they were taken.
+def drive(way: Way, *, quick: bool = False, progress: Progress = silent) -> Target:
+    target, wrong = way.assumed, Wrong()
+    sizes = Sizes(target, _CAUTIOUS if way.sizing_turns else 1)
+    for _ in range(way.sizing_turns):
+        times = way.time(Work("sizing", target, 2, sizes.scalable(target)))
+        wrong |= times.wrong
+        target = without(target, wrong)
+        if not sizes.adjust(times.micros):
+            break
 
-    `parts` are the reference and the suites of trials in turn, beginning and ending with the reference.
-    """
-    roofs, machine, curves = read_roofs(micro_times, assumed.machine, transfers)
-    references = np.array([ms.sum(axis=1) for ms in parts[::2]])
-    # Slow spells outlast several runs of the reference, and its own jitter does not.
-    spells = median_filter(references.T.ravel(), _SPELL).reshape(-1, len(references)).T
-    drifts = (spells[:-1] + spells[1:]) / 2 / np.median(references)
-    samples = _samples(trials, [ms / drift[:, None] for ms, drift in zip(parts[1::2], drifts, strict=True)])
+    steps = way.steps(len(_QUICK_BATCHES if quick else _BATCHES))
+    tick_ms, walls_ms, references = 0.0, dict[str, float](), list[Array]()
+    for step in steps:
+        rounds = (_QUICK_ROUNDS if quick else _ROUNDS) if step is steps[-1] else INTERIM_ROUNDS
+        micros = sizes.benchmarks(target) if step.roofs else []
+        trials = _trials(target, tick_ms, step.batches, quick, progress)
+        times = way.time(Work(step.name, target, rounds, micros, trials, plain=not walls_ms))
+        wrong |= times.wrong
+        walls_ms = walls_ms or times.walls_ms
+        if step.roofs:
+            sizes.adjust(times.micros)
+            reading = Reading(times.micros)
+            tick_ms, measured = reading.tick_ms, reading.applied(way.assumed, read_plain_runs(walls_ms))
+        target = without(measured, wrong)
+        if times.trials:
+            progress("Fitting", 0, 1)
+            references.append(np.stack(times.parts[::2], axis=1))
+            samples, typical_reference_ms = _corrected(times, tick_ms)
+            samples = [each for each in samples if each.counts.instructions.keys() <= target.costs_ns.keys()]
+            target = fit(target, samples)
+    warn(wrong)
     calibration = Calibration(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         kernels_version=KERNELS_VERSION,
         quick=quick,
-        reference_ms=reference_ms(np.vstack(parts[::2])),
-        curves=curves,
-        samples=samples,
+        reference_ms=typical_reference_ms,
+        curves=reading.curves(),
+        samples=tuple(samples),
+        drift=drift_range([each for step in references for each in step], typical_reference_ms),
     )
-    return replace(fit(_rescaled(assumed, roofs, machine), samples), calibration=calibration)
+    return replace(target, calibration=calibration)
+
+
+def _trials(
+    target: Target, tick_ms: float, numbers: range, quick: bool, progress: Progress
+) -> Iterator[Trial]:
+    # Trials are sized to outlast a dispatch many times, and so they must a coarse clock's tick.
+    roofs = replace(target.roofs, dispatch_us=max(target.roofs.dispatch_us, 1e3 * tick_ms))
+    tiler, batches = Tiler(replace(target, roofs=roofs)), _QUICK_BATCHES if quick else _BATCHES
+    for number in numbers:
+        size, explore = batches[number]
+        first: Sequence[Trial] = () if number else list(probes(tiler, quick))
+        for done, trial in enumerate(chain(first, batch_of(tiler, number, size, explore, quick))):
+            progress(f"Preparing kernels, batch {number + 1} of {len(batches)}", done, len(first) + size)
+            yield trial
+
+
+def _corrected(times: Times, tick_ms: float) -> tuple[list[Sample], float]:
+    """The trials' times and the reference's, each round's brought to the device's typical speed."""
+    references = np.stack(times.parts[::2], axis=1)
+    slowness = spells(references.reshape(-1, references.shape[-1])).reshape(references.shape[:2])
+    between = (slowness[:, :-1] + slowness[:, 1:]) / 2
+    steadied = np.hstack([ms / own[:, None] for ms, own in zip(times.parts[1::2], between.T, strict=True)])
+    samples = [
+        Sample(name, counts, max(float(ms), 1e-6))
+        for (name, counts), ms in zip(times.trials, typical_ms(steadied, tick_ms), strict=True)
+        if ms >= _FEWEST_TICKS * tick_ms
+    ]
+    return samples, reference_ms(np.vstack(references / slowness[..., None]))
 
 
 def learn(target: Target, prediction: Prediction, measurement: Measurement) -> Target:
@@ -160,31 +141,3 @@ def learn(target: Target, prediction: Prediction, measurement: Measurement) -> T
     ]
     samples = (*kept, *new)
     return replace(fit(target, samples), calibration=replace(calibration, samples=samples))
-
-
-def _rescaled(assumed: Target, roofs: Roofs, machine: Machine) -> Target:
-    """Assumed costs keep their ratios, at the speed that a unit was measured to have."""
-
-    def unit_speed(roofs: Roofs, machine: Machine) -> float:
-        return roofs.flops_per_second["fp32"] / machine.units
-
-    scale = unit_speed(assumed.roofs, assumed.machine) / unit_speed(roofs, machine)
-    costs = {name: ns * scale for name, ns in assumed.costs_ns.items()}
-    return replace(assumed, roofs=roofs, machine=machine, costs_ns=costs)
-
-
-def _noted(drawn: Iterable[Trial], trials: list[Trial]) -> Iterator[Trial]:
-    for trial in drawn:
-        trials.append(trial)
-        yield trial
-
-
-def _counted(trials: Sequence[Trial]) -> list[tuple[str, Counts]]:
-    return [(trial.name, trial.kernel.choice.counts) for trial in trials]
-
-
-def _samples(trials: Sequence[tuple[str, Counts]], times_ms: Sequence[np.ndarray]) -> tuple[Sample, ...]:
-    medians = np.median(np.hstack(times_ms), axis=0)
-    return tuple(
-        Sample(name, counts, max(float(ms), 1e-6)) for (name, counts), ms in zip(trials, medians, strict=True)
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,9 +129,15 @@ def bench_image(target: Target, kernels: Kernels) -> tuple[Image, list[Places]]:
 
 
 def load_trials(
-    device: Device, target: Target, trials: Sequence[Trial], advance: Callable[[], None]
+    device: Device,
+    target: Target,
+    trials: Sequence[Trial],
+    excuse: Callable[[Collection[str], DeviceError], None] | None = None,
 ) -> Bench:
-    """Load the trials and run each once. Raises DeviceError at the first whose result is wrong."""
+    """Load the trials and run each once. A wrong result is a DeviceError.
+
+    That is raised, or else given to `excuse` with the classes of work that the trial uses.
+    """
     weights = [weights_of(trial.stage) for trial in trials]
     bench = Bench(device, target, [(trial.kernel, own) for trial, own in zip(trials, weights, strict=True)])
     try:
@@ -140,8 +146,12 @@ def load_trials(
             output, layout = trial.stage.output, trial.output_layout
             chosen, expected = expected_values(trial, places, bench.data, weights[number])
             stored = bench.executable.read(*places[output], layout.bytes(output))
-            check_values(trial.label, layout.decode(stored, output).reshape(-1)[chosen], expected)
-            advance()
+            try:
+                check_values(trial.label, layout.decode(stored, output).reshape(-1)[chosen], expected)
+            except DeviceError as error:
+                if excuse is None:
+                    raise
+                excuse(trial.kernel.choice.counts.instructions, error)
     except BaseException:
         bench.close()
         raise

@@ -1,41 +1,51 @@
-"""Hand-written microbenchmarks on a device: each checks its own result and sizes itself to the device."""
+"""Hand-written microbenchmarks on a device: each checks its own result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
 
+from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.codegen.glsl.shader import workgroup_grid
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Manifest, Port, Shader, View
 from ridgefuse.runtime import Device, Executable
 
 Timer = Callable[[], Sequence[float]]
-MOST_WORKGROUPS = 1 << 18
-# Work this long dwarfs a dispatch's own cost on any device.
-LONG_ENOUGH_MS = 3.0
 
 
 @dataclass(frozen=True)
 class Micro:
-    """A shader that reads a buffer of ones and writes one result for each workgroup."""
+    """A shader of roofs.glsl, which reads a buffer of ones and writes one result for each workgroup."""
 
     name: str
-    spirv: bytes
+    defines: tuple[str, ...]
     expected: float
-    work: float  # FLOPs or bytes, of one workgroup
+    work: float  # FLOPs, bytes or trips, of one workgroup
     workgroups: int = 1
     data_bytes: int = 1 << 16
     view: View = "storage"
     repeats: int = 1  # dispatches, one after another
+    sweep: int = 0  # the workgroups of a dispatch before those, which reads all the data
     subgroup_size: int = 0
     features: tuple[str, ...] = ()
+    tolerance: float = 0  # relative, where the precision of its arithmetic is up to the device
+
+    @property
+    def source(self) -> str:
+        lines = ("#version 450", *(f"#define {each}" for each in self.defines))
+        return "\n".join((*lines, shader_file("roofs.glsl").decode()))
+
+    def grids(self, per_axis: int) -> list[tuple[int, int, int]]:
+        """Of its dispatches. The first is the largest."""
+        counts = [self.sweep] * bool(self.sweep) + [self.workgroups] * self.repeats
+        return [workgroup_grid(count, per_axis) for count in counts]
 
     def check(self, results: np.ndarray) -> None:
-        if (wrong := results[results != self.expected]).size:
+        if (wrong := results[~(np.abs(results - self.expected) <= self.tolerance * self.expected)]).size:
             raise DeviceError(
                 f"the device computed {wrong[0]} for {self.expected} in the {self.name} microbenchmark"
             )
@@ -46,36 +56,27 @@ def shader_file(name: str) -> bytes:
 
 
 def load_micro(device: Device, micro: Micro) -> Executable:
-    """Load and run it once, which also warms it up. Raises DeviceError if its result is wrong."""
-    grid = workgroup_grid(micro.workgroups, device.info.limits.workgroups_per_axis)
-    results = grid[0] * grid[1]
+    """Load and run it once. Raises DeviceError if its result is wrong."""
+    grids = micro.grids(device.info.limits.workgroups_per_axis)
+    results = grids[0][0] * grids[0][1]
     buffers = Buffer("constant", micro.data_bytes, f"ones{micro.data_bytes}"), Buffer("output", 4 * results)
     bindings = Binding(0, 0, micro.data_bytes, micro.view), Binding(1, 0, 4 * results, written=True)
     manifest = Manifest(
         buffers,
         (Shader(micro.name, micro.subgroup_size),),
-        (Dispatch(micro.name, 0, bindings, grid),) * micro.repeats,
+        tuple(Dispatch(micro.name, 0, bindings, grid) for grid in grids),
         outputs=(Port("results", "float32", (results,), 1),),
     )
-    ones = Image(manifest, ("",), (micro.spirv,), lambda _: np.ones(micro.data_bytes // 4, np.float32))
-    executable = device.load(ones)
+    spirv = tuple(compile_glsl([micro.source]))
+    executable = device.load(
+        Image(manifest, ("",), spirv, lambda _: np.ones(micro.data_bytes // 4, np.float32))
+    )
     try:
         micro.check(executable.run({})["results"])
     except BaseException:
         executable.close()
         raise
     return executable
-
-
-def sized(device: Device, micro: Micro) -> Micro:
-    """With as many workgroups, a power of two, as it takes to run for long enough."""
-    while True:
-        with load_micro(device, micro) as executable:
-            ms = min(executable.time(None).kernel_ms[-1] for _ in range(3))
-        if ms >= LONG_ENOUGH_MS / 1.5 or micro.workgroups >= MOST_WORKGROUPS:
-            return micro
-        growth = 1 << min(max(round(np.log2(LONG_ENOUGH_MS / max(ms, 1e-4))), 1), 4)
-        micro = replace(micro, workgroups=min(micro.workgroups * growth, MOST_WORKGROUPS))
 
 
 def timer(executable: Executable) -> Timer:

@@ -1,13 +1,13 @@
-"""Calibration of a device that only the runner reaches, through a folder that travels there and back.
+"""Timing calibration's kernels through the runner, by a folder that travels to the device and back.
 
 Kernels are sized and planned for the device's speed, which is unknown at first. So a rough round, made for
-the generic target, comes before the final one. The folder's files are the only state.
+the generic target, comes before the final one. The folder's files are the only state: each call drives the
+calibration from its start, and stops at the first step whose times are not there yet.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,23 +18,21 @@ from msgspec import Struct
 from ridgefuse.engine.bundle import CALIBRATION, SUFFIX, read_calibration, write_image
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.ir.types import Array
+from ridgefuse.measure.calibration import plain_runs
 from ridgefuse.measure.calibration.drift import reference_trials
-from ridgefuse.measure.calibration.driver import SUITE, assumed_target, batches_of, fitted, rounds_for
-from ridgefuse.measure.calibration.probes import batch_of, probes
-from ridgefuse.measure.calibration.roofs import read_transfers, roof_benchmarks, transfer_images
+from ridgefuse.measure.calibration.driver import INTERIM_ROUNDS, drive
+from ridgefuse.measure.calibration.steps import SUITE, Step, Times, Work, assumed_target, rounds_within
 from ridgefuse.measure.calibration.via_runner.files import Timings, read_device, read_timings
 from ridgefuse.measure.calibration.via_runner.round import Round, round_image
-from ridgefuse.measure.harness.bench import Trial
-from ridgefuse.measure.harness.micro import LONG_ENOUGH_MS, MOST_WORKGROUPS, Micro
 from ridgefuse.measure.results import Progress, silent
-from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.device import DeviceInfo
 from ridgefuse.target.schema import KERNELS_VERSION, Target
 
 _DEVICE = "device.json"
 _ROUGH, _FINAL = "rough", "final"
-_TRANSFERS = ("bare", "upload", "download")  # in the order of `transfer_images`
-_ROUGH_RUNS, _TRANSFER_RUNS = 3, 25
+_PLAIN_RUNS = 25
+# Submissions at full load that start each of a GPU's rounds. The rest follow with no pause.
+_WARM_UPS = 16
 _AFRESH = "Start again in a new folder."
 
 
@@ -46,6 +44,11 @@ class Errand:
     commands: tuple[str, ...]
     carry: tuple[str, ...]  # the files that they read
     fetch: tuple[str, ...]  # and those that they write
+
+
+class _Waiting(Exception):
+    def __init__(self, errand: Errand) -> None:
+        self.errand = errand
 
 
 class _Record(Struct, frozen=True):
@@ -63,7 +66,7 @@ class _Job:
     """One bundle to time. A round's output has the round's name, and so has the file that it becomes."""
 
     name: str
-    runs: int = _TRANSFER_RUNS
+    runs: int = _PLAIN_RUNS
     has_output: bool = False
 
     @property
@@ -80,90 +83,91 @@ class _Job:
 
 def files_of(folder: Path) -> list[Path]:
     """Every name that `advance` may read or write there."""
-    names = (name + suffix for name in (*_TRANSFERS, _ROUGH, _FINAL) for suffix in (SUFFIX, ".json", ".npy"))
+    names = (
+        name + suffix for name in (*plain_runs.NAMES, _ROUGH, _FINAL) for suffix in (SUFFIX, ".json", ".npy")
+    )
     return [folder / name for name in (_DEVICE, *names)]
 
 
 def advance(folder: Path, *, quick: bool = False, progress: Progress = silent) -> Errand | Target:
     """Take the calibration in `folder` as far as its files allow."""
-    visit = _Folder(folder, progress)
-    visit.write_transfers()
-    if not visit.bundle(_ROUGH).exists():
-        visit.write_rough(quick)
-    rough = visit.record(_ROUGH)
-    if quick and not rough.quick:
-        raise InputError(f"{str(folder)!r} holds a full calibration, so --quick does not apply. {_AFRESH}")
-    if errand := visit.errand(1, [*map(_Job, _TRANSFERS), _Job(_ROUGH, rough.runs, has_output=True)]):
-        return errand
-    if not visit.bundle(_FINAL).exists():
-        visit.write_final(rough)
-    final = visit.record(_FINAL)
-    if errand := visit.errand(2, [_Job(_FINAL, final.runs, has_output=True)]):
-        return errand
-    return visit.fit(final, visit.checked_times(_FINAL, final))
+    way = _Folder(folder, quick, progress)
+    try:
+        return drive(way, quick=way.quick, progress=progress)
+    except _Waiting as waiting:
+        return waiting.errand
 
 
 class _Folder:
     """Writes the bundles that go to the device, and reads and checks what comes back."""
 
-    def __init__(self, path: Path, progress: Progress) -> None:
+    sizing_turns = 0
+
+    def __init__(self, path: Path, quick: bool, progress: Progress) -> None:
         self.path, self.progress = path, progress
         self.info = read_device(path / _DEVICE)
         self.assumed = assumed_target(self.info)
+        self.quick = self._record(_ROUGH).quick if self._bundle(_ROUGH).exists() else quick
+        if quick and not self.quick:
+            raise InputError(f"{str(path)!r} holds a full calibration, so --quick does not apply. {_AFRESH}")
+        self._reference_ms = 0.0
 
-    def bundle(self, name: str) -> Path:
+    def steps(self, batches: int) -> list[Step]:
+        return [Step(_ROUGH, range(1), roofs=True), Step(_FINAL, range(batches), roofs=True)]
+
+    def time(self, work: Work) -> Times:
+        plain = [_Job(name) for name in plain_runs.NAMES if work.plain]
+        if not all(self._bundle(job.name).exists() for job in plain):
+            for name, image in plain_runs.plain_images().items():
+                write_image(image, {"target.json": self.assumed}, self._bundle(name))
+        if not self._bundle(work.name).exists():
+            self._write(work)
+        record = self._record(work.name)
+        contents, job = record.round, _Job(work.name, record.runs, has_output=True)
+        self._wait_for(1 if work.name == _ROUGH else 2, [*plain, job])
+
+        timings = self._timings(job, contents.dispatches)
+        if len(timings.runs) < INTERIM_ROUNDS:
+            raise InputError(
+                f"{str(self.path / job.results[0])!r} has too few runs to tell a time from noise.\n"
+                f"Write it on the device: {job.command}"
+            )
+        wrong = contents.check(self._output(job, contents.words))
+        walls_ms = {
+            each.name: float(np.median(self._timings(each, plain_runs.DISPATCHES[each.name]).plain_wall_ms))
+            for each in plain
+        }
+        # A coarse clock may read zero for a short kernel, and rates divide by it.
+        dispatch_ms = np.maximum(timings.dispatch_ms, 1e-6)
+        parts = contents.part_times(dispatch_ms)
+        self._reference_ms = float(np.median(parts[0].sum(axis=1)))
+        trials = [(trial.name, trial.counts) for part in contents.parts[1::2] for trial in part]
+        return Times(contents.micro_times(dispatch_ms), trials, parts, walls_ms, wrong)
+
+    def _bundle(self, name: str) -> Path:
         return self.path / f"{name}{SUFFIX}"
 
-    def errand(self, trip: int, jobs: Sequence[_Job]) -> Errand | None:
-        left = [job for job in jobs if not all((self.path / name).exists() for name in job.results)]
-        if not left:
-            return None
-        carry = tuple(self.bundle(job.name).name for job in left)
-        fetch = tuple(name for job in left for name in job.results)
-        return Errand(trip, tuple(job.command for job in left), carry, fetch)
+    def _wait_for(self, trip: int, jobs: Sequence[_Job]) -> None:
+        if left := [job for job in jobs if not all((self.path / name).exists() for name in job.results)]:
+            carry = tuple(self._bundle(job.name).name for job in left)
+            fetch = tuple(name for job in left for name in job.results)
+            raise _Waiting(Errand(trip, tuple(job.command for job in left), carry, fetch))
 
-    def write_transfers(self) -> None:
-        if all(self.bundle(name).exists() for name in _TRANSFERS):
-            return
-        empty = next(roof_benchmarks(self.info, self.assumed.machine.lanes, lambda micro: micro))
-        for name, image in zip(_TRANSFERS, transfer_images(empty), strict=True):
-            write_image(image, {"target.json": self.assumed}, self.bundle(name))
+    def _write(self, work: Work) -> None:
+        trials, reference = list(work.trials), reference_trials(self.info)
+        suites = [trials[first : first + SUITE] for first in range(0, len(trials), SUITE)]
+        parts = [reference, *(part for suite in suites for part in (suite, reference))]
+        peak = next(micro for micro in work.micros if micro.name == "fp32")
+        warming = [replace(peak, name="warm-up")] * _WARM_UPS * work.target.has_latency
+        image, contents = round_image(work.target, [*warming, *work.micros], parts, work.name, self.progress)
+        round_ms = sum(trial.kernel.ms for trial in trials) + (len(suites) + 1) * self._reference_ms
+        record = _Record(
+            KERNELS_VERSION, self.info, self.quick, rounds_within(work.rounds, round_ms / 1e3), contents
+        )
+        write_image(image, {CALIBRATION: record, "target.json": work.target}, self._bundle(work.name))
 
-    def write_rough(self, quick: bool) -> None:
-        flops = LONG_ENOUGH_MS / 1e3 * self.assumed.roofs.flops_per_second["fp32"]
-        workgroups = 0
-
-        def guessed(micro: Micro) -> Micro:
-            # The first is the fp32 peak, and sizes them all: every one's workgroups take about as long.
-            nonlocal workgroups
-            workgroups = workgroups or _power_of_two(flops / micro.work)
-            return replace(micro, workgroups=workgroups)
-
-        trials = self._trials(self.assumed, batches_of(quick)[:1], quick)
-        self._write(_ROUGH, self.assumed, self._micros(guessed), trials, quick, _ROUGH_RUNS)
-
-    def write_final(self, rough: _Record) -> None:
-        dispatch_ms = self.checked_times(_ROUGH, rough)
-        target = self.fit(rough, dispatch_ms)
-        each_ms = {
-            micro.name: max(float(ms[:, -1].min()), 1e-4) / micro.workgroups
-            for micro, ms in rough.round.micro_times(dispatch_ms).items()
-        }
-
-        def scaled(micro: Micro) -> Micro:
-            # One that the rough round lacks needs a newer shader compiler than wrote that round.
-            workgroups = LONG_ENOUGH_MS / each_ms.get(micro.name, each_ms["fp32"])
-            return replace(micro, workgroups=_power_of_two(workgroups))
-
-        trials = self._trials(target, batches_of(rough.quick), rough.quick)
-        assert target.calibration
-        references = len(trials) / SUITE + 1
-        round_ms = sum(trial.kernel.ms for trial in trials) + references * target.calibration.reference_ms
-        runs = rounds_for(rough.quick, round_ms / 1e3)
-        self._write(_FINAL, target, self._micros(scaled), trials, rough.quick, runs)
-
-    def record(self, name: str) -> _Record:
-        path = self.bundle(name)
+    def _record(self, name: str) -> _Record:
+        path = self._bundle(name)
         with _replaceable():
             record = read_calibration(path, _Record)
         if record.kernels_version != KERNELS_VERSION:
@@ -174,53 +178,10 @@ class _Folder:
             )
         return record
 
-    def checked_times(self, name: str, record: _Record) -> Array:
-        """A round's times by run and dispatch, once its results are known to be right."""
-        job = _Job(name, record.runs, has_output=True)
-        timings = self._timings(job, record.round.dispatches)
-        if len(timings.runs) < _ROUGH_RUNS:
-            raise InputError(
-                f"{str(self.path / job.results[0])!r} has too few runs to tell a time from noise.\n"
-                f"Write it on the device: {job.command}"
-            )
-        record.round.check(self._output(job, record.round.words))
-        return timings.dispatch_ms
-
-    def fit(self, record: _Record, dispatch_ms: Array) -> Target:
-        walls_ms = [float(np.median(self._timings(_Job(name), 1).plain_wall_ms)) for name in _TRANSFERS]
-        # The even parts are the reference workload, which is not fitted.
-        trials = [(trial.name, trial.counts) for part in record.round.parts[1::2] for trial in part]
-        # A coarse clock may read zero for a short kernel, and rates divide by it.
-        dispatch_ms = np.maximum(dispatch_ms, 1e-6)
-        micro_times, parts = record.round.micro_times(dispatch_ms), record.round.part_times(dispatch_ms)
-        self.progress("Fitting", 0, 1)
-        return fitted(self.assumed, micro_times, read_transfers(*walls_ms), trials, parts, quick=record.quick)
-
-    def _micros(self, sized: Callable[[Micro], Micro]) -> list[Micro]:
-        return list(roof_benchmarks(self.info, self.assumed.machine.lanes, sized))
-
-    def _trials(self, target: Target, batches: Sequence[tuple[int, float]], quick: bool) -> list[Trial]:
-        tiler = Tiler(target)
-        trials = list(probes(tiler, quick))
-        for seed, (size, explore) in enumerate(batches):
-            self.progress("Planning kernels", seed, len(batches))
-            trials += batch_of(tiler, seed, size, explore, quick)
-        return trials
-
-    def _write(
-        self, name: str, target: Target, micros: list[Micro], trials: list[Trial], quick: bool, runs: int
-    ) -> None:
-        reference = reference_trials(self.info)
-        suites = [trials[first : first + SUITE] for first in range(0, len(trials), SUITE)]
-        parts = [reference, *(part for suite in suites for part in (suite, reference))]
-        image, contents = round_image(target, micros, parts, name, self.progress)
-        record = _Record(KERNELS_VERSION, self.info, quick, runs, contents)
-        write_image(image, {CALIBRATION: record, "target.json": target}, self.bundle(name))
-
     def _timings(self, job: _Job, dispatches: int) -> Timings:
         path = self.path / job.results[0]
         with _replaceable():
-            timings = read_timings(path, self.bundle(job.name), dispatches, job.command)
+            timings = read_timings(path, self._bundle(job.name), dispatches, job.command)
         if timings.device.identity != self.info.identity:
             found, wanted = (
                 f"{i.identity.name} {i.identity.driver_version}" for i in (timings.device, self.info)
@@ -254,7 +215,3 @@ def _replaceable() -> Iterator[None]:
     except ModelError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{cause}\nDelete it and run this command again, which writes it anew.") from None
-
-
-def _power_of_two(workgroups: float) -> int:
-    return min(1 << max(round(math.log2(workgroups)), 0), MOST_WORKGROUPS)

@@ -5,17 +5,18 @@ The image has one output, which holds every microbenchmark's results and a sampl
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ridgefuse.codegen.glsl.shader import workgroup_grid
+from ridgefuse.codegen.glsl.compiler import compile_glsl
+from ridgefuse.errors import DeviceError
 from ridgefuse.ir.index import constant, unflatten
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Image, Port, Shader
 from ridgefuse.ir.types import Array, is_float, per_word
+from ridgefuse.measure.calibration.optional import Wrong, classes_of
 from ridgefuse.measure.calibration.via_runner.image import Draft
 from ridgefuse.measure.harness.bench import (
     DISPATCHES,
@@ -37,7 +38,7 @@ _WEIGHT_PERIOD, _INPUT_PERIOD = 13, 251
 
 
 class PlacedMicro(Struct, frozen=True):
-    micro: Micro  # without its code
+    micro: Micro
     dispatch: int  # the first of its repeats
     first_word: int  # of its results
     words: int
@@ -61,13 +62,20 @@ class Round(Struct, frozen=True):
     micros: tuple[PlacedMicro, ...]
     parts: tuple[tuple[PlacedTrial, ...], ...]
 
-    def check(self, output: Array) -> None:
-        """Raises DeviceError at the first wrong result."""
+    def check(self, output: Array) -> Wrong:
+        """Raises DeviceError at the first wrong result that no optional feature is to blame for."""
+        wrong = Wrong()
         for placed in self.micros:
-            placed.micro.check(output[placed.first_word :][: placed.words].view(np.float32))
-        for part in self.parts:
-            for trial in part:
+            try:
+                placed.micro.check(output[placed.first_word :][: placed.words].view(np.float32))
+            except DeviceError as error:
+                wrong.note(classes_of(placed.micro), error)
+        for trial in (trial for part in self.parts for trial in part):
+            try:
                 check_values(trial.label, output.view(trial.dtype)[[*trial.items]], np.array(trial.expected))
+            except DeviceError as error:
+                wrong.note(trial.counts.instructions, error)
+        return wrong
 
     def micro_times(self, dispatch_ms: Array) -> dict[Micro, Array]:
         return {p.micro: dispatch_ms[:, p.dispatch : p.dispatch + p.micro.repeats] for p in self.micros}
@@ -128,16 +136,17 @@ class _Builder:
         most_bytes = max(micro.data_bytes for micro in micros)
         ones, placed = self.draft.buffer(Buffer("arena", most_bytes)), []
         self.dispatches += self.draft.fill(ones, np.ones(most_bytes // 4, np.float32))
-        for micro in micros:
-            grid = workgroup_grid(micro.workgroups, self.limits.workgroups_per_axis)
-            results = self._results(grid[0] * grid[1])
-            bare = dataclasses.replace(micro, spirv=b"")
-            placed.append(PlacedMicro(bare, len(self.dispatches), results.offset // 4, results.bytes // 4))
-            shader = self.draft.shader(Shader(micro.name, micro.subgroup_size), "", micro.spirv)
-            dispatch = Dispatch(
-                micro.name, shader, (Binding(ones, 0, micro.data_bytes, micro.view), results), grid
-            )
-            self.dispatches += [replace(dispatch, submit=True), *[dispatch] * (micro.repeats - 1)]
+        for micro, spirv in zip(micros, compile_glsl([micro.source for micro in micros]), strict=True):
+            grids = micro.grids(self.limits.workgroups_per_axis)
+            results = self._results(grids[0][0] * grids[0][1])
+            shader = self.draft.shader(Shader(micro.name, micro.subgroup_size), "", spirv)
+            bindings = Binding(ones, 0, micro.data_bytes, micro.view), results
+            self.dispatches += [
+                Dispatch(micro.name, shader, bindings, grid, submit=not place)
+                for place, grid in enumerate(grids)
+            ]
+            first = len(self.dispatches) - micro.repeats
+            placed.append(PlacedMicro(micro, first, results.offset // 4, results.bytes // 4))
         return tuple(placed)
 
     def add_trial(self, trial: Trial, dispatches: Sequence[Dispatch], places: Places) -> PlacedTrial:
