@@ -7,7 +7,6 @@ With those variables Mesa offers a Radeon that compiles for real and runs nothin
 """
 
 import argparse
-import os
 import statistics
 import sys
 from collections.abc import Sequence
@@ -96,7 +95,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    status = main()
-    sys.stdout.flush()
-    # Mesa's null device has no queue behind it, and crashes when it is waited for at exit.
-    os._exit(status)
+    sys.exit(main())

@@ -6,7 +6,6 @@ points to be freed.
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -74,10 +73,16 @@ def checked(name: str, function: Callable[..., int | None]) -> Callable[..., int
 def _package() -> Any:
     for library in (None, *filter(Path.exists, _UNSEARCHED)):
         try:
-            return _package_on(library) if library else importlib.import_module("vulkan")
+            return _package_on(library) if library else _imported()
         except (OSError, ImportError) as error:
             cause = error
     raise DeviceError(f"the Vulkan loader was not found. {INSTALL_HINT}") from cause
+
+
+def _imported() -> Any:
+    import vulkan
+
+    return vulkan
 
 
 def _package_on(library: Path) -> Any:
@@ -93,7 +98,7 @@ def _package_on(library: Path) -> Any:
 
     declarations.ffi = Redirected()
     try:
-        package: Any = importlib.import_module("vulkan")
+        package = _imported()
     finally:
         declarations.ffi = ffi
     package.ffi = ffi
