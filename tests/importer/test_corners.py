@@ -1,4 +1,4 @@
-"""Empty lists, windows larger than their input, and signed zeros, beside ONNX Runtime."""
+"""Empty lists, windows larger than their input, signed zeros and other corners, beside ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -64,3 +64,19 @@ def test_a_pool_that_would_have_a_negative_size_is_refused():
 @pytest.mark.parametrize("node", ["Add(x, z)", "Add(z, x)", "Sub(x, z)"])
 def test_adding_zero_gives_the_right_sign(node, zero):
     check_text(f"t = {node} y = Reciprocal(t)", {"x": np.float32([0.0, -0.0])}, {"z": np.float32(zero)})
+
+
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        ("Clip(x)", {}),
+        ("Clip(x, w)", {"w": np.float32(1)}),
+        ("Clip(x, , w)", {"w": np.float32(1)}),
+        ("Pow(x, w)", {"w": np.float32(0.5)}),
+        ("Pow(x, w)", {"w": np.float32(-0.5)}),
+        ("PRelu(x, w)", {"w": noise(2, 1)}),
+        ("Compress(x, w)", {"w": np.arange(9) % 2 == 0}),
+    ],
+)
+def test_operands_at_or_past_their_usual_range(node, weights):
+    check_text(f"y = {node}", {"x": np.float32([-np.inf, -4, -0.0, 0, 9, np.inf])}, weights)

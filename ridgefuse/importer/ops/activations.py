@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ridgefuse.importer.context import Context, lowers
-from ridgefuse.importer.ops.common import broadcasts_to, choice, elementwise
+from ridgefuse.importer.ops.common import choice, elementwise
 from ridgefuse.importer.ops.elementwise import real
 from ridgefuse.ir.expr import Expr, Tensor, as_result, op
 
@@ -34,7 +34,6 @@ def leaky_relu(context: Context, x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @lowers("PRelu")
 def prelu(context: Context, x: Tensor, slope: Tensor) -> Tensor:
-    broadcasts_to(slope, x.shape)
     return elementwise(context, lambda v, factor: _if_negative(v, v * factor), x, slope)
 
 

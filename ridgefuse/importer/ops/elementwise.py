@@ -16,6 +16,7 @@ from ridgefuse.ir.types import DType, is_float
 
 # Vulkan guarantees four bindings, and one is the result's.
 MAX_READS = 3
+_LARGEST = float(np.finfo(np.float32).max)
 
 _SAME_NAME = (
     "Add Sub Mul Div Neg Abs Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sigmoid Tanh Sin Cos Tan "
@@ -32,6 +33,13 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "Reciprocal": lambda x: 1 / x,
     "Erf": lambda x: cast(op("erf", real(x)), x.dtype),
 }
+
+
+def _half_power(x: Expr) -> Expr:
+    """Unlike a square root, a power ignores the sign of zero and of infinity."""
+    return op("sqrt", op("where", op("or", op("isinf", x), op("eq", x, 0)), op("abs", x), x))
+
+
 _POWERS: dict[float, Callable[[Expr], Expr]] = {
     0: lambda x: const(1, x.dtype),
     1: lambda x: x,
@@ -43,8 +51,8 @@ _REAL_POWERS: dict[float, Callable[[Expr], Expr]] = {
     **_POWERS,
     -1: lambda x: 1 / x,
     -2: lambda x: 1 / (x * x),
-    0.5: lambda x: op("sqrt", x),
-    -0.5: lambda x: 1 / op("sqrt", x),
+    0.5: _half_power,
+    -0.5: lambda x: 1 / _half_power(x),
 }
 
 
@@ -154,6 +162,9 @@ def minimum(context: Context, *tensors: Tensor) -> Tensor:
 def clip(
     context: Context, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
 ) -> Tensor:
+    if x.dtype == "float32":  # a bound that is left out is the type's, which an infinity is past
+        min, max = -_LARGEST if min is None else min, _LARGEST if max is None else max
+
     def clamp(value: Expr) -> Expr:
         for name, bound in (("max", min), ("min", max)):
             if bound is not None:

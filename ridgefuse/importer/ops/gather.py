@@ -145,7 +145,7 @@ def compress(context: Context, x: Tensor, condition: Tensor, *, axis: int | None
     if not context.is_constant(condition):
         raise UnsupportedError("the shape of its result depends on the data")
     x, axis = (reshape(context, x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
-    kept = np.flatnonzero(context.value(condition))
+    kept = np.flatnonzero(context.value(condition).reshape(-1)[: x.shape[axis]])
     return _gather(context, x, _Picker(context, context.constant(kept), x.shape[axis], kept), axis)
 
 

@@ -232,8 +232,9 @@ def lstm(
         def gate(number: int, memory: Tensor, b: Index, j: Index) -> Expr:
             """Gate 0 lets in, gate 1 lets out, and gate 2 forgets."""
             row = j + number * size
-            peeped = 0 if peepholes is None else widened(peepholes[unit.number, row]) * memory[b, j]
-            return unit.gate(0, sums[b, row] + peeped)
+            if peepholes is None:
+                return unit.gate(0, sums[b, row])
+            return unit.gate(0, sums[b, row] + widened(peepholes[unit.number, row]) * memory[b, j])
 
         def remembered(b: Index, j: Index) -> Expr:
             admitted = gate(0, c, b, j)
