@@ -6,6 +6,7 @@ python -m benchmarks.accuracy --plot FILE.svg --from RESULT.json ...
 
 import argparse
 import json
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ import ridgefuse as rf
 from benchmarks import common
 from models.catalog import Entry
 
-WITHIN = 0.10
+WITHIN, COVERED = 0.10, 0.9
 Row = dict[str, Any]
 
 
@@ -55,11 +56,14 @@ def measure(entry: Entry, fusion: str, target: rf.Target, runs: int) -> Row:
         "fusion": fusion,
         "relative_l2": error,
         "predicted_ms": plan.predicted_ms,
+        "interval_ms": plan.interval_ms,
         "transfer_ms": plan.transfer_ms,
         "roofline_ms": sum(kernel.roofline_ms for kernel in plan.kernels),
         "measured_ms": first.measured_ms,
         "repeated_ms": again.measured_ms,
         "outside_ms": statistics.median(outside_ms),
+        # Each run by the drift of its own turn, since the host's speed may flip between turns.
+        "outside_steadied_ms": float(np.median(np.divide(outside_ms, first._report.measurement.drifts or 1))),
         "drift": first.drift,
         "kernels": [
             [planned.predicted_ms, planned.roofline_ms, one.measured_ms, two.measured_ms]
@@ -92,7 +96,8 @@ def errors(row: Row) -> dict[str, float]:
     return {
         "corrected": row["predicted_ms"] * row["drift"] / row["measured_ms"] - 1,
         "raw": row["predicted_ms"] / row["measured_ms"] - 1,
-        "whole run": (row["predicted_ms"] + row["transfer_ms"]) * row["drift"] / row["outside_ms"] - 1,
+        "whole run": (row["predicted_ms"] + row["transfer_ms"]) / row["outside_steadied_ms"] - 1,
+        "whole run, raw": (row["predicted_ms"] + row["transfer_ms"]) / row["outside_ms"] - 1,
         "textbook": row["roofline_ms"] / row["measured_ms"] - 1,
         "repeat": row["repeated_ms"] / row["measured_ms"] - 1,
     }
@@ -103,6 +108,25 @@ def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
     return float(values[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
 
 
+def intervals(rows: Sequence[Row]) -> dict[str, Any]:
+    """How the stated intervals hold both raw measurements of each case. Widths are shares of the prediction.
+
+    The narrowest is the one band, chosen with hindsight and wherever it may lie, that holds nine tenths.
+    """
+    cases = [(row, row[key]) for row in rows for key in ("measured_ms", "repeated_ms")]
+    ratios = np.sort([ms / row["predicted_ms"] for row, ms in cases])
+    held = math.ceil(COVERED * len(ratios))
+    narrowest = float((ratios[held - 1 :] - ratios[: len(ratios) - held + 1]).min())
+    width = statistics.fmean(np.ptp(row["interval_ms"]) / row["predicted_ms"] for row in rows)
+    return {
+        "covered": sum(row["interval_ms"][0] <= ms <= row["interval_ms"][1] for row, ms in cases),
+        "of": len(cases),
+        "width": width,
+        "narrowest": narrowest,
+        "over_narrowest": width / max(narrowest, 1e-9),
+    }
+
+
 def summary(rows: Sequence[Row]) -> dict[str, Any]:
     predicted, textbook, measured, repeated = np.vstack([row["kernels"] for row in rows]).T
     drift = np.concatenate([[row["drift"]] * len(row["kernels"]) for row in rows])
@@ -111,6 +135,7 @@ def summary(rows: Sequence[Row]) -> dict[str, Any]:
     sides = {"corrected": predicted * drift, "raw": predicted, "textbook": textbook, "repeat": repeated}
     whole = {name: np.abs([errors(row)[name] for row in rows]) for name in errors(rows[0])}
     return {
+        "intervals": intervals(rows),
         "models": {
             name: {
                 "within": int((values <= WITHIN).sum()),
@@ -148,6 +173,10 @@ def show(result: dict[str, Any]) -> None:
         print(
             f"{name}: {each['within']} of {each['of']} within {WITHIN:.0%}, median error {each['median']:.1%}"
         )
+    print(
+        "intervals: {covered} of {of} raw measurements inside; {width:.0%} wide, "
+        "{over_narrowest:.2f}× the narrowest that holds nine tenths".format(**totals["intervals"])
+    )
     for name, each in totals["kernels"].items():
         print(f"kernels, {name}: weighted median error {each['weighted_median']:.1%}, tau {each['tau']:.3f}")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgefuse.codegen.glsl.compiler import find_compiler
 from ridgefuse.ir.types import Array
-from ridgefuse.measure.calibration.drift import drift_beside, load_reference
+from ridgefuse.measure.calibration.drift import drifts_beside, load_reference, overall_drift
 from ridgefuse.measure.results import KernelMeasurement, Measurement, Progress, silent
 from ridgefuse.runtime import Device, Executable
 from ridgefuse.target.schema import KERNELS_VERSION, Target
@@ -52,18 +52,16 @@ def measure(
             references_ms += [reference.time_ms()] if reference else []
             walls_ms.append(run_ms())
     kernels_ms = np.array([timing.kernel_ms for timing in timings]).reshape(runs, -1)
-    drift = (
-        drift_beside(kernels_ms, np.array(references_ms), target.calibration.reference_ms)
-        if reference and target.calibration
-        else 1.0
-    )
+    drifts = None
+    if reference and target.calibration:
+        drifts = drifts_beside(np.array(references_ms), target.calibration.reference_ms)
     statistics = executable.statistics()
     return summarised(
         device.info.identity.name,
         kernels_ms,
         walls_ms,
         timings[-1].method,
-        drift=drift,
+        drifts=drifts,
         validating=device.validating,
         statistics=[statistics[each.shader] for each in executable.manifest.dispatches] if statistics else (),
         remarks=[f"Drift was not measured, since {no_drift}."] if no_drift and target.calibrated else (),
@@ -76,7 +74,7 @@ def summarised(
     walls_ms: Sequence[float],
     method: str,
     *,
-    drift: float = 1.0,
+    drifts: Array | None = None,
     validating: bool = False,
     statistics: Sequence[Mapping[str, int]] = (),
     remarks: Sequence[str] = (),
@@ -87,6 +85,7 @@ def summarised(
         for times_ms, own in zip(kernels_ms.T, statistics or repeat({}), strict=False)
     )
     totals_ms, wall_ms = kernels_ms.sum(axis=1), float(np.median(walls_ms))
+    drift = 1.0 if drifts is None else overall_drift(kernels_ms, drifts)
     return Measurement(
         device=device,
         kernels=kernels,
@@ -98,6 +97,7 @@ def summarised(
         runs=len(kernels_ms),
         method=method,
         warnings=(*warnings(totals_ms, wall_ms, drift, method, validating), *remarks),
+        drifts=() if drifts is None else tuple(drifts.tolist()),
     )
 
 

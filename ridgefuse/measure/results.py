@@ -33,6 +33,7 @@ class Measurement(Struct, frozen=True):
     runs: int
     method: str
     warnings: tuple[str, ...]
+    drifts: tuple[float, ...] = ()  # during each run, where it was measured
 
 
 class DecisionMeasurement(Struct, frozen=True):

@@ -3,7 +3,13 @@ import pytest
 from msgspec.structs import replace
 
 import ridgefuse as rf
-from ridgefuse.measure.calibration.drift import drift_beside, drift_range, reference_ms, reference_trials
+from ridgefuse.measure.calibration.drift import (
+    drift_range,
+    drifts_beside,
+    overall_drift,
+    reference_ms,
+    reference_trials,
+)
 from ridgefuse.target.builtin import builtin_target
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Spread
@@ -20,7 +26,7 @@ def test_each_run_is_corrected_by_the_references_beside_it():
     slowness = np.repeat([2.0, 1.0], 9)
     references_ms, kernels_ms = slowness[:, None] * [3.0, 7.0], slowness[::2, None] * [1.0, 4.0]
     assert reference_ms(kernels_ms) / (reference_ms(references_ms) / 10) > 6.5
-    drift = drift_beside(kernels_ms, references_ms, 10)
+    drift = overall_drift(kernels_ms, drifts_beside(references_ms, 10))
     assert reference_ms(kernels_ms) / drift == pytest.approx(5)
 
 

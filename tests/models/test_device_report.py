@@ -53,3 +53,12 @@ def test_accuracy_lists_a_model_that_fails_and_goes_on(tmp_path, monkeypatch):
     entries = [catalog.Entry(name, catalog.image) for name in ("absent", "missing")]
     result = accuracy.measure_all(entries, 1)
     assert len(result["failures"]) == 4 and "does not exist" in result["failures"][-1]
+
+
+def test_accuracy_sets_the_intervals_beside_the_narrowest_that_would_do():
+    rows = [
+        {"predicted_ms": 10, "interval_ms": (8, 12), "measured_ms": first, "repeated_ms": again}
+        for first, again in ((9, 9.5), (10, 10), (10, 10.5), (11, 11), (10, 30))
+    ]
+    found = accuracy.intervals(rows)
+    assert (found["covered"], found["of"], round(found["over_narrowest"], 6)) == (9, 10, 2)

@@ -60,14 +60,17 @@ def drift_range(rounds: Sequence[Array], typical_ms: float) -> tuple[float, floa
     return min(max(low, 1e-3), 1.0), max(high, 1.0)
 
 
-def drift_beside(kernels_ms: Array, references_ms: Array, calibrated_ms: float) -> float:
-    """The factor that takes a model's time at calibration's speed to the sum of its kernels' medians now.
-
-    Run `n` lies between references `2n` and `2n + 1`, and is corrected by those. Where a device flips between
-    speeds, the model's median and the reference's may lie at different ones, so their ratio would not do.
-    """
+def drifts_beside(references_ms: Array, calibrated_ms: float) -> Array:
+    """The drift during each run of a model, where run `n` lies between references `2n` and `2n + 1`."""
     slowness = spells(references_ms)
-    beside = (slowness[:-1:2] + slowness[1::2]) / 2
-    steadied_ms = reference_ms(kernels_ms / beside[:, None])
-    drift = reference_ms(references_ms / slowness[:, None]) / calibrated_ms
-    return drift * reference_ms(kernels_ms) / steadied_ms if steadied_ms else drift
+    typical = reference_ms(references_ms / slowness[:, None]) / calibrated_ms
+    return np.asarray(typical * (slowness[::2] + slowness[1::2]) / 2)
+
+
+def overall_drift(kernels_ms: Array, drifts: Array) -> float:
+    """A model's time as measured, over its time with each run corrected by its own drift.
+
+    Where a device flips between speeds, the model's median and the reference's may lie at different ones.
+    """
+    steadied_ms = reference_ms(kernels_ms / drifts[:, None])
+    return reference_ms(kernels_ms) / steadied_ms if steadied_ms else float(np.median(drifts))

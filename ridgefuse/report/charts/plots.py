@@ -21,6 +21,7 @@ _INTENSITY = "arithmetic intensity (FLOP per byte)"
 _CURVE_AXES = {
     "bandwidth": ("working set (bytes)", "bytes per second"),
     "workgroups": ("workgroups in a dispatch", "FLOP/s"),
+    "latency": ("working set (bytes)", "nanoseconds for a dependent load"),
 }
 
 
