@@ -19,11 +19,17 @@ def read_object(path: Path, what: str) -> dict[str, Any]:
             data = file.read(_MOST_BYTES)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from None
+    if not data.strip():
+        raise InputError(f"{what} is not valid JSON: it is empty")
     try:
         # Given bytes, the standard parser tells UTF-8, UTF-16 and UTF-32 apart, and skips a byte-order mark.
         fields = json.loads(data, object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
     except UnicodeDecodeError:
         raise InputError(f"{what} is not JSON in UTF-8 or UTF-16. Save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        near = error.doc[error.pos : error.pos + 1]
+        hint = ". JSON has no comments, and no comma before a closing bracket" * (near in tuple("/#,]}"))
+        raise InputError(f"{what} is not valid JSON: {error}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{what} is not valid JSON: {error}") from None
     if not isinstance(fields, dict):

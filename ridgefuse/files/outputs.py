@@ -55,7 +55,7 @@ KERNEL_TABLE = Kind("a table of kernels", _opening(_TEXT + rb"name\W+nodes\W+pre
 TRACE = Kind("a trace", _opening(_TEXT + rb'\{\s*"displayTimeUnit":\s*"ms",\s*"traceEvents"'))
 # An ONNX file opens with its IR version and its producer's name.
 FUSED_GRAPH = Kind("a graph that --graph wrote", _opening(rb"\x08.\x12\x09ridgefuse"))
-DUMP = Kind("a dump", _opening(DUMP_HEADING.encode() + rb"|#version \d+\n// k\d+\w*, predicted "))
+DUMP = Kind("a dump", _opening(DUMP_HEADING.encode() + rb"|#version \d+\n// k\d+[^\n]*, predicted "))
 
 Read = str | os.PathLike[str] | None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import msgspec
@@ -49,8 +50,11 @@ def outcome_of(row: Row) -> Outcome:
         )
     except msgspec.ValidationError as error:
         raise ValueError(error) from None
-    if not outcome.error and None in msgspec.structs.astuple(outcome)[:-1]:
+    figures = msgspec.structs.astuple(outcome)[:-1]
+    if not outcome.error and None in figures:
         raise ValueError("it has neither an error nor all its figures")
+    if wrong := [figure for figure in figures if figure is not None and not 0 <= figure < math.inf]:
+        raise ValueError(f"it has the figure {wrong[0]}")
     return outcome
 
 

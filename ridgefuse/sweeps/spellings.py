@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -95,14 +96,20 @@ class Csv:
                     return
                 if any(cells[len(columns) :]) or not row.keys() >= set(REQUIRED):
                     raise ValueError(f"it has {len(cells)} cells, not {len(columns)}")
-                yield row | {c: row[c].strip().replace(",", ".") for c in row.keys() & _BARE}
+                yield row | {c: _bare(row[c]) for c in row.keys() & _BARE}
         except csv.Error as error:
             self.line_number = reader.line_num
             raise ValueError(error) from None
 
 
-# Numbers and digests, where spaces mean nothing and a comma can only mark decimals.
+# Numbers and digests, where spaces mean nothing.
 _BARE = {"format", "id", "digest", *(column for column in COLUMNS if column.endswith("_ms"))}
+
+
+def _bare(cell: str) -> str:
+    """With a point for a decimal comma. 1,234 could be either number, so it stays, and is refused."""
+    cell = cell.strip()
+    return cell if re.fullmatch("[1-9][0-9]{0,2},[0-9]{3}", cell) else cell.replace(",", ".")
 
 
 def _is_cut(line: str, opening: str) -> bool:

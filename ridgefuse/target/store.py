@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -106,7 +108,10 @@ def update_target(target: Target, path: Path | None, change: Callable[[Target | 
         check_outputs([(path, TARGET)])
     place = path or _made_stored_path(target)
     with locked(place):
-        changed = change(_saved(place) or (None if path else stored_target(target.device)))
+        earlier = _saved(place)
+        changed = change(earlier or (None if path else stored_target(target.device)))
+        if earlier is None and not path:
+            _set_aside(place)
         with replacing(place) as file:
             file.write(_encoded(changed))
     return changed
@@ -152,6 +157,13 @@ def _made_stored_path(target: Target) -> Path:
             f"cannot make {_folder()}: {error.strerror}. Set RIDGEFUSE_CACHE to a folder that you can write"
         ) from None
     return stored_path(target)
+
+
+def _set_aside(path: Path) -> None:
+    """A stored file that cannot be read may be a later version's, or have one slip of an editor in it."""
+    with suppress(OSError):
+        kept = path.rename(path.with_suffix(f".unread-{uuid.uuid4().hex[:8]}"))
+        logging.getLogger("ridgefuse").warning("a stored target that cannot be read is now %s", kept)
 
 
 def _encoded(target: Target) -> bytes:

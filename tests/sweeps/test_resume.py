@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,8 @@ def test_an_error_is_tried_again_and_never_doubled(output, planned):
         lambda text: text + b"a line of notes",
         lambda text: text.replace(b"\n1,", b"\n2,").replace(b'"format": 1', b'"format": 2'),
         lambda text: text.replace(b"0.0", b"O.O"),
+        lambda text: re.sub(rb"0\.0[0-9]+", b"NaN", text),
+        lambda text: re.sub(rb"0\.0[0-9]+", b'"1,234"', text),
     ],
 )
 def test_a_file_that_is_not_a_sweeps_is_left_alone(output, planned, damage):

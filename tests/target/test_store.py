@@ -92,7 +92,9 @@ def test_files_as_editors_save_them(tmp_path, encoding):
         ([FIGURES], "one JSON object"),
         (b'{"units": 1, "units": 2}', "'units' appears twice"),
         (b'{"units": 1', "not valid JSON.*line 1"),
-        (b"", "not valid JSON"),
+        (b"", "is empty"),
+        (b'{"units": 1,}', "no comma before"),
+        (b"// mine\n{}", "no comments"),
         (b'{"name": "gr\xf6\xdfe"}', "UTF-8"),
         (b"[" * 100_000, "not valid JSON"),
     ],
@@ -149,6 +151,7 @@ def test_a_damaged_stored_file_is_ignored_and_explained():
     assert path.name in problem
     assert store_target(calibrated(card())) == path
     assert stored_problems() == []
+    assert [kept.stat().st_size for kept in path.parent.glob("*.unread-*")] == [200]
 
 
 def test_a_cache_that_cannot_be_made_says_how_to_move_it(tmp_path):
