@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
+from ridgefuse.measure.calibration.via_runner.files import read_device
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.schema import FORMAT, KERNELS_VERSION, Calibration
 from ridgefuse.target.store import (
@@ -159,3 +160,9 @@ def test_a_cache_that_cannot_be_made_says_how_to_move_it(tmp_path):
     assert stored_targets() == []
     with pytest.raises(InputError, match="RIDGEFUSE_CACHE"):
         store_target(calibrated(card()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_runners_description_as_a_shell_saves_it(tmp_path, encoding):
+    text = msgspec.json.encode({"format": 1, "device": card()}).decode()
+    assert read_device(written(tmp_path, text.encode(encoding))) == card()

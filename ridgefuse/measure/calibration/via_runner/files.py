@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -69,7 +70,7 @@ def _read(path: Path, kind: type[T], advice: str) -> T:
             f"{what} {'is not a regular file' if path.exists() else 'does not exist'}.\n{advice}"
         )
     try:
-        data = path.read_bytes()
+        data = (raw := path.read_bytes()).decode(json.detect_encoding(raw))  # as any shell saves it
         version = msgspec.json.decode(data, type=_Header).format
         if version != FORMAT:
             older = "Ridgefuse" if version > FORMAT else "the runner"
