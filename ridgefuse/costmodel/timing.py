@@ -17,7 +17,7 @@ from ridgefuse.ir.types import Array
 from ridgefuse.target.schema import Counts, Machine, Roofs, Target
 
 # The terms of a unit's time that are no class's count times its cost.
-WAKING, LATENCY = "start.units", "latency"
+WAKING, LATENCY, BANKS = "start.units", "latency", "load.banks"
 
 
 class Unpriced(Exception):
@@ -47,6 +47,7 @@ class Demand(NamedTuple):
     chain: Any  # the loads that a workgroup waits for, one after another
     chain_ahead: Any  # and those that it fetches ahead
     others: Any  # the work of the other units, over the busiest one's
+    shared_bytes: Any  # what the device would move through shared memory, if all units were the busiest
 
 
 class Prices(NamedTuple):
@@ -59,6 +60,7 @@ class Prices(NamedTuple):
     dispatch_us: float
     overlap: float
     prefetch: float
+    shared_bytes_per_second: float
 
 
 class Times(NamedTuple):
@@ -67,17 +69,22 @@ class Times(NamedTuple):
     waiting_ms: Any
     waking_ms: Any
     memory_ms: Any
+    banks_ms: Any
 
 
 def times(demand: Demand, prices: Prices) -> Times:
     issuing_ms = prices.costs_ns @ demand.work / 1e6
-    waiting_ms = _waiting_ms(demand, prices, issuing_ms) if prices.latency_ns.any() else 0 * issuing_ms
+    waiting_ms = banks_ms = 0 * issuing_ms
+    if prices.latency_ns.any():
+        # A GPU's shared memory works beside its arithmetic, up to its own roof.
+        banks_ms = np.maximum(1e3 * demand.shared_bytes / prices.shared_bytes_per_second - issuing_ms, 0)
+        waiting_ms = _waiting_ms(demand, prices, issuing_ms + banks_ms)
     # The unit that is awake works on meanwhile, so at worst it does the other units' work too.
     waking_ms = np.minimum(prices.waking_ns / 1e6, issuing_ms * demand.others)
     memory_ms = (1e3 / prices.bytes_per_second) @ demand.moved_bytes
-    busy_ms = issuing_ms + waiting_ms + waking_ms
+    busy_ms = issuing_ms + banks_ms + waiting_ms + waking_ms
     ms = combined_ms(prices.dispatch_us / 1e3, busy_ms, memory_ms, prices.overlap)
-    return Times(ms, issuing_ms, waiting_ms, waking_ms, memory_ms)
+    return Times(ms, issuing_ms, waiting_ms, waking_ms, memory_ms, banks_ms)
 
 
 def combined_ms(dispatch_ms: Any, issue_ms: Any, memory_ms: Any, overlap: float) -> Any:
@@ -110,6 +117,7 @@ def prices_of(target: Target, classes: Sequence[str]) -> Prices:
         target.roofs.dispatch_us,
         machine.overlap,
         machine.prefetch,
+        target.roofs.shared_bytes_per_second,
     )
 
 
@@ -136,6 +144,8 @@ def demand_of(
         paid[row] = work.get(name, 0)
         if name in counts.covering:
             covering[row] = counts.covering[name] * scale
+    accesses = ((f"{way}.shared{width}", width) for way in ("load", "store") for width in (1, 4))
+    shared_words = sum(width * counts.instructions.get(name, 0) for name, width in accesses)
     return classes, Demand(
         paid,
         covering,
@@ -145,6 +155,7 @@ def demand_of(
         counts.chain,
         counts.chain_ahead,
         counts.workgroups / waves - 1,
+        4 * shared_words * waves * each * machine.lanes * machine.units,
     )
 
 
@@ -205,7 +216,8 @@ def estimate(counts: Counts, target: Target) -> Estimate:
     prices, machine = prices_of(target, classes), target.machine
     found = times(demand, prices)
     issue = dict(zip(classes, (prices.costs_ns * demand.work / 1e6).tolist(), strict=True))
-    issue |= {name: float(ms) for name, ms in ((WAKING, found.waking_ms), (LATENCY, found.waiting_ms)) if ms}
+    others = {WAKING: found.waking_ms, LATENCY: found.waiting_ms, BANKS: found.banks_ms}
+    issue |= {name: float(ms) for name, ms in others.items() if ms}
     levels = zip(target.roofs.memory, demand.moved_bytes.tolist(), strict=True)
     waves, _, resident = residency(machine, counts)
     return Estimate(
