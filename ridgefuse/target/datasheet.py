@@ -28,8 +28,9 @@ class Measured(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     int8_gops: Figure | None = None  # a dot product of four bytes counts 8
     matrix_gflops: Figure | None = None  # float16, with float32 sums
     matrix8_gops: Figure | None = None
-    memory_gb_per_s: Figure  # these three are of a loop that adds up what it reads
-    cache_gb_per_s: Figure | None = None
+    memory_gb_per_s: Figure  # of reading
+    copy_gb_per_s: Figure | None = None  # which counts both ways
+    cache_gb_per_s: Figure | None = None  # these two are of a loop that adds up what it reads
     shared_gb_per_s: Figure | None = None
     first_cache_latency_ns: Figure | None = None
 

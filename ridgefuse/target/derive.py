@@ -26,7 +26,8 @@ DISCRETE_EFFICIENCY, INTEGRATED_EFFICIENCY = 0.96, 0.8
 LINK_EFFICIENCY = 0.8
 # The last cache delivers this share of what the units' own caches do, which hold at least this much.
 LAST_CACHE_SHARE, FIRST_CACHE_BYTES = 0.5, 16 << 10
-# Shared memory works beside the arithmetic and broadcasts, so only this share of its time is waited for.
+# Shared memory works beside the arithmetic and broadcasts, so only this share of its time is waited for,
+# as long as the kernel takes as long as its banks do.
 SHARED_EXPOSED = 0.25
 # Subgroups that each scheduler needs in order to have one ready while the others wait.
 SUBGROUPS_PER_SCHEDULER = 2
@@ -83,6 +84,7 @@ def _rates(sheet: Datasheet) -> _Rates:
 
     unit_clocks, pins = 1e6 * sheet.sustained_mhz * sheet.units, 1e9 * sheet.memory_gb_per_s
     usual = DISCRETE_EFFICIENCY if sheet.kind in ("discrete", "virtual") else INTEGRATED_EFFICIENCY
+    reading = measured("memory_gb_per_s", pins * (sheet.memory_efficiency or usual))
     fp32 = measured("fp32_gflops", 2 * unit_clocks * sheet.lanes_per_unit)
     matrix = measured("matrix_gflops", fp32 * sheet.matrix_ratio)
     cache = measured("cache_gb_per_s", unit_clocks * sheet.cache_bytes_per_clock)
@@ -96,8 +98,8 @@ def _rates(sheet: Datasheet) -> _Rates:
         ),
         matrix=matrix,
         matrix8=measured("matrix8_gops", matrix * sheet.matrix8_ratio),
-        # A measurement above the pin rate had a cache's help.
-        memory=min(measured("memory_gb_per_s", pins * (sheet.memory_efficiency or usual)), pins),
+        # One rate serves kernels that read and kernels that copy. Any above the pins' had a cache's help.
+        memory=min((reading + measured("copy_gb_per_s", reading)) / 2, pins),
         cache=cache,
         shared=measured("shared_gb_per_s", shared),
     )
