@@ -78,7 +78,8 @@ class _Problem:
         if assumed.has_latency:
             # The classes of lines describe a CPU. Here they would take the blame for latency.
             self.costs_ns[np.isin(self.names, [*WAITS])] = 0
-            self.holds[np.isin(self.names, [*ROOFS, "barrier"])] = 5
+            # Microbenchmarks measured these, though a barrier's cost depends on what surrounds it.
+            self.holds[np.isin(self.names, [*ROOFS])], self.holds[self.names.index("barrier")] = 15, 5
         # What is read again is an estimate, so only first touches can bear witness against a measured roof.
         firsts = [replace(s.counts, traffic=s.counts.traffic[: first_touches(s.counts)]) for s in samples]
         self.first_touches_ms = np.array([moved_bytes(c, assumed.roofs, warm=True) for c in firsts]) @ (
@@ -108,7 +109,7 @@ class _Problem:
         overlap = np.clip(self.assumed.machine.overlap, 0.01, 0.99)
         start = np.array([*[0] * costs, 0, min(0.01, headroom / 2), 0, overlap])
         # What was measured directly is held harder than the costs.
-        weights = _PRIOR_WEIGHT * np.array([*self.holds, 10, 10, 3, 1])
+        weights = _PRIOR_WEIGHT * np.array([*self.holds, 10, 10, 10 if self.assumed.has_latency else 3, 1])
         bounds = [*[-8] * costs, -1, 0, -8, 0], [*[8] * costs, 1, headroom, 8, 1]
 
         def residuals(unknowns: Array) -> Array:

@@ -37,8 +37,8 @@ SUBGROUPS_PER_SCHEDULER = 2
 # of 256×128×32, at 75% of 14.8 TFLOP/s over 12 units at 2.8 GHz, is 950 clocks: 119 for a subgroup of 64.
 BARRIER_CLOCKS_PER_INVOCATION = 0.82
 # A loop that measures a rate of reading spends these issue slots on each word: an addition, and a quarter
-# of a load. Kernels are charged for their own.
-READING_SLOTS = 1.25
+# of a load and of its address. Kernels are charged for their own.
+READING_SLOTS = 1 + (1 + 1.5) / 4
 # With no instruction for a dot of bytes, each multiply-add needs two more to unpack its bytes.
 EMULATED_INT8_RATIO = 1 / 3
 # Nothing here was measured on the device, and a driver's compiler can halve or double a kernel's speed.
@@ -61,17 +61,18 @@ class _Rates(NamedTuple):
 
 
 def derive(sheet: Datasheet) -> Target:
-    rates = _rates(sheet)
+    rates, machine = _rates(sheet), _machine(sheet)
     cycles = _cycles(sheet, rates)
+    # A class with no rule below is a KeyError here, never a cost of zero.
+    costs_ns = {name: 1e3 * cycles[name] / sheet.sustained_mhz for name in classes(sheet.features)}
     return Target(
         name=sheet.name,
         device=DeviceInfo(
             Identity(sheet.description or sheet.name, sheet.kind), sheet.limits, sheet.features
         ),
-        roofs=_roofs(sheet, rates),
-        machine=_machine(sheet),
-        # A class with no rule below is a KeyError here, never a cost of zero.
-        costs_ns={name: 1e3 * cycles[name] / sheet.sustained_mhz for name in classes(sheet.features)},
+        roofs=_roofs(sheet, rates, machine, costs_ns),
+        machine=machine,
+        costs_ns=costs_ns,
         error=PUBLISHED_ERROR if sheet.measured else ASSUMED_ERROR,
         source=sheet.measured.source if sheet.measured else "",
     )
@@ -105,7 +106,7 @@ def _rates(sheet: Datasheet) -> _Rates:
     )
 
 
-def _roofs(sheet: Datasheet, rates: _Rates) -> Roofs:
+def _roofs(sheet: Datasheet, rates: _Rates, machine: Machine, costs_ns: dict[str, float]) -> Roofs:
     features, measured = sheet.features, sheet.measured
     precisions = ["fp32", *["fp16"] * features.float16, *["int8"] * features.int8_dot]
     precisions += [matrix_classes(shape)[0] for shape in features.matrices]
@@ -115,7 +116,11 @@ def _roofs(sheet: Datasheet, rates: _Rates) -> Roofs:
         Level("memory", rates.memory, None, sheet.memory_latency_ns),
     ]
     if measured and (measured.cache_gb_per_s or measured.first_cache_latency_ns):
-        latency_ns = measured.first_cache_latency_ns or sheet.cache_latency_ns
+        latency_ns = sheet.cache_latency_ns
+        if measured.first_cache_latency_ns:
+            # So short a wait was measured with the time that a lone subgroup takes to issue each load.
+            issue_ns = machine.saturating_subgroups * (costs_ns["load.storage1"] + 2 * costs_ns["index"])
+            latency_ns = max(measured.first_cache_latency_ns - issue_ns, measured.first_cache_latency_ns / 2)
         memory.insert(0, Level("first cache", max(rates.cache, last), FIRST_CACHE_BYTES, latency_ns))
     host = 1e9 * sheet.host_gb_per_s * LINK_EFFICIENCY
     return Roofs(

@@ -27,6 +27,7 @@ from ridgefuse.target.schema import Target
 DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
 _CHECKED_ELEMENTS = 24
 _TOLERANCE = 2e-3  # of the largest checked value
+_PAIRS_TOLERANCE = 2e-2  # where parts of a sum are kept in float16
 _NOISE_PERIOD = (1 << 18) + 3
 Kernels = Sequence[tuple[Priced, Mapping[Tensor, Constant]]]
 Places = Mapping[Tensor, tuple[int, int]]  # where a kernel's activations lie: a buffer, and an offset in it
@@ -50,8 +51,10 @@ class Trial:
 
 
 def noise(words: int, period: int = _NOISE_PERIOD) -> Array:
-    """Floats from 0.5 to 1.5. Read as integers, they are large and positive."""
-    return _repeated(np.random.default_rng(0).random(period, np.float32) + np.float32(0.5), words)
+    """Floats from 0.5 to 1.5. As integers they are large and positive, and as pairs of float16 under 2."""
+    values = np.random.default_rng(0).random(period, np.float32) + np.float32(0.5)
+    values.view(np.float16)[::2] = values[::-1].copy()
+    return _repeated(values, words)
 
 
 def _repeated(values: Array, size: int) -> Array:
@@ -146,12 +149,13 @@ def load_trials(
             output, layout = trial.stage.output, trial.output_layout
             chosen, expected = expected_values(trial, places, bench.data, weights[number])
             stored = bench.executable.read(*places[output], layout.bytes(output))
+            used = trial.kernel.choice.counts.instructions
             try:
-                check_values(trial.label, layout.decode(stored, output).reshape(-1)[chosen], expected)
+                check_values(trial.label, layout.decode(stored, output).reshape(-1)[chosen], expected, used)
             except DeviceError as error:
                 if excuse is None:
                     raise
-                excuse(trial.kernel.choice.counts.instructions, error)
+                excuse(used, error)
     except BaseException:
         bench.close()
         raise
@@ -177,6 +181,8 @@ def expected_values(
     return chosen, evaluate(sample, {**values, table: chosen}).astype(np.float64)
 
 
-def check_values(label: str, found: Array, expected: Array) -> None:
-    if not np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
+def check_values(label: str, found: Array, expected: Array, used: Collection[str]) -> None:
+    """`used` are the kernel's classes of work."""
+    tolerance = _PAIRS_TOLERANCE if "fma16" in used else _TOLERANCE
+    if not np.abs(found - expected).max() <= tolerance * np.abs(expected).max():
         raise DeviceError(f"the device gave a wrong result in calibration: {label}")

@@ -72,7 +72,8 @@ class Round(Struct, frozen=True):
                 wrong.note(classes_of(placed.micro), error)
         for trial in (trial for part in self.parts for trial in part):
             try:
-                check_values(trial.label, output.view(trial.dtype)[[*trial.items]], np.array(trial.expected))
+                found = output.view(trial.dtype)[[*trial.items]]
+                check_values(trial.label, found, np.array(trial.expected), trial.counts.instructions)
             except DeviceError as error:
                 wrong.note(trial.counts.instructions, error)
         return wrong
