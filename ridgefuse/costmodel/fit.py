@@ -109,7 +109,9 @@ class _Problem:
         overlap = np.clip(self.assumed.machine.overlap, 0.01, 0.99)
         start = np.array([*[0] * costs, 0, min(0.01, headroom / 2), 0, overlap])
         # What was measured directly is held harder than the costs.
-        weights = _PRIOR_WEIGHT * np.array([*self.holds, 10, 10, 10 if self.assumed.has_latency else 3, 1])
+        # Only short kernels can tell the dispatch's cost, and a coarse clock times none.
+        telling = 1e3 * self.measured_ms.min(initial=np.inf) < 4 * self.prices.dispatch_us
+        weights = _PRIOR_WEIGHT * np.array([*self.holds, 10, 10, 3 if telling else 30, 1])
         bounds = [*[-8] * costs, -1, 0, -8, 0], [*[8] * costs, 1, headroom, 8, 1]
 
         def residuals(unknowns: Array) -> Array:

@@ -66,6 +66,7 @@ def test_a_gpus_units_and_roofs_are_read_from_its_times():
         [
             timed("dispatch", 0, 1),
             timed("fp32", 1e11, 40e12),
+            timed("all units", 1e11, 40e12),
             timed("one unit", 1e9, 0.5e12),
             timed("one subgroup", 1e8, 0.0625e12),
             timed("shared", 1e10, 9e12),

@@ -40,9 +40,11 @@ class Reading:
             return 1e3 * micro.work * micro.workgroups / max(ms - self.dispatch_ms, ms / 2, 1e-6)
 
         # A roof is what the device can do, so its quick rounds count. A wait is what it usually does.
-        last_ms = {micro: ms[:, -1] for micro, ms in times_ms.items()}
-        self.best = {m.name: rate(m, float(np.quantile(ms, 0.1))) for m, ms in last_ms.items()}
-        self.usual = {m.name: rate(m, float(typical_ms(ms, self.tick_ms))) for m, ms in last_ms.items()}
+        self.best = {m.name: rate(m, float(np.quantile(ms[:, -1], 0.1))) for m, ms in times_ms.items()}
+        self.usual = {
+            m.name: rate(m, float(typical_ms(ms[:, -m.repeats :].ravel(), self.tick_ms)))
+            for m, ms in times_ms.items()
+        }
 
     def curves(self) -> dict[str, Curve]:
         # Where only small texel buffers exist, their speed would pass for a cache's.
@@ -59,7 +61,7 @@ class Reading:
         fma_ns = measured.pop("fma")
         scale = fma_ns / costs_at_roofs(assumed.roofs, assumed.machine)["fma"]
         if "barriers" in self.usual:
-            more = PEAK_TRIP * (self.usual["fp32"] / self.usual["barriers"] - 1)
+            more = PEAK_TRIP * (self.usual["all units"] / self.usual["barriers"] - 1)
             measured["barrier"] = fma_ns * max(more, _CHEAPEST_BARRIER)
         costs = {name: measured.get(name, ns * scale) for name, ns in assumed.costs_ns.items()}
         return replace(assumed, roofs=roofs, machine=machine, costs_ns=costs)
@@ -83,7 +85,7 @@ class Reading:
             # These units are threads. Two on one core share its multipliers, but not a chain's waiting.
             gain = rates["many chains"] / rates["one chain"]
         else:
-            gain = self.usual["fp32"] / max(self.usual["one unit"], self.usual["one subgroup"])
+            gain = self.usual["all units"] / max(self.usual["one unit"], self.usual["one subgroup"])
         return replace(
             assumed,
             units=max(round(gain), 1),

@@ -19,6 +19,7 @@ PEAK_TRIP, STAGED_TRIP = 256, 128
 # Work this long dwarfs a dispatch's own cost and a timestamp's tick on any device.
 LONG_ENOUGH_MS = 3.0
 _MOST_WORKGROUPS, _MOST_GROWTH = 1 << 18, 32
+_COUNTING_REPEATS = 8
 _MOST_BYTES = 256 << 20
 # A few milliseconds at a microsecond each. Chains of millions have lost devices.
 _LINKS = 4096
@@ -47,7 +48,9 @@ def roof_benchmarks(target: Target, sized: Callable[[Micro], Micro]) -> Iterator
     # One subgroup, then one unit's worth of them, then ever more workgroups.
     widest = 1 << (min(limits.invocations, 1024).bit_length() - 1)
     yield _chains("one subgroup", "FP32", lanes, 16384)
-    yield _chains("one unit", "FP32", widest, 16384 * lanes // widest * 2)
+    # A GPU's units are counted by a ratio of two times, which must be good to a part in a hundred.
+    repeats = _COUNTING_REPEATS if target.has_latency else 1
+    yield replace(_chains("one unit", "FP32", widest, 16384 * lanes // widest * 2), repeats=repeats)
     for power in range(0, peak.workgroups.bit_length() - 1):
         yield replace(peak, name=f"workgroups {1 << power}", workgroups=1 << power)
     yield micro_of("one chain", "CHAIN", 1 + 16 * 8192, 32 * SIZE, SIZE, 8192)
@@ -62,6 +65,7 @@ def roof_benchmarks(target: Target, sized: Callable[[Micro], Micro]) -> Iterator
             yield replace(reader, name=f"{kind} {size}", data_bytes=size, workgroups=workgroups)
 
     if target.has_latency:
+        yield replace(peak, name="all units", repeats=repeats)
         yield sized(_chains("barriers", "FP32", min(widest, 256), 16, "BARRIERS"))
         yield from _chases(_working_sets(largest))
 
