@@ -157,7 +157,8 @@ class TestOnADevice:
             for m in roof_benchmarks(generic_target(info), lambda m: m)
             if m.sweep or "BARRIERS" in m.defines
         ]
-        assert len(micros) == 5
+        micros = {micro.defines: micro for micro in micros}.values()
+        assert len(micros) == 4
         for micro in micros:
             with load_micro(device, micro) as executable:
                 assert len(executable.time(None).kernel_ms) == 1 + bool(micro.sweep)

@@ -93,13 +93,15 @@ class Reading:
             saturating_subgroups=min(
                 max(saturating, assumed.saturating_subgroups), assumed.resident_subgroups
             ),
-            prefetch=self._prefetch() if "fetched ahead" in rates else assumed.prefetch,
+            prefetch=self._prefetch() if _curve(rates, "ahead") else assumed.prefetch,
             concurrency=plain.concurrency,
         )
 
     def _prefetch(self) -> float:
         """What fetching ahead saved, over the most that it could: the lesser of the load and the work."""
-        in_turn, ahead = (1 / self.usual[name] for name in ("fetched in turn", "fetched ahead"))
+        in_turn, ahead = (
+            np.mean(1 / np.array(_curve(self.usual, kind))[:, 1]) for kind in ("in turn", "ahead")
+        )
         work = 2 * SIZE * STAGED_TRIP / self.usual["one chain"]
         load = 1 / _curve(self.usual, "chase")[-1][1]
         return float(np.clip((in_turn - ahead) / min(work, load), 0, 1))

@@ -106,8 +106,10 @@ def _chases(sizes: list[int]) -> Iterator[Micro]:
 
     for size in sizes:
         yield chase(f"chase {size}", size)
-    yield chase("fetched in turn", sizes[-1], "STAGED")
-    yield chase("fetched ahead", sizes[-1], "STAGED", "AHEAD")
+    # Their difference is small, and each repeat needs a sweep of its own.
+    for repeat in range(_COUNTING_REPEATS):
+        yield chase(f"in turn {repeat}", sizes[-1], "STAGED")
+        yield chase(f"ahead {repeat}", sizes[-1], "STAGED", "AHEAD")
 
 
 class Sizes:
