@@ -15,7 +15,7 @@ from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Lookup
 from ridgefuse.ir.index import Atom, Index, weighted
 from ridgefuse.ir.node import Node
-from ridgefuse.ir.program import Fold, Unrolled
+from ridgefuse.ir.values import Fold, Unrolled
 
 # Indices of unrolled variables alone. Two copies of an expression are equal where all of these are.
 Signature = frozenset[Index]

@@ -6,74 +6,63 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from ridgefuse.costmodel.copies import NONE, Signature, copies, signature
 from ridgefuse.costmodel.traffic import replays, traffic, waits
+from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Const, Expr, Lookup, Op
 from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import (
-    Access,
+from ridgefuse.ir.program import BASE_REGISTERS, Program
+from ridgefuse.ir.scalar import OPS
+from ridgefuse.ir.statements import (
     Assign,
     Barrier,
-    Fold,
-    InRange,
+    Fetch,
     Let,
-    Load,
     Loop,
-    Matrices,
-    MatrixProduct,
-    MatrixStart,
+    MatrixAssign,
     MatrixStore,
-    Program,
-    Shuffle,
+    Repeat,
     Statement,
     Store,
-    Unpack,
-    Unrolled,
+    opened,
 )
-from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.types import DType, is_float
+from ridgefuse.ir.values import Access, Fold, Fragment, InRange, Load, Shuffle, Unpack, Unrolled, is_free
 from ridgefuse.target.classes import MATRIX_PRODUCT, MATRIX_VALUES, load_class, matrix_classes, store_class
 from ridgefuse.target.schema import Counts, Machine
 
-# Addresses, loop counters and temporaries that any kernel keeps.
-BASE_REGISTERS = 12
 # A loop body of this many instructions no longer fits a first-level instruction cache.
 LONG_BODY = 1024
+_PRODUCTS = {"dot": "dot", "pairs": "fma16"}
+_ROUNDING_TO_HALF = 12  # the instructions of rf_half
 
 
 def operation_counts(name: str, dtype: DType) -> dict[str, float]:
     """The instructions of one scalar operation on operands of `dtype`."""
-    if name == "cast":
-        return {"alu": 1}
-    if name == "dot":
-        return {"dot": 1}
+    if name in _PRODUCTS:
+        return {_PRODUCTS[name]: 1}
     row = OPS[name]
     if is_float(dtype):
         return {"alu": row.alu, "special": row.special, "divide": row.divisions}
     return {"alu": 6, "int_divide": 1} if row.divisions else {"alu": 96 if name == "pow" else 1}
 
 
+def counts_of(node: Op) -> dict[str, float]:
+    if is_free(node):
+        return {}
+    if node.name == "cast":
+        return {"alu": _ROUNDING_TO_HALF if node.dtype == "float16" else 1}
+    return operation_counts(node.name, node.args[-1].dtype)
+
+
 def product_class(reducer: str | None, term: Expr) -> str | None:
     """The class of the one instruction that both multiplies and adds this term, if there is one."""
     if reducer != "add" or type(term) is not Op:
         return None
-    return "dot" if term.name == "dot" else "fma" if term.name == "mul" and is_float(term.dtype) else None
-
-
-def matrix_product_counts(matrices: Matrices) -> dict[str, float]:
-    shape, (product, load, _) = matrices.shape, matrix_classes(matrices.shape)
-    rows, columns = matrices.tile[0] * shape.m, matrices.tile[1] * shape.n
-    return {
-        product: rows * columns * shape.k / MATRIX_PRODUCT,
-        load: (rows + columns) * shape.k / MATRIX_VALUES,
-    }
-
-
-def matrix_words(matrices: Matrices) -> int:
-    """What a subgroup keeps in registers: its sums, and one product's operands."""
-    rows, columns = matrices.tile[0] * matrices.shape.m, matrices.tile[1] * matrices.shape.n
-    return rows * columns + (rows + columns) * matrices.shape.row_words
+    return "fma" if term.name == "mul" and is_float(term.dtype) else _PRODUCTS.get(term.name)
 
 
 def count(program: Program, machine: Machine) -> Counts:
@@ -86,13 +75,17 @@ def count(program: Program, machine: Machine) -> Counts:
         instructions={name: float(times) for name, times in counter.totals.items() if times},
         workgroups=program.launch.workgroup.extent,
         invocations=program.launch.invocation.extent,
-        registers=BASE_REGISTERS + counter.most_live,
+        registers=program.registers or BASE_REGISTERS + counter.most_live,
         shared_bytes=program.shared_bytes,
         traffic=traffic(program, counter.accesses, abreast),
         waits=waits(program, counter.accesses, counter.executions, machine.lanes),
         length=counter.length,
         unspilled=counter.unspilled,
-        uniform_registers=counter.most_uniform,
+        uniform_registers=0 if program.registers else counter.most_uniform,
+        subgroup_size=program.launch.lane.extent if program.launch.lane else 0,
+        chain=counter.chain,
+        chain_ahead=counter.chain_ahead,
+        covering={name: float(times) for name, times in counter.covering.items() if times},
     )
 
 
@@ -108,18 +101,32 @@ class _Counter:
         self.levels: dict[Node, int] = {}
         self.counted: set[Node] = set()
         self.depths: dict[Var, int] = {}
-        self.trips = [1]  # executions of each open loop's body
+        self.trips = [1.0]  # executions of each open loop's body
+        self.repeats = 1  # printed copies of the present statement
+        # For each open loop, the longest run of dependent global loads since it last waited.
+        self.phases = [0]
+        self.chain = self.chain_ahead = 0.0
+        self.covering: defaultdict[str, float] = defaultdict(float)
+        self.fetching = False
         self.lengths = [0.0]  # instructions in it
         self.hoisted: set[Node] = set()
         self.kept = self.most_live = self.most_uniform = 0
 
     def add(self, name: str, times: float, level: int = -1) -> None:
         self.totals[name] += times * self.trips[level]
+        if self.fetching and level in (-1, len(self.trips) - 1):
+            self.covering[name] += times * self.trips[level]
         # An access is checked against its binding's end, unless it goes by address.
         code = 4 if name.startswith("load.address") else 16 if name.startswith(("load", "store")) else 1
         self.lengths[level] += times * code
 
+    def close_phase(self) -> None:
+        self.chain += self.phases[-1] * self.trips[-1] * self.repeats
+        self.phases[-1] = 0
+
     def close_level(self) -> None:
+        self.close_phase()
+        self.phases.pop()
         length, trips = self.lengths.pop(), self.trips.pop()
         self.length += length
         self.totals["fetch"] += trips * max(length - LONG_BODY, 0)
@@ -129,32 +136,66 @@ class _Counter:
             match statement:
                 case Let(_, index):
                     self.values([index])
-                case Barrier():
-                    self.add("barrier", 1)
-                case Loop(var, inner):
-                    self.depths[var] = len(self.trips)
-                    self.trips.append(self.trips[-1] * var.extent)
-                    self.lengths.append(0)
-                    self.add("loop", 1)
+                case Barrier(_, subgroup):
+                    self.depths.update(dict.fromkeys(opened(statement), len(self.trips) - 1))
+                    self.add("shuffle" if subgroup else "barrier", self.repeats)
+                    self.close_phase()
+                case Loop():
+                    self._loop(statement)
+                case Repeat(var, inner):
+                    self.repeats *= var.extent
                     self.statements(inner)
-                    self.close_level()
-                    if len(self.trips) == 1:
-                        self.hoisted.clear()
+                    self.repeats //= var.extent
+                case Fetch(_, loads):
+                    # Several operands' fetches are in flight together.
+                    self.chain_ahead += self.trips[-1] * (not self.fetching)
+                    self.fetching = False
+                    self.values(loads)
+                    self.phases[-1], self.fetching = max(self.phases[-1] - 1, 0), True
                 case Assign():
                     self._assign(statement)
                 case Store():
                     self._store(statement)
-                case MatrixStart(matrices):
-                    self.kept += matrix_words(matrices) // self.lanes
-                case MatrixProduct(matrices, _, _):
-                    for name, times in matrix_product_counts(matrices).items():
-                        self.add(name, times)
-                case MatrixStore(Matrices(shape, (rows, columns)), _):
-                    self.add("matrix.store", rows * shape.m * columns * shape.n / MATRIX_VALUES)
+                case MatrixAssign(over, sums, operands):
+                    self.values(operands)
+                    values = self._copies(over) * sums.shape.m * sums.shape.n
+                    if len(operands) == 2:
+                        self._add_matrix(
+                            matrix_classes(sums.shape)[0], values * sums.shape.k / MATRIX_PRODUCT
+                        )
+                    else:
+                        self._add_matrix("alu", values / self.lanes)
+                case MatrixStore(over, sums, _):
+                    self._add_matrix(
+                        "matrix.store", self._copies(over) * sums.shape.m * sums.shape.n / MATRIX_VALUES
+                    )
+
+    def _copies(self, over: Sequence[Var]) -> int:
+        return self.repeats * math.prod(var.extent for var in over)
+
+    def _add_matrix(self, name: str, times: float, level: int = -1) -> None:
+        """Counts are of the machine's usual subgroups, and the kernel's own may have another size."""
+        assert self.launch.lane is not None
+        self.add(
+            name, times * min(self.lanes, self.launch.invocation.extent) / self.launch.lane.extent, level
+        )
+
+    def _loop(self, loop: Loop) -> None:
+        self.depths.update(dict.fromkeys(opened(loop), len(self.trips)))
+        self.trips.append(self.trips[-1] * mean_trips(loop.var.extent, loop.stop))
+        self.lengths.append(0)
+        self.phases.append(0)
+        self.add("loop", 1)
+        self.add("index", 3 * len(loop.odometer.digits) if loop.odometer else 0)
+        self.statements(loop.body)
+        self.close_level()
+        if len(self.trips) == 1:
+            self.hoisted.clear()
+            self.close_phase()
 
     def _assign(self, statement: Assign) -> None:
         over, register, term, reducer, strips = statement
-        slots, times = register.slot.high + 1, math.prod(var.extent for var in over)
+        slots, times = register.slot.high + 1, self._copies(over)
         if reducer is None:
             self.kept += slots if isinstance(term, Const) else 0
             self.values([term])
@@ -182,9 +223,14 @@ class _Counter:
             self.values([term])
 
     def _store(self, store: Store) -> None:
-        access, times = store.access, math.prod(var.extent for var in store.over)
+        access, times = store.access, self._copies(store.over)
+        self.fetching = False
         self.values([store.position, store.value, store.condition])
         self.add(store_class(access.form, access.width), times)
+        # Two conversions, and putting the halves together.
+        self.add(
+            "alu", times * access.width * 3 * (store.value.dtype == "float16" and access.word == "int32")
+        )
         self.add("diverge", times * (not isinstance(store.condition, Const)))
         self._touch(access, store.position, times, -1)
         self._note_live((*store.over, *store.lanes), store.value)
@@ -198,9 +244,19 @@ class _Counter:
 
     def values(self, roots: Sequence[Node]) -> None:
         nodes = [node for node in walk(roots) if node not in self.counted]
+        links: dict[Node, int] = {}
         for node in nodes:
             self.signatures[node] = signature(node, self.signatures)
             self.levels[node] = max([self.depths.get(var, 0) for var in node.variables], default=0)
+            level = self.levels[node]
+            before = [
+                links[child] for child in node.children if child in links and self.levels[child] == level
+            ]
+            if type(node) is Load and node.access.form != "shared":
+                links[node] = 1 + max(before, default=0)
+                self.phases[level] = max(self.phases[level], links[node])
+            elif before:
+                links[node] = max(before)
         # The product under a Fold is part of its multiply-adds.
         self.counted.update(n.body for n in nodes if type(n) is Fold and product_class(n.reducer, n.body))
         nodes = [node for node in nodes if node not in self.counted]
@@ -225,7 +281,7 @@ class _Counter:
             case Op():
                 settled = node.name == "where" and _is_literal(node.args[0])
                 if not settled and not _is_literal(node):
-                    for name, each in operation_counts(node.name, node.args[-1].dtype).items():
+                    for name, each in counts_of(node).items():
                         self.add(name, times * each, level)
             case Load():
                 access = node.access
@@ -241,7 +297,17 @@ class _Counter:
             case InRange() | Lookup() if not _is_literal(node):
                 self.add("index", times * (1 if type(node) is InRange else 2), level)
             case Unpack():
-                self.add("alu", 2 * times, level)
+                self.add("alu", times * (1 if node.dtype == "float16" else 2), level)
+            case Fragment():
+                values = {"left": node.shape.m * node.shape.k, "right": node.shape.k * node.shape.n}
+                if node.use in values:
+                    self._add_matrix(
+                        matrix_classes(node.shape)[1], times * values[node.use] / MATRIX_VALUES, level
+                    )
+                else:  # 32-bit values move at the rate at which they are stored
+                    self._add_matrix(
+                        "matrix.store", times * node.shape.m * node.shape.n / MATRIX_VALUES, level
+                    )
             case Shuffle():
                 self.add("shuffle", times, level)
             case Fold():
@@ -261,6 +327,15 @@ class _Counter:
         self.most_live = max(self.most_live, self.kept + sum(live.values()))
         uniform = sum(words for node, words in live.items() if self.varying.isdisjoint(node.variables))
         self.most_uniform = max(self.most_uniform, uniform)
+
+
+def mean_trips(extent: int, stop: Index | None) -> float:
+    if stop is None:
+        return extent
+    grid = np.indices([var.extent for var in stop.variables], sparse=True)
+    return float(
+        np.mean(np.clip(evaluate_index(stop, dict(zip(stop.variables, grid, strict=True))), 0, extent))
+    )
 
 
 def _is_literal(node: Node) -> bool:

@@ -11,9 +11,10 @@ import numpy as np
 
 from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Lookup
-from ridgefuse.ir.index import Atom, Div, Index, Var, weighted
+from ridgefuse.ir.index import Atom, Div, Index, Mod, Var, weighted
 from ridgefuse.ir.node import walk
-from ridgefuse.ir.program import Access, Launch, Program, Unrolled
+from ridgefuse.ir.program import Launch, Program
+from ridgefuse.ir.values import Access, Unrolled
 from ridgefuse.target.classes import LINE_BYTES
 from ridgefuse.target.schema import Counts
 
@@ -178,15 +179,26 @@ def _footprint(index: Index, width: int, spans: Mapping[Var, int]) -> tuple[int,
     """The runs of lines that an index reaches, and their bytes. Variables take `spans` values, or all."""
     run, apart = 4 * width, []
     for atom, factor in reversed(index.terms):
-        values = math.prod([spans.get(var, var.extent) for var in atom.variables])
-        if type(atom) is Div:
-            values = -(-values // atom.divisor)
-        values, step = min(values, atom.high - atom.low + 1), abs(factor) * 4 * width
+        values, step = _values(atom, spans), abs(factor) * 4 * width
         if step <= max(run, LINE_BYTES):
             run += step * (values - 1)
         elif values > 1:
             apart.append((step, values))
     return _places(apart), -(-run // LINE_BYTES) * LINE_BYTES
+
+
+def _values(atom: Atom, spans: Mapping[Var, int]) -> int:
+    """How many values an atom takes. Variables take `spans` neighbouring values, or all."""
+    if isinstance(atom, Var):
+        return spans.get(atom, atom.extent)
+    values = math.prod([spans.get(var, var.extent) for var in atom.variables])
+    if isinstance(atom, Div | Mod):
+        parts = [(_values(term, spans), abs(factor)) for term, factor in atom.numerator.terms]
+        reach = 1 + sum((count - 1) * factor for count, factor in parts)
+        values = min(
+            math.prod(count for count, _ in parts), -(-reach // atom.divisor) if type(atom) is Div else reach
+        )
+    return min(values, atom.high - atom.low + 1)
 
 
 def _places(moves: Sequence[tuple[int, int]]) -> int:

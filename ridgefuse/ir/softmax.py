@@ -19,12 +19,14 @@ class SoftmaxSum:
 
     score: Expr
     value: Expr
+    peak: Expr  # the reductions that give the scores' maximum, and the sum of their exponentials
+    total: Expr
     least_total: Const | None  # the divisor is at least this
     zeroes_nan: bool  # a weight that is NaN counts as zero
 
-    def normalised(self, weighted: Expr, total: Expr) -> Expr:
-        """The result, from the sums of `exp(score - peak)` with the values and without."""
-        result = weighted * (1 / (op("max", total, self.least_total) if self.least_total else total))
+    def normalised(self, weighted: Expr, total: Expr, scale: float = 1) -> Expr:
+        """The result, from the sums of `exp(score - peak)` with the values over `scale`, and without."""
+        result = weighted * (scale / (op("max", total, self.least_total) if self.least_total else total))
         if not self.zeroes_nan:
             return result
         # Weights are NaN for a whole row or not at all: where a score is NaN or +inf, or all are -inf.
@@ -44,9 +46,9 @@ def softmax_sum(node: Reduce) -> SoftmaxSum | None:
         weight, zeroes_nan = _without_nan_test(weight)
         for power, divisor in _quotients(weight):
             total, least = _floored(divisor)
-            score = _score(node, power, floored=least is not None)
-            if score and not (least and zeroes_nan) and _term(total, "add", node) is _bare(power):
-                return SoftmaxSum(score, value, least, zeroes_nan)
+            found = _score(node, power, floored=least is not None)
+            if found and not (least and zeroes_nan) and _term(total, "add", node) is _bare(power):
+                return SoftmaxSum(found[0], value, found[1], _bare(total), least, zeroes_nan)
     return None
 
 
@@ -103,8 +105,8 @@ def _term(expr: Expr, reducer: str, like: Reduce) -> Expr | None:
     return _bare(substitute(inner.body, {old: new.index for old, new in pairs if old is not new}))
 
 
-def _score(node: Reduce, power: Expr, *, floored: bool) -> Expr | None:
-    """`s`, where `power` is `exp(s - max(s))`.
+def _score(node: Reduce, power: Expr, *, floored: bool) -> tuple[Expr, Expr] | None:
+    """`s` and `max(s)`, where `power` is `exp(s - max(s))`.
 
     An online peak is never below LOWEST. Under a `floored` total that turns a fully hidden row from NaN into
     zeros, so there the model's own peak must have the same floor.
@@ -116,4 +118,4 @@ def _score(node: Reduce, power: Expr, *, floored: bool) -> Expr | None:
     score, (peak, floor) = difference[0], _floored(difference[1])
     if (floor.value != LOWEST if floor else floored) or _term(peak, "max", node) is not _bare(score):
         return None
-    return cast(score, "float32")
+    return cast(score, "float32"), _bare(peak)

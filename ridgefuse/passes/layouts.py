@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ridgefuse.codegen.loops.nest import stride
-from ridgefuse.ir.expr import Op, Read, Reduce, Tensor
+from ridgefuse.ir.expr import Op, Read, Reduce, Tensor, as_result, cast, is_unrounded, read_replacer
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.ir.kernel import operations
+from ridgefuse.ir.kernel import Kernel, operations
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
@@ -57,7 +57,14 @@ def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
     }
     sampled = list(groups.values())[:_SAMPLED_STAGES]
     options = [{t: scheme(t, channels.get(t, t.rank - 1)) for t in tensors} for scheme in _SCHEMES]
-    return min(options, key=lambda layouts: Pricer(tiler, layouts).ms(sampled))
+    return min(options, key=lambda layouts: Pricer(tiler, layouts, ports).ms(sampled))
+
+
+def unpack_ragged(graph: StageGraph, pricer: Pricer) -> None:
+    """Give each float16 value a word of its own where a stage cannot be built otherwise."""
+    for stage in graph.stages:
+        if pricer.layout(stage.output).packed and pricer.stages_ms([stage], graph.constants) == math.inf:
+            pricer.unpacked.add(stage.output)
 
 
 def refine_layouts(
@@ -94,7 +101,7 @@ def _best_layout(
     """
     current = pricer.layout(tensor)
     times, rough = {current: pricer.ms(groups)}, {}
-    for layout in dict.fromkeys((current, *layouts)):
+    for layout in dict.fromkeys((current, *(pricer.stored(tensor, layout) for layout in layouts))):
         pricer.layouts[tensor] = layout
         rough[layout] = pricer.rough_ms(groups)
     rival = min((layout for layout in rough if layout != current), key=rough.__getitem__, default=None)
@@ -111,17 +118,37 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
     readers = [group for group in flow.readers[tensor] if group.kernel.reductions]
     if not readers or len(readers) > _MOST_NEIGHBOURS or tensor.size <= 1:
         return []
-    copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
-    copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
-    rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
-    times, sketched = _best_layout(converted, alternatives(tensor, None), [copy, *rewired], pricer)
+    dtype = "float16" if all(_is_multiplied_in_half(group, tensor) for group in readers) else tensor.dtype
+    stage = define(f"{tensor.name}:converted", tensor.shape, lambda *at: as_result(tensor[at], dtype))
+    copy, converted = replace(group_of(stage, ()), nodes=readers[0].nodes[:1]), stage.output
+    rewired = [_reading(group, tensor, converted) for group in readers]
+    times, sketched = _best_layout(converted, alternatives(converted, None), [copy, *rewired], pricer)
     times[plain(tensor.rank)] = pricer.ms(readers)
     best = min(times, key=times.__getitem__)
-    if not best.is_plain:
+    if conversion := best != plain(tensor.rank):
         flow.add(copy, (-1, len(flow.order)))
         for old, new in zip(readers, rewired, strict=True):
             flow.add(new, flow.remove(old))
-    return [LayoutChoice(tensor, copy.nodes, best, times, sketched, conversion=not best.is_plain)]
+    return [LayoutChoice(tensor, copy.nodes, best, times, sketched, conversion)]
+
+
+def _is_multiplied_in_half(group: Group, tensor: Tensor) -> bool:
+    """Whether the kernel takes the tensor as float16 wherever it reads it."""
+    own = group.kernel.inputs[group.inputs.index(tensor)]
+    parents = [n for n in group.kernel.nodes if any(type(c) is Read and c.tensor is own for c in n.children)]
+    return bool(parents) and all(map(is_unrounded, parents))
+
+
+def _reading(group: Group, tensor: Tensor, other: Tensor) -> Group:
+    """The group, with another tensor of the same values in place of one of its inputs."""
+    kernel, place = group.kernel, group.inputs.index(tensor)
+    old, new = kernel.inputs[place], Tensor(kernel.inputs[place].name, other.shape, other.dtype)
+    rewrite = read_replacer(lambda r: cast(Read(new, r.indices), r.dtype) if r.tensor is old else r)
+    writes = tuple(write._replace(value=rewrite(write.value)) for write in kernel.writes)
+    kernel = Kernel(
+        kernel.shape, writes, tuple(new if t is old else t for t in kernel.inputs), kernel.constants
+    )
+    return replace(group, kernel=kernel, inputs=tuple(other if t is tensor else t for t in group.inputs))
 
 
 def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int]) -> int | None:
@@ -147,7 +174,7 @@ def _blocks(block: int) -> Scheme:
         extent = tensor.shape[axis]
         if extent < 4 or math.prod(tensor.shape[axis + 1 :]) == 1:
             return _channels_last(tensor, tensor.rank - 1)
-        return blocked(tensor.rank, axis, block if extent % block == 0 else 4)
+        return blocked(tensor.rank, axis, max(block if extent % block == 0 else 4, _vector(tensor)))
 
     return scheme
 
@@ -155,8 +182,13 @@ def _blocks(block: int) -> Scheme:
 def _channels_last(tensor: Tensor, axis: int) -> Layout:
     """Rows are padded to whole vectors, unless they are so short that this would waste much."""
     layout = innermost(tensor.rank, axis)
-    ragged = tensor.shape[axis] % 4 and tensor.shape[axis] > 16 and tensor.size > tensor.shape[axis]
-    return replace(layout, block_axis=axis, block=4) if ragged else layout
+    ragged = tensor.shape[axis] % _vector(tensor) and tensor.size > tensor.shape[axis] > 16
+    return replace(layout, block_axis=axis, block=_vector(tensor)) if ragged else layout
+
+
+def _vector(tensor: Tensor) -> int:
+    """The values in 16 bytes."""
+    return 8 if tensor.dtype == "float16" else 4
 
 
 _SCHEMES: tuple[Scheme, ...] = (_blocks(8), _blocks(4), _channels_last)
@@ -171,8 +203,12 @@ def alternatives(tensor: Tensor, channels: int | None) -> list[Layout]:
     else:
         others = dict.fromkeys((long[-2], long[0] if tensor.shape[0] == 1 else long[1]))
         layouts = [
-            blocked(tensor.rank, axis, 4 if tensor.shape[axis] % 8 else 8)
+            blocked(
+                tensor.rank,
+                axis,
+                8 if tensor.shape[axis] % 8 == 0 else _vector(tensor) if tensor.shape[axis] > 4 else 4,
+            )
             for axis in others
             if axis != long[-1]
         ]
-    return [plain(tensor.rank), *layouts]
+    return [plain(tensor.rank), *layouts, *[_channels_last(tensor, long[-1])] * (tensor.dtype == "float16")]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Tensor
@@ -11,20 +12,20 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
 from ridgefuse.passes.fusion.greedy import fuse
 from ridgefuse.passes.fusion.groups import Group, group_of
-from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout
+from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout, unpack_ragged
 from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
 from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
+from ridgefuse.passes.ordering import in_steps
 from ridgefuse.passes.overrides import Overrides, resolve
-from ridgefuse.passes.rewrite import simplify, splitting
+from ridgefuse.passes.rewrite import precision, simplify, splitting
 from ridgefuse.passes.rewrite.fold_affine import fold_affine
-from ridgefuse.passes.rewrite.int8_products import choose_dots
+from ridgefuse.passes.rewrite.int8_products import byte_products, choose_dots
 from ridgefuse.passes.rewrite.padding import choose_padding
-from ridgefuse.passes.rewrite.precision import halve_weights, pack_halves
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from ridgefuse.passes.rewrite.winograd import choose_winograd
 from ridgefuse.passes.rewrite.within_limits import split_large
-from ridgefuse.passes.tiling.pricing import Priced, Pricer
+from ridgefuse.passes.tiling.pricing import Priced, Pricer, total_ms
 from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.passes.tiling.tuned import with_winners
 from ridgefuse.target.schema import Target
@@ -40,6 +41,7 @@ class Plan:
     graph: StageGraph  # as rewritten
     outputs: dict[str, Tensor]  # as the model declares them
     kernels: tuple[Priced, ...]
+    steps: tuple[int, ...]  # how many of them, in turn, have no barrier between them
     arenas: Arenas
     fusions: tuple[Fusion, ...]
     layouts: tuple[LayoutChoice, ...]
@@ -53,8 +55,62 @@ def make_plan(
     resident: frozenset[str] = frozenset(),
 ) -> Plan:
     """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
-    overrides, tiler = resolve(options, source), Tiler(target)
-    graph, pricer = rewrite(source, tiler, options, overrides, observe)
+    overrides = resolve(options, source)
+    plans: list[tuple[Plan, list[tuple[str, Callable[[], str]]]]] = []
+    graph = simplified(source, options, overrides, observe)
+    for typed, half_sums in typings(graph, target, options):
+        seen: list[tuple[str, Callable[[], str]]] = [("types", typed.__str__)]
+        tiler = Tiler(target, half_sums=half_sums)
+        plans.append(
+            (
+                _planned(
+                    typed, tiler, options, overrides, lambda *each, seen=seen: seen.append(each), resident
+                ),
+                seen,
+            )
+        )
+    plan, seen = min(plans, key=lambda pair: total_ms(pair[0].kernels))
+    for name, text in seen:
+        observe(name, text)
+    return replace(plan, outputs=dict(source.outputs))
+
+
+def simplified(graph: StageGraph, options: Options, overrides: Overrides, observe: Observer) -> StageGraph:
+    fusing, shown = options.fusion != "none", partial(_shown, observe)
+    graph = shown("pruned", simplify.prune(shown("imported", graph)))
+    graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
+    graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
+    graph = shown("reciprocals", multiply_by_reciprocals(graph, everywhere=options.fast_math))
+    # A folded scale rounds and overflows in other places, and could take a weight out of float16's range.
+    if fusing and options.fast_math and options.precision == "fp32":
+        graph = shown("folded", fold_affine(graph, overrides))
+    return graph
+
+
+def typings(graph: StageGraph, target: Target, options: Options) -> Iterator[tuple[StageGraph, bool]]:
+    """The graph in each choice of types that is planned, and whether its sums may be float16 in part."""
+    (graph, declared), asked = precision.widen(graph), options.precision == "fp16"
+    products = precision.all_products(graph) if asked else precision.half_products(graph, declared)
+    if products and target.device.features.int8_dot:
+        in_bytes = byte_products(graph)
+        products = [stage for stage in products if stage not in in_bytes]
+    if products:
+        yield simplify.prune(precision.narrow(graph, products, weights=asked)), asked
+    # A software driver is a test bed: it keeps float16 whatever that costs, to show what a GPU would compute.
+    if not products or target.device.identity.kind != "software":
+        yield simplify.prune(precision.widen_weights(graph)) if products else graph, False
+
+
+def _planned(
+    typed: StageGraph,
+    tiler: Tiler,
+    options: Options,
+    overrides: Overrides,
+    observe: Observer,
+    resident: frozenset[str],
+) -> Plan:
+    target = tiler.target
+    graph, pricer = rewrite(typed, tiler, options, overrides, observe)
     kept = (*graph.outputs.values(), *graph.external_reads)
     groups = [group_of(stage, graph.constants) for stage in graph.stages]
     channels, free = feature_axes(graph), options.layout == "auto"
@@ -67,49 +123,48 @@ def make_plan(
         lambda t, near: free and relayout(t, near, pricer, channels),
     )
     _check_forced(overrides, groups, fusions)
-    observe("fusion", lambda: "".join(f"{group}\n" for group in groups))
+    observe("fusion", partial(_listed, groups))
     layouts: list[LayoutChoice] = []
     if free:
         groups, layouts = refine_layouts(groups, graph, pricer)
-    groups = pack_halves(groups, graph, pricer, narrow=options.precision == "fp16")
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
     kernels = with_winners([pricer.price(group, THOROUGH) for group in groups], tiler)
     if resident:
         kernels = tuple(sharing(kernel, graph.constants, resident, tiler) for kernel in kernels)
+    # A device that runs one subgroup at a time on each unit has nothing to gain from sharing a barrier.
+    steps = in_steps(kernels) if target.machine.resident_subgroups > 1 else [[kernel] for kernel in kernels]
+    kernels = tuple(kernel for step in steps for kernel in step)
     observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))
-    arenas = plan_arenas(
-        kernels, {*graph.inputs, *graph.outputs.values()}, target.device.limits.allocation_bytes
-    )
+    ports = {*graph.inputs, *graph.outputs.values()}
+    arenas = plan_arenas(steps, ports, target.device.limits.allocation_bytes)
     observe("memory", lambda: "".join(f"{t} in arena {a} at {at}\n" for t, (a, at) in arenas.places.items()))
-    return Plan(target, options, graph, dict(source.outputs), kernels, arenas, tuple(fusions), tuple(layouts))
+    return Plan(
+        target, options, graph, {}, kernels, tuple(map(len, steps)), arenas, tuple(fusions), tuple(layouts)
+    )
 
 
 def rewrite(
     graph: StageGraph, tiler: Tiler, options: Options, overrides: Overrides, observe: Observer
 ) -> tuple[StageGraph, Pricer]:
     """The stages that fusion starts from, and their first layouts."""
-
-    def shown(name: str, result: StageGraph) -> StageGraph:
-        observe(name, result.__str__)
-        return result
-
-    fusing = options.fusion != "none"
-    graph = shown("pruned", simplify.prune(shown("imported", graph)))
-    graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
-    graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
-    graph = shown("reciprocals", multiply_by_reciprocals(graph, everywhere=options.fast_math))
-    # A folded scale rounds and overflows in other places, and could take a weight out of float16's range.
-    if fusing and options.fast_math and options.precision == "fp32":
-        graph = shown("folded", fold_affine(graph, overrides))
-    pricer = Pricer(tiler, first_layouts(graph, tiler) if options.layout == "auto" else {})
+    shown, layouts = partial(_shown, observe), first_layouts(graph, tiler) if options.layout == "auto" else {}
+    pricer = Pricer(tiler, layouts, (*graph.inputs, *graph.outputs.values()))
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
-    graph = shown("winograd", choose_winograd(graph, pricer))
-    graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=fusing))
+    graph = shown("winograd", choose_winograd(graph, pricer, options))
+    graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))
     graph = shown("padded", choose_padding(graph, pricer))
-    if options.precision == "fp16":
-        graph = shown("halved", simplify.prune(halve_weights(graph)))
+    unpack_ragged(graph, pricer)
     graph = splitting.split_reductions(graph, pricer)
     return shown("split", split_large(graph, pricer)), pricer
+
+
+def _listed(groups: list[Group]) -> str:
+    return "".join(f"{group}\n" for group in groups)
+
+
+def _shown(observe: Observer, name: str, graph: StageGraph) -> StageGraph:
+    observe(name, graph.__str__)
+    return graph
 
 
 def _check_forced(overrides: Overrides, groups: list[Group], fusions: list[Fusion]) -> None:

@@ -9,7 +9,6 @@ import pytest
 from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.passes.tiling.search import Tiler
-from ridgefuse.passes.tiling.shortlist import ranked
 from ridgefuse.target.builtin import builtin_target
 from tests.harness import assert_close, eager, plan_of, run_plan
 from tests.importer.harness import build, noise, reference, run
@@ -82,7 +81,7 @@ def test_schedules_agree(device):
     nest, random = nest_of(kernel.group.kernel, kernel.layouts), Random(0)
     kinds = {}
     for forms in random.sample(tiler.forms, 2):
-        for _, schedule in ranked(nest, target, forms):
+        for _, schedule in tiler.ranked(nest, forms):
             if np.prod(schedule.tile) * np.prod(schedule.unroll) <= 160:
                 kinds.setdefault((schedule.team, bool(schedule.groups)), []).append(schedule)
     assert len(kinds) >= 3

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.skeletons.candidates import access_forms, folded_terms, shared_schedules
+from ridgefuse.codegen.skeletons.candidates import access_forms
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, cast, guard, lookup, op, reduce
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import define
-from ridgefuse.passes.tiling.shortlist import candidates_of, schedule_at
+from ridgefuse.ir.values import Fold
+from ridgefuse.passes.tiling.shortlist.tiles import candidates_of, schedule_at
 from tests.codegen.kernels import Bench
 from tests.harness import assert_close, target_named
 
@@ -133,7 +134,8 @@ def check(device, chosen, schedule=None):
 def check_a_random_schedule(device, chosen, random, forms):
     target = chosen.tiler.target
     candidates = candidates_of(chosen.nest, target)
-    most = MOST_UNROLLED // folded_terms(chosen.nest) ** 3 + 1
+    folds = (np.prod([var.extent for var in node.over]) for node in chosen.nest.nodes if type(node) is Fold)
+    most = MOST_UNROLLED // max(folds, default=1) ** 3 + 1
     for row in random.permutation(np.flatnonzero(candidates.sizes.prod(1) <= most)):
         schedule = schedule_at(chosen.nest, candidates, row, target, forms)
         flips = {name: bool(random.integers(2)) for name in ("groups_inside", "steps_outside", "strips")}
@@ -151,16 +153,6 @@ def test_a_random_schedule(device, name, seed):
     random = np.random.default_rng([place, seed])
     chosen = bench(STAGES[name], random, target_named("software", device.info))
     check_a_random_schedule(device, chosen, random, forms[(place * SEEDS + seed) % len(forms)])
-
-
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_contraction_in_shared_memory(device, seed):
-    random, forms = np.random.default_rng(seed), access_forms(device.info.features)
-    make = (conv, product, STAGES["product of inputs"])[seed % 3]
-    chosen = bench(make, random, target_named("software", device.info))
-    schedules = shared_schedules(chosen.nest, device.info, forms[random.integers(len(forms))])
-    small = [schedule for schedule in schedules if np.prod(schedule.tile) <= 32]
-    check(device, chosen, small[random.integers(len(small))])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8", "uint8", "int16", "bool"])

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from ridgefuse.codegen.glsl.statements import statement_lines
 from ridgefuse.codegen.skeletons.candidates import build
-from ridgefuse.codegen.skeletons.schedule import Schedule, SharedSchedule
+from ridgefuse.codegen.skeletons.schedule import BlockSchedule, Schedule
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.traffic import first_touches, replays
 from ridgefuse.ir.expr import Tensor, guard, reduce
 from ridgefuse.ir.index import Var
-from ridgefuse.ir.program import Access, Launch
+from ridgefuse.ir.program import Launch
 from ridgefuse.ir.stage import define
+from ridgefuse.ir.values import Access
 from ridgefuse.target.builtin import builtin_target
 from tests.costmodel.kernels import plain_nest, product_nest
 
@@ -57,7 +58,7 @@ def test_an_addition_loads_two_vectors_and_stores_one():
 
 
 def test_a_shared_memory_product_by_hand():
-    counts = counted(product_nest(256, 512, 64), SharedSchedule((128, 128, 16), (8, 8)))
+    counts = counted(product_nest(256, 512, 64), BlockSchedule(128, 128, 16, 8, 8))
     work = counts.instructions
     assert (counts.workgroups, counts.invocations) == (2 * 4, 256)
     assert work["fma"] == 8 * 8 * 64
@@ -73,7 +74,7 @@ def test_a_shared_memory_product_by_hand():
 
 @pytest.mark.parametrize("block", [(128, 128, 16), (128, 128, 8), (64, 64, 16), (32, 32, 16)])
 def test_staging_has_no_bank_conflicts(block):
-    counts = counted(product_nest(256, 256, 64), SharedSchedule(block, (4, 4)))
+    counts = counted(product_nest(256, 256, 64), BlockSchedule(*block, 4, 4))
     assert counts.instructions["store.shared4"] > 0
     assert "bank_conflict" not in counts.instructions
 
@@ -111,9 +112,9 @@ def test_a_tiled_products_counts_match_its_glsl(sizes, tile, unroll):
     assert_counts_match_the_glsl(product_nest(*sizes), schedule)
 
 
-@pytest.mark.parametrize("sizes", [(64, 64, 32), (100, 72, 48), (70, 33, 21)])
-def test_a_staged_products_counts_match_its_glsl(sizes):
-    assert_counts_match_the_glsl(product_nest(*sizes), SharedSchedule((32, 32, 16), (4, 4)))
+@pytest.mark.parametrize(("sizes", "ahead"), [((64, 64, 32), 1), ((100, 72, 80), 2), ((70, 33, 21), 0)])
+def test_a_block_products_counts_match_its_glsl(sizes, ahead):
+    assert_counts_match_the_glsl(product_nest(*sizes), BlockSchedule(32, 32, 16, 4, 4, ahead=ahead))
 
 
 def test_neighbouring_windows_share_their_loads():

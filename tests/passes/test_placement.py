@@ -11,6 +11,7 @@ import pytest
 
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.memory.arenas import ALIGNMENT, plan_arenas
+from ridgefuse.passes.ordering import in_steps
 from tests.differential.graphs import RandomGraph
 from tests.harness import TARGETS, plan_of, target_named
 
@@ -34,7 +35,8 @@ def test_every_tensor_is_whole_before_it_is_read(seed):
 @pytest.mark.parametrize("crowded", [False, True])
 def test_live_tensors_never_overlap(seed, crowded):
     plan, steps, sizes, in_place = planned(seed), {}, {}, set()
-    for step, kernel in enumerate(plan.kernels):
+    together = in_steps(plan.kernels) if seed % 2 else [[kernel] for kernel in plan.kernels]
+    for step, kernel in ((step, kernel) for step, kernels in enumerate(together) for kernel in kernels):
         group = kernel.group
         for tensor, layout in zip(group.activations, kernel.layouts, strict=True):
             steps.setdefault(tensor, []).append(step)
@@ -42,7 +44,7 @@ def test_live_tensors_never_overlap(seed, crowded):
         inputs = dict(zip(group.kernel.inputs, group.inputs, strict=True))
         in_place.update((inputs[own], group.outputs[0]) for own in kernel.choice.program.in_place)
     allocation_bytes = max(sizes.values(), default=0) + ALIGNMENT if crowded else 1 << 30
-    arenas = plan_arenas(plan.kernels, {*plan.graph.inputs, *plan.graph.outputs.values()}, allocation_bytes)
+    arenas = plan_arenas(together, {*plan.graph.inputs, *plan.graph.outputs.values()}, allocation_bytes)
     for tensor, (arena, offset) in arenas.places.items():
         assert offset % ALIGNMENT == 0
         assert offset + sizes[tensor] <= arenas.sizes[arena] <= allocation_bytes

@@ -52,7 +52,7 @@ def holding(kernel, winner):
     return replace(TARGET, winners={kernel_key(kernel): winner})
 
 
-@pytest.mark.parametrize("kind", ["Schedule", "SharedSchedule"])
+@pytest.mark.parametrize("kind", ["Schedule", "BlockSchedule"])
 def test_a_saved_winner_is_planned_and_priced_by_the_cost_model(kernel, rivals, kind, tmp_path):
     target = holding(kernel, winner_of(rivals[kind]))
     save_target(target, tmp_path / "t.json")
@@ -102,7 +102,7 @@ JSON = st.recursive(
 
 
 @settings(max_examples=40)
-@given(data=st.data(), kind=st.sampled_from(["Schedule", "SharedSchedule", "Forms", ""]), value=JSON)
+@given(data=st.data(), kind=st.sampled_from(["Schedule", "BlockSchedule", "Forms", ""]), value=JSON)
 def test_whatever_is_stored_only_an_offered_schedule_is_built(kernel, rivals, data, kind, value):
     fields = winner_of(rivals.get(kind, rivals["Schedule"])).fields
     fields = fields | {data.draw(st.sampled_from(sorted(fields.keys() - {"steps_outside"}))): value}

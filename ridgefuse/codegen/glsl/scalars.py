@@ -74,8 +74,10 @@ def unpacked(word: str, place: str, dtype: DType) -> str:
     return f"({field}) != 0" if dtype == "bool" else field
 
 
-def packed(values: Sequence[str], dtype: DType) -> str:
-    """The word that holds these values."""
+def packed(values: Sequence[str], dtype: DType, *, converting: bool) -> str:
+    """The word that holds these values. packHalf2x16 may truncate, so it gets only exact ones."""
+    if converting:
+        return f"int(packFloat2x16(f16vec2({', '.join(values)})))"
     if dtype == "float16" and len(values) == 2:
         return f"int(packHalf2x16(vec2({', '.join(values)})))"
     if dtype == "bool":

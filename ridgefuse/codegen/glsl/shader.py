@@ -14,6 +14,7 @@ EXTENSIONS = {
     "int64": ("GL_EXT_shader_explicit_arithmetic_types_int64",),
     "device_address": ("GL_EXT_buffer_reference",),
     "int8_dot": ("GL_EXT_spirv_intrinsics",),
+    "float16": ("GL_EXT_shader_explicit_arithmetic_types_float16",),
     "cooperative_matrix": (
         "GL_KHR_cooperative_matrix",
         "GL_KHR_memory_scope_semantics",
@@ -32,7 +33,8 @@ def to_glsl(program: Program, per_axis: int, header: Sequence[str] = ()) -> str:
     """`per_axis` is the most workgroups that one axis of a dispatch may have."""
     body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body)])
     top = ["#version 450", *map(comment, (*header, program.schedule))]
-    top += [f"#extension {name} : require" for feature in program.features for name in EXTENSIONS[feature]]
+    extensions = dict.fromkeys(name for feature in program.features for name in EXTENSIONS[feature])
+    top += [f"#extension {name} : require" for name in extensions]
     size = f"layout(local_size_x = {program.launch.invocation.extent}) in;"
     parts = ["\n".join(top), "\n".join([size, *_declarations(program)]), *library(body)]
     return "\n\n".join([*parts, f"void main() {{\n{body}\n}}\n"])

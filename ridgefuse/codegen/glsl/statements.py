@@ -9,37 +9,51 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 
 from ridgefuse.codegen.glsl import scalars as spelling
-from ridgefuse.codegen.glsl.matrices import matrix_lines
-from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer
-from ridgefuse.ir.index import Atom, Div, Index, Mod, Var
+from ridgefuse.codegen.glsl.exactness import exact_operations
+from ridgefuse.codegen.glsl.matrices import SUBGROUP_BARRIER, arrangement, fragment_type
+from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, substitute
+from ridgefuse.ir.index import Atom, Div, Index, Mod, Var, constant, unflatten
 from ridgefuse.ir.node import Node
-from ridgefuse.ir.program import (
-    Access,
+from ridgefuse.ir.program import converts
+from ridgefuse.ir.statements import (
     Assign,
     Barrier,
-    Component,
-    Fold,
-    InRange,
+    Fetch,
     Let,
-    Load,
     Loop,
-    Place,
-    Register,
-    Shuffle,
+    MatrixAssign,
+    MatrixStore,
+    Odometer,
+    Repeat,
     Statement,
     Store,
     Strips,
+    Sums,
+    opened,
+)
+from ridgefuse.ir.types import arithmetic
+from ridgefuse.ir.values import (
+    Access,
+    Component,
+    Fold,
+    Fragment,
+    InRange,
+    Load,
+    Place,
+    Register,
+    Shuffle,
     Unpack,
     Unrolled,
     Widened,
+    is_free,
 )
-from ridgefuse.ir.types import arithmetic, is_float
 
 Value = tuple[str, int]  # a GLSL name or literal, and the depth of the loop in which it is known
+_FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 
 
 def statement_lines(body: Sequence[Statement]) -> list[str]:
-    printer = _Printer()
+    printer = _Printer(exact_operations(body))
     printer.statements(body)
     return printer.scopes[0].lines
 
@@ -59,14 +73,15 @@ def vector_type(access: Access) -> str:
 @dataclass
 class _Scope:
     lines: list[str] = field(default_factory=list)
-    names: dict[str, str] = field(default_factory=dict)  # by the text of their value
+    # By the text of their value, and the version of the memory that it reads.
+    names: dict[tuple[str, object], str] = field(default_factory=dict)
     values: dict[tuple[object, ...], Value] = field(default_factory=dict)
     registers: set[str] = field(default_factory=set)
 
 
 class _Printer:
-    def __init__(self) -> None:
-        self.scopes = [_Scope()]
+    def __init__(self, exact: set[Node]) -> None:
+        self.exact, self.scopes = exact, [_Scope()]
         self.depths: dict[Var, int] = {}
         self.literals: dict[Var, int] = {}
         self.counts: Counter[str] = Counter()
@@ -78,16 +93,18 @@ class _Printer:
             match statement:
                 case Let(var, index):
                     self._line(f"int {var} = {self._sum(index)[0]};")
-                case Barrier():
-                    self._line("barrier();")
-                case Loop(var, inner):
-                    self.depths[var] = len(self.scopes)
-                    self.scopes.append(_Scope())
-                    self.statements(inner)
-                    lines = self.scopes.pop().lines
-                    self._line(f"for (int {var} = 0; {var} < {var.extent}; {var}++) {{")
-                    self.scopes[-1].lines += lines
-                    self._line("}")
+                case Barrier(_, subgroup):
+                    self.depths.update(dict.fromkeys(opened(statement), len(self.scopes) - 1))
+                    self._line(SUBGROUP_BARRIER if subgroup else "barrier();")
+                case Loop():
+                    self._loop(statement)
+                case Repeat(var, inner):
+                    for _ in self._copies([var]):
+                        self.statements(inner)
+                case Fetch(over, loads):
+                    for _ in self._copies(over):
+                        for load in loads:
+                            self.value(load)
                 case Assign(strips=Strips() as strips):
                     self._strips(statement, strips)
                 case Assign():
@@ -95,9 +112,60 @@ class _Printer:
                         self._assign(statement)
                 case Store():
                     self._stores(statement)
-                case _:
-                    for line in matrix_lines(statement, self._locate):
-                        self._line(line)
+                case MatrixAssign():
+                    for _ in self._copies(statement.over):
+                        self._matrix_assign(statement)
+                case MatrixStore():
+                    for _ in self._copies(statement.over):
+                        self._matrix_store(statement)
+
+    def _loop(self, loop: Loop) -> None:
+        var, stop, odometer = loop.var, str(loop.var.extent), loop.odometer
+        if loop.stop:
+            stop = self._named(
+                "int", "stop", f"min({self._sum(loop.stop)[0]}, {stop})", len(self.scopes) - 1
+            )[0]
+        if odometer:
+            starts = unflatten(odometer.start, [digit.extent for digit in odometer.digits])
+            self.statements(list(map(Let, odometer.digits, starts)))
+        self.depths.update(dict.fromkeys(opened(loop), len(self.scopes)))
+        self.scopes.append(_Scope())
+        self.statements(loop.body)
+        if odometer:
+            self._advance(odometer)
+        lines = self.scopes.pop().lines
+        self._line(f"for (int {var} = 0; {var} < {stop}; {var}++) {{")
+        self.scopes[-1].lines += lines
+        self._line("}")
+
+    def _advance(self, odometer: Odometer) -> None:
+        digits, carry = odometer.digits, ""
+        steps = unflatten(constant(odometer.step), [digit.extent for digit in digits])
+        for digit, step in zip(digits[::-1], steps[::-1], strict=True):
+            self._line(f"{digit} += {' + '.join(filter(None, [str(step.offset or ''), carry])) or 0};")
+            if digit is not digits[0]:
+                self._line(f"bool {digit}_carries = {digit} >= {digit.extent};")
+                self._line(f"{digit} = mix({digit}, {digit} - {digit.extent}, {digit}_carries);")
+                carry = f"int({digit}_carries)"
+
+    def _matrix_store(self, store: MatrixStore) -> None:
+        slot, where = self._bound(store.sums.slot), self._locate(store.place)[0]
+        turn = next(iter(slot.variables), None)
+        for value in range(turn.extent if turn else 1):
+            sums = store.sums._replace(slot=substitute(slot, {turn: constant(value)} if turn else {}))
+            self._line(
+                f"{f'if ({turn} == {value}) ' if turn else ''}coopMatStore({self._name(sums)}, {where});"
+            )
+
+    def _matrix_assign(self, statement: MatrixAssign) -> None:
+        name, operands = self._name(statement.sums), [self.value(each)[0] for each in statement.operands]
+        if not operands:
+            kind = fragment_type(statement.sums.shape, "sums")
+            self._set(kind, name, f"{kind}({arithmetic(statement.sums.shape.accumulator)}(0))")
+        elif len(operands) == 1:
+            self._line(f"{name} = {name} * {operands[0]};")
+        else:
+            self._line(f"{name} = coopMatMulAdd({', '.join(operands)}, {name});")
 
     def _strips(self, statement: Assign, strips: Strips) -> None:
         self.stripped, copies = strips.across, self._copies(statement.over)
@@ -115,8 +183,9 @@ class _Printer:
             self._line("}")
         self.stripped = ()
 
-    def _locate(self, place: Place, offset: int) -> str:
-        return f"{array_name(place.access)}, {self._sum(place.position + offset)[0]}"
+    def _locate(self, place: Place) -> Value:
+        position, depth = self._sum(self._bound(place.position))
+        return f"{array_name(place.access)}, {position}, {arrangement(place)}", depth
 
     def _copies(self, over: Sequence[Var]) -> Iterator[None]:
         for values in product(*(range(var.extent) for var in over)):
@@ -127,26 +196,36 @@ class _Printer:
         depth = len(self.scopes) - 1 if depth is None else depth
         self.scopes[depth].lines.append("    " * (depth + 1) + text)
 
+    def _name(self, register: Register | Sums) -> str:
+        return f"{register.name}_{self._bound(register.slot).offset}"
+
     def _assign(self, statement: Assign) -> None:
-        register = statement.register
-        name = f"{register.name}_{self._bound(register.slot).offset}"
+        name = self._name(statement.register)
         if statement.reducer:
             self._line(f"{name} = {self._combined(statement.reducer, name, statement.value)[0]};")
-        elif any(name in scope.registers for scope in self.scopes):
-            self._line(f"{name} = {self.value(statement.value)[0]};")
         else:
-            self._line(f"{arithmetic(register.dtype)} {name} = {self.value(statement.value)[0]};")
+            self._set(arithmetic(statement.register.dtype), name, self.value(statement.value)[0])
+
+    def _set(self, kind: str, name: str, text: str) -> None:
+        if any(name in scope.registers for scope in self.scopes):
+            self._line(f"{name} = {text};")
+        else:
+            self._line(f"{kind} {name} = {text};")
             self.scopes[-1].registers.add(name)
 
     def _combined(self, reducer: Reducer, total: str, term: Expr) -> Value:
-        if reducer == "add" and type(term) is Op and term.name == "mul" and is_float(term.dtype):
+        if (
+            reducer == "add"
+            and type(term) is Op
+            and (fused := _FUSED.get((term.name, arithmetic(term.dtype))))
+        ):
             (left, left_depth), (right, right_depth) = self.value(term.args[0]), self.value(term.args[1])
-            return f"fma({left}, {right}, {total})", max(left_depth, right_depth)
+            return f"{fused}({left}, {right}, {total})", max(left_depth, right_depth)
         text, depth = self.value(term)
         return spelling.operation(reducer, (total, text), term.dtype), depth
 
     def _stores(self, store: Store) -> None:
-        access = store.access
+        access, converting = store.access, converts(store)
         for _ in self._copies(store.over):
             condition = self.value(store.condition)[0]
             if condition == "false":
@@ -154,7 +233,7 @@ class _Printer:
             values = [self.value(store.value)[0] for _ in self._copies(store.lanes)]
             sharing = len(values) // access.width
             words = [
-                spelling.packed(values[at : at + sharing], store.value.dtype)
+                spelling.packed(values[at : at + sharing], store.value.dtype, converting=converting)
                 for at in range(0, len(values), sharing)
             ]
             if access.width == 8:
@@ -177,13 +256,16 @@ class _Printer:
         self.scopes[result[1]].values[key] = result
         return result
 
-    def _named(self, kind: str, stem: str, text: str, depth: int) -> Value:
-        names = self.scopes[depth].names
-        if text not in names:
-            names[text] = f"{stem}{self.counts[stem]}"
-            self.counts[stem] += 1
-            self._line(f"{kind} {names[text]} = {text};", depth)
-        return names[text], depth
+    def _named(self, kind: str, stem: str, text: str, depth: int, version: Var | None = None) -> Value:
+        names, key = self.scopes[depth].names, (text, version and (version, self.literals.get(version)))
+        if key not in names:
+            names[key] = self._fresh(stem)
+            self._line(f"{kind} {names[key]} = {text};", depth)
+        return names[key], depth
+
+    def _fresh(self, stem: str) -> str:
+        self.counts[stem] += 1
+        return f"{stem}{self.counts[stem] - 1}"
 
     def _compute(self, node: Expr) -> Value:
         match node:
@@ -193,10 +275,12 @@ class _Printer:
                 return self._operation(node)
             case Load():
                 return self._load(node)
+            case Fragment():
+                return self._fragment(node)
             case Component():
                 return self._component(node)
             case Register():
-                name = f"{node.name}_{self._bound(node.slot).offset}"
+                name = self._name(node)
                 declared = next(depth for depth, scope in enumerate(self.scopes) if name in scope.registers)
                 return name, max(declared, self._depth(node.within))
             case IndexValue():
@@ -232,15 +316,14 @@ class _Printer:
         texts, depths = zip(*map(self.value, node.args), strict=True)
         if node.name == "and" and texts[1] in ("true", "false"):
             return self.value(node.args[texts[1] == "false"])
+        if is_free(node):
+            return texts[0], depths[0]
         if node.name == "cast":
-            if node.dtype == "float16" and isinstance(node.args[0], Op) and node.args[0].name == "unrounded":
-                return texts[0], depths[0]
             text = spelling.conversion(texts[0], node.args[0].dtype, node.dtype)
         else:
             text = spelling.operation(node.name, texts, node.args[-1].dtype)
-        # Without `precise` a driver may reassociate, which turns (x + c) - c into x and x - x into 0.
-        exact = is_float(node.dtype) and node.name in ("add", "sub", "mul", "div")
-        return self._named("precise float" if exact else arithmetic(node.dtype), "t", text, max(depths))
+        kind = "precise float" if node in self.exact else arithmetic(node.dtype)
+        return self._named(kind, "t", text, max(depths))
 
     def _fold(self, node: Fold) -> Value:
         total: Value | None = None
@@ -261,10 +344,17 @@ class _Printer:
         text = f"{name}[{position}]"
         if node.access.form == "texel":
             text = f"texelFetch({name}, {position})" + (".x" if node.access.width == 1 else "")
-        depth = max(depth, self._depth(node.within))
+        depth = max(depth, self._depth(node.version))
         if depth == len(self.scopes) - 2 and not node.variables.isdisjoint(self.stripped):
             depth += 1
-        return self._named(vector_type(node.access), f"{node.access.region}_v", text, depth)
+        return self._named(vector_type(node.access), f"{node.access.region}_v", text, depth, node.version)
+
+    def _fragment(self, node: Fragment) -> Value:
+        where, depth = self._locate(node.place)
+        name, depth = self._fresh(node.use), max(depth, self._depth(node.version))
+        self._line(f"{fragment_type(node.shape, node.use)} {name};", depth)
+        self._line(f"coopMatLoad({name}, {where});", depth)
+        return name, depth
 
     def _component(self, node: Component) -> Value:
         vector, depth = self.value(node.vector)
@@ -320,5 +410,9 @@ class _Printer:
             return self._named("int", "at", f"clamp({text}, 0, {atom.high})", depth)
         assert isinstance(atom, Div | Mod)
         text, depth = self._sum(atom.numerator)
-        sign = "/" if isinstance(atom, Div) else "%"
-        return self._named("int", "at", f"int(uint({text}) {sign} {atom.divisor}u)", depth)
+        divisor, divides = atom.divisor, isinstance(atom, Div)
+        if divisor & (divisor - 1):
+            operation = f"{'/' if divides else '%'} {divisor}u"
+        else:
+            operation = f">> {divisor.bit_length() - 1}" if divides else f"& {divisor - 1}u"
+        return self._named("int", "at", f"int(uint({text}) {operation})", depth)

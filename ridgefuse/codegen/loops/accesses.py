@@ -11,24 +11,11 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, op, substitute, substituter
 from ridgefuse.ir.index import Index, Var, constant, flatten
 from ridgefuse.ir.layout import words
-from ridgefuse.ir.program import (
-    FAULT_WORDS,
-    STATUS,
-    Access,
-    Binding,
-    Component,
-    Form,
-    Load,
-    Region,
-    Store,
-    Unpack,
-    Unrolled,
-    Widened,
-    in_range,
-    view_of,
-)
+from ridgefuse.ir.program import FAULT_WORDS, STATUS, Binding, Region, view_of
 from ridgefuse.ir.stage import Stage, axes
-from ridgefuse.ir.types import INT_MAX, DType, is_float, per_word
+from ridgefuse.ir.statements import Store
+from ridgefuse.ir.types import INT_MAX, DType, Shape, is_float, per_word
+from ridgefuse.ir.values import Access, Component, Form, Load, Unpack, Unrolled, Widened, in_range
 from ridgefuse.target.device import DeviceInfo
 
 # Smaller constants share one buffer, which saves bindings. Larger ones have their own, to be shared by key.
@@ -61,15 +48,28 @@ class Memory:
     def load(self, read: Read, form: Form, order: Sequence[Var], split: Mapping[Var, int]) -> Expr:
         """`order` lists all variables, slowest first; a constant is repacked to be read in that order."""
         tensor = read.tensor
-        if self.nest.is_constant(read):
-            region, position, extent = self._constant(read, order, split)
-            packed = True
-        else:
-            region, position = tensor.name, read.indices[0]
-            extent, packed = self.regions[region].words, self.nest.layouts[region].packed
-        sharing = per_word(tensor.dtype) if packed else 1
-        word = self._words(region, form, word_type(tensor.dtype, packed), position // sharing, extent)
-        return Unpack(word, position % sharing, tensor.dtype) if sharing > 1 else typed(word, tensor.dtype)
+        if not self.nest.is_constant(read):
+            extent, packed = self.regions[tensor.name].words, self.nest.layouts[tensor.name].packed
+            return self._element(tensor.name, form, tensor.dtype, read.indices[0], extent, packed=packed)
+        # A window or a computed index would store each element many times; those stay as they are.
+        copies = math.prod(extent for _, _, extent, _ in _digits(read, order, split))
+        if not is_gathered(read) and copies <= 2 * tensor.size + _OWN_BUFFER_WORDS:
+            return self.repacked(tensor.name, read, form, order, split)
+        element = tensor[[var.index for var in axes(tensor.shape)]]
+        return self._constant(tensor.name, element, tensor.shape, form, flatten(read.indices, tensor.shape))
+
+    def repacked(
+        self, name: str, value: Expr, form: Form, order: Sequence[Var], split: Mapping[Var, int]
+    ) -> Expr:
+        """A value made of constants alone, stored for every value of its variables in that order."""
+        assert value.variables.issubset(order), "a variable has no place in the packing"
+        digits = _digits(value, order, split)
+        shape = tuple(extent for _, _, extent, _ in digits)
+        values = dict.fromkeys(value.variables, constant(0))
+        for (var, _, _, step), axis in zip(digits, axes(shape), strict=True):
+            values[var] += axis.index * step
+        position = flatten([digit for _, digit, _, _ in digits], shape)
+        return self._constant(name, substitute(value, values), shape, form, position)
 
     def stores(
         self,
@@ -136,39 +136,26 @@ class Memory:
             raise Refused("it needs more texel bindings than the target has")
         return tuple(found)
 
-    def _constant(self, read: Read, order: Sequence[Var], split: Mapping[Var, int]) -> tuple[str, Index, int]:
-        """The region that holds a constant, the read's position in it, and where the constant ends."""
-        tensor = read.tensor
-        assert is_gathered(read) or read.variables.issubset(order), "a variable has no place in the packing"
-        digits: list[tuple[Var, Index, int, int]] = []  # a variable, its digit, the digit's extent and step
-        for var in order:
-            if var in read.variables:
-                group = split.get(var, var.extent)
-                digits.append((var, var.index % group, min(group, var.extent), 1))
-                if group < var.extent:
-                    digits.insert(0, (var, var.index // group, -(-var.extent // group), group))
-        shape = tuple(extent for _, _, extent, _ in digits)
-        # A window or a computed index would store each element many times; those stay as they are.
-        if is_gathered(read) or math.prod(shape) > 2 * tensor.size + _OWN_BUFFER_WORDS:
-            shape, position = tensor.shape, flatten(read.indices, tensor.shape)
-            element = tensor[[var.index for var in axes(shape)]]
-        else:
-            position = flatten([digit for _, digit, _, _ in digits], shape)
-            values = dict.fromkeys(read.variables, constant(0))
-            for (var, _, _, step), axis in zip(digits, axes(shape), strict=True):
-                values[var] += axis.index * step
-            element = substitute(read, values)
-        size = words(math.prod(shape), tensor.dtype, True)
+    def _constant(self, stem: str, element: Expr, shape: Shape, form: Form, position: Index) -> Expr:
+        dtype = element.dtype
+        size = words(math.prod(shape), dtype, True)
         if (element, shape) not in self._placed:
-            name = _PARAMETERS if size < _OWN_BUFFER_WORDS else f"{tensor.name}_{len(self._placed)}"
+            name = _PARAMETERS if size < _OWN_BUFFER_WORDS else f"{stem}_{len(self._placed)}"
             region = self.regions.get(name, Region(0))
-            stage = Stage(Tensor(name, shape, tensor.dtype), element)
+            stage = Stage(Tensor(name, shape, dtype), element)
             self.regions[name] = replace(
                 region, words=region.words + size, parts=(*region.parts, (region.words, stage))
             )
             self._placed[element, shape] = name, region.words
         name, first = self._placed[element, shape]
-        return name, position + first * per_word(tensor.dtype), first + size
+        return self._element(name, form, dtype, position + first * per_word(dtype), first + size, packed=True)
+
+    def _element(
+        self, region: str, form: Form, dtype: DType, position: Index, extent: int, *, packed: bool
+    ) -> Expr:
+        sharing = per_word(dtype) if packed else 1
+        word = self._words(region, form, word_type(dtype, packed), position // sharing, extent)
+        return Unpack(word, position % sharing, dtype) if sharing > 1 else typed(word, dtype)
 
     def _words(self, region: str, form: Form, word: DType, position: Index, extent: int) -> Expr:
         width = 1
@@ -225,6 +212,18 @@ def typed(word: Expr, dtype: DType) -> Expr:
     if word.dtype == dtype:
         return word
     return cast(word, dtype) if dtype == "bool" else Widened(word, dtype)
+
+
+def _digits(value: Expr, order: Sequence[Var], split: Mapping[Var, int]) -> list[tuple[Var, Index, int, int]]:
+    """The digits of a packing, slowest first: each one's variable, value, extent and step."""
+    digits: list[tuple[Var, Index, int, int]] = []
+    for var in order:
+        if var in value.variables:
+            group = split.get(var, var.extent)
+            digits.append((var, var.index % group, min(group, var.extent), 1))
+            if group < var.extent:
+                digits.insert(0, (var, var.index // group, -(-var.extent // group), group))
+    return digits
 
 
 def _vector_lanes(

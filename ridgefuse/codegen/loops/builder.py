@@ -6,32 +6,36 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgefuse.codegen.loops.accesses import Memory
+from ridgefuse.codegen.loops.accesses import Memory, typed
 from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.loops.words import as_words
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.schedule import Forms
-from ridgefuse.ir.expr import Const, Expr, Guard, Read, Reducer, const, identity, op, substitute, substituter
-from ridgefuse.ir.index import Index, Var, flatten, unflatten
-from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import (
-    FAULT_WORDS,
-    Component,
-    Fold,
-    Launch,
-    Let,
-    Load,
-    Loop,
-    Program,
-    Register,
-    Shuffle,
-    Statement,
-    Unrolled,
-    in_range,
+from ridgefuse.ir.expr import (
+    Const,
+    Expr,
+    FaultKind,
+    Guard,
+    Read,
+    Reducer,
+    cast,
+    const,
+    identity,
+    op,
+    substitute,
+    substituter,
 )
-from ridgefuse.ir.types import DType
-from ridgefuse.target.device import DeviceInfo
+from ridgefuse.ir.index import Index, Var, constant, flatten, unflatten
+from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.program import FAULT_WORDS, Launch, Program, converts
+from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
+from ridgefuse.ir.types import DType, per_word
+from ridgefuse.ir.values import TRUE, Component, Fold, Load, Register, Shuffle, Unrolled, in_range
+from ridgefuse.target.device import DeviceInfo, Features
 
 Bound = tuple[Index, int]
+# A team adds up its parts in shared memory this many at a time.
+TEAM_RADIX = 16
 
 
 def unrolled(name: str, size: int) -> tuple[tuple[Var, ...], Index]:
@@ -49,13 +53,22 @@ def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statemen
     return statements
 
 
+def slot_of(tile: Sequence[Var]) -> Index:
+    return flatten([var.index for var in tile], [var.extent for var in tile])
+
+
+def shuffled_team(features: Features, lanes: int, team: int, invocations: int) -> int:
+    """How many of a team combine their parts by shuffles, in subgroups of `lanes`."""
+    return min(team, lanes) if features.subgroup_shuffle and lanes and invocations % lanes == 0 else 1
+
+
 def start_value(reducer: Reducer, dtype: DType) -> Const:
     """A reduction's identity, as the device's arithmetic has it."""
     return const(identity(reducer, "int32" if dtype == "int64" else dtype).value, dtype)
 
 
 class Builder:
-    def __init__(self, nest: Nest, device: DeviceInfo, forms: Forms) -> None:
+    def __init__(self, nest: Nest, device: DeviceInfo, forms: Forms, subgroup_size: int = 0) -> None:
         self.nest, self.device, self.forms = nest, device, forms
         self.memory = Memory(nest, device, forms.wide)
         self.body: list[Statement] = []
@@ -64,7 +77,8 @@ class Builder:
         self.across_workgroups: list[Var] = []
         self.launch_order: list[Var] = []  # both kinds, as they change from one workgroup to the next
         self.split: dict[Var, int] = {}  # invocation variables that also differ between workgroups
-        self.lane = Var("lane", device.features.subgroup_size)
+        self.lane = Var("lane", subgroup_size or device.features.subgroup_size)
+        self.faults = dict.fromkeys(kind for kind, _ in nest.faults)
         self.uses_subgroups = False
 
     def spread(self, position: Index, names: Sequence[str], counts: Sequence[int]) -> list[Var]:
@@ -76,11 +90,14 @@ class Builder:
                 self.body.append(Let(variables[-1], digit))
         return variables
 
-    def lower(self, expr: Expr, loops: Sequence[Var], over: Sequence[Var]) -> Expr:
-        """`expr` with loads for its reads, for a statement inside `loops` that is unrolled `over`."""
+    def lower(self, expr: Expr, loops: Sequence[Var], over: Sequence[Var], lanes: Sequence[Var] = ()) -> Expr:
+        """`expr` with loads for its reads, for a statement inside `loops` that is unrolled `over`.
+
+        `lanes`, slowest first, stand for the invocation where its own variables do not appear.
+        """
         nodes = list(walk([expr]))
         folded = list(dict.fromkeys(var for node in nodes if type(node) is Fold for var in node.over))
-        varying = frozenset(self.across_invocations)
+        varying = frozenset(lanes or self.across_invocations)
         differs: set[Node] = set()
         for node in nodes:
             if type(node) is Register or node in varying or not differs.isdisjoint(node.children):
@@ -106,7 +123,7 @@ class Builder:
             if type(node) is not Read:
                 return rebuilt
             uniform = node not in differs and not self.forms.shuffled
-            order = self._packing_order(node, loops, [*over, *folded])
+            order = self.packing_order(node, loops, [*over, *folded], lanes)
             return self.memory.load(
                 rebuilt, self.forms.uniform if uniform else self.forms.varying, order, self.split
             )
@@ -120,20 +137,73 @@ class Builder:
         """The kernel's stores and fault checks, with its axes at `indices`, where all `bounds` hold."""
         place = substituter(indices)
         needed = [(index, extent) for index, extent in bounds if not index.within(extent)]
+        live: Expr = TRUE
+        for index, extent in needed:
+            live = op("and", live, in_range(index, extent))
         statements: list[Statement] = []
         for output in self.nest.outputs:
             along, block = (place(output.spare[0]), output.spare[1]) if output.spare else (None, 1)
             limits = [(index, extent, block if index is along else 1) for index, extent in needed]
             value = self.lower(place(output.value), loops, over)
-            statements += self.memory.stores(output.memory, place(output.position), value, over, limits)
+            stores = self.memory.stores(output.memory, place(output.position), value, over, limits)
+            statements += self.narrowed(stores, live)
         for kind, fault in self.nest.faults:
-            condition = self.lower(place(fault), loops, over)
-            for index, extent in needed:
-                condition = op("and", condition, in_range(index, extent))
+            condition = op("and", self.lower(place(fault), loops, over), live)
             statements.append(self.memory.flag(FAULT_WORDS.index(kind), over, condition))
         return statements
 
-    def finish(self, schedule: str, workgroup: Var, invocation: Var) -> Program:
+    def narrowed(self, stores: Sequence[Store], live: Expr) -> list[Store]:
+        """Stores of one value. Where they pack it as float16, a `live` one that overflows is a fault."""
+        value, over = stores[0].value, (*stores[0].over, *stores[0].lanes)
+        if not converts(stores[0]):
+            return [as_words(store) or store for store in stores]
+        wide = cast(value, "float32")
+        if not self.device.features.float16:
+            stores = [store._replace(value=cast(wide, "float16")) for store in stores]
+        return [*stores, *self.flagged("half_overflow", over, op("past_half", wide), live)]
+
+    def flagged(self, kind: FaultKind, over: Sequence[Var], condition: Expr, live: Expr) -> list[Store]:
+        """One store that raises a fault if the condition holds for any `live` element of a tile."""
+
+        def anywhere(value: Expr, variables: frozenset[Var]) -> Expr:
+            folded = tuple(var for var in over if var in variables)
+            return Fold("max", folded, value) if folded else value
+
+        found = op("and", anywhere(condition, condition.variables - live.variables), live)
+        if found is const(False, "bool"):
+            return []
+        self.faults[kind] = None
+        return [self.memory.flag(FAULT_WORDS.index(kind), (), anywhere(found, found.variables))]
+
+    def team_total(
+        self, part: Register, reducer: Reducer, tile: tuple[Var, ...], team: int, invocation: Var
+    ) -> Expr:
+        """Combine the parts that each `team` of neighbouring invocations holds. All get the result."""
+        if team == 1:
+            return part
+        total: Expr = part
+        near = shuffled_team(self.device.features, self.lane.extent, team, invocation.extent)
+        self.uses_subgroups |= near > 1
+        for bit in range(near.bit_length() - 1):
+            total = op(reducer, total, Shuffle(total, constant(1 << bit), True))
+        row = part.slot * (invocation.extent // team) + invocation.index // team
+        member, parts = invocation.index % team, team // near
+        writes = in_range(member % near, 1)
+        member //= near
+        while parts > 1:
+            size = (row.high + 1) * parts
+            access = self.memory.shared(f"{part.name}_parts{parts}", size, 1, part.dtype)
+            condition = op("and", writes, in_range(member, parts))
+            self.body += [Store(tile, access, row * parts + member, (), total, condition), Barrier()]
+            term = Unrolled("part", min(parts, TEAM_RADIX))
+            left = parts // term.extent
+            word = Load(access, row * parts + term.index * left + member % left, size, None)
+            total, parts = Fold(reducer, (term,), typed(word, part.dtype)), left
+        result = Register(f"{part.name}_total", part.slot, part.dtype, None)
+        self.body.append(Assign(tile, result, total))
+        return result
+
+    def finish(self, schedule: str, workgroup: Var, invocation: Var, registers: int | None = None) -> Program:
         limits = self.device.limits
         launch = Launch(
             workgroup,
@@ -142,7 +212,6 @@ class Builder:
             tuple(var for var in reversed(self.across_invocations) if var.extent > 1),
             tuple(var for var in reversed(self.launch_order) if var.extent > 1),
         )
-        kinds = tuple(dict.fromkeys(kind for kind, _ in self.nest.faults))
         memory = self.memory
         program = Program(
             schedule,
@@ -151,24 +220,35 @@ class Builder:
             memory.regions,
             memory.bindings(),
             tuple(memory.accesses),
-            kinds,
+            tuple(self.faults),
             self.nest.in_place,
+            registers,
         )
         if invocation.extent > limits.invocations or workgroup.extent > limits.workgroups_per_axis**2:
             raise Refused("its launch is larger than the target allows")
+        if launch.lane and invocation.extent > (limits.subgroups or math.inf) * launch.lane.extent:
+            raise Refused("its launch has more subgroups than the target allows")
         if program.shared_bytes > limits.shared_bytes:
             raise Refused(f"it needs {program.shared_bytes} bytes of shared memory")
         if limits.loop_trips is not None and program.loop_trips > limits.loop_trips:
             raise Refused(f"it loops {program.loop_trips} times; the driver stops at {limits.loop_trips}")
         return program
 
-    def _packing_order(self, read: Read, loops: Sequence[Var], over: Sequence[Var]) -> list[Var]:
+    def packing_order(
+        self, read: Expr, loops: Sequence[Var], over: Sequence[Var], lanes: Sequence[Var]
+    ) -> list[Var]:
         """Memory order for a constant: as it is read, with neighbouring invocations' vectors adjacent."""
         steps = [var for var in over if var in read.variables]
-        slow, fastest = self.across_invocations[:-1], self.across_invocations[-1:]
-        vector = [var for var in steps if var.extent == 4][-1:] if read.variables.issuperset(fastest) else []
-        outer = [var for var in steps if var not in vector]
-        return [*self.across_workgroups, *slow, *loops, *outer, *fastest, *vector]
+        slow, fastest = ([], lanes) if lanes else (self.across_invocations[:-1], self.across_invocations[-1:])
+        vector: list[Var] = []
+        if not fastest or not read.variables.isdisjoint(fastest):
+            room = 4 * per_word(read.dtype)
+            for var in sorted(steps, key=lambda var: (var.extent != 4, -steps.index(var))):
+                if room % var.extent == 0 and (vector or var.extent == 4 or lanes):
+                    vector.append(var)
+                    room //= var.extent
+        outer, inner = ([var for var in steps if (var in vector) == inside] for inside in (False, True))
+        return [*self.across_workgroups, *slow, *loops, *outer, *fastest, *inner]
 
     def _select(self, node: Guard, visit: Any) -> Expr:
         """Guards with one fallback become one select, whose condition can leave the inner loops."""

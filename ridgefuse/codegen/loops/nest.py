@@ -23,8 +23,8 @@ from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import WIDEST_WORDS, Layout
 from ridgefuse.ir.node import Node, Rewrite, walk
-from ridgefuse.ir.program import Register
 from ridgefuse.ir.stage import axes
+from ridgefuse.ir.values import Register
 
 
 @dataclass(frozen=True)

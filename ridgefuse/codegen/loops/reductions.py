@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,9 +15,9 @@ from ridgefuse.ir.faults import faults
 from ridgefuse.ir.index import ZERO, Var
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import Fold, Register, Unrolled
 from ridgefuse.ir.softmax import SoftmaxSum, softmax_sum
 from ridgefuse.ir.stage import axes
+from ridgefuse.ir.values import Fold, Register, Unrolled
 
 # A reduction inside another is written out in full; this admits windows up to 7×7.
 FOLD_TERMS = 49
@@ -49,12 +50,21 @@ class Sweep:
     """Reductions that run over the same variables and can share their loops.
 
     An online softmax has three: the scores' peak, the sum of `exp(score - peak)`, and that sum weighted
-    by values. The sums are rescaled whenever the peak grows.
+    by values and by `headroom`. The sums are rescaled whenever the peak grows.
     """
 
     over: tuple[Var, ...]
     reductions: tuple[Reduction, ...]
     online: bool = False
+
+    @property
+    def length(self) -> int:
+        return math.prod(var.extent for var in self.over)
+
+
+def headroom(keys: int) -> float:
+    """What an online softmax scales its weighted sum by, so that it stays within its values' range."""
+    return 0.5 ** (keys - 1).bit_length()
 
 
 @lru_cache(maxsize=256)
@@ -117,10 +127,13 @@ class _Extraction:
     def _online(self, node: Reduce, weighted: SoftmaxSum) -> Expr:
         score, value = self.extract(weighted.score, _SCORE_TERMS), self.extract(weighted.value)
         depth = self._depth(score, value)
-        weight = op("exp", score - self._add(node, depth, "peak", "max", score, online=True))
+        peak = self._add(node, depth, "peak", "max", score, online=True)
+        weight = op("exp", score - peak)
         total = self._add(node, depth, "total", "add", weight, online=True)
         mixed = self._add(node, depth, "mixed", "add", Op("mul", (weight, value), node.dtype), online=True)
-        return weighted.normalised(mixed, total)
+        # The kernel may also write the softmax's own statistics, as one over a part of the keys does.
+        self.done[weighted.peak, FOLD_TERMS], self.done[weighted.total, FOLD_TERMS] = peak, total
+        return weighted.normalised(mixed, total, 1 / headroom(node.length))
 
     def _depth(self, *bodies: Expr) -> int:
         return 1 + max((self.depths.get(inner, 0) for inner in walk(bodies)), default=0)

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import math
 
-from ridgefuse.codegen.loops.builder import looped
+from ridgefuse.codegen.loops.builder import looped, slot_of
 from ridgefuse.codegen.loops.nest import Nest
-from ridgefuse.codegen.loops.reductions import Sweep
-from ridgefuse.codegen.skeletons.register_tile import Tiled, padded, slot_of
+from ridgefuse.codegen.loops.reductions import Sweep, headroom
+from ridgefuse.codegen.skeletons.register_tile import Tiled, padded
 from ridgefuse.codegen.skeletons.schedule import Schedule
 from ridgefuse.ir.expr import Expr, const, op, substituter
 from ridgefuse.ir.index import Var
-from ridgefuse.ir.program import Assign, Fold, Program, Register
+from ridgefuse.ir.program import Program
 from ridgefuse.ir.softmax import LOWEST
+from ridgefuse.ir.statements import Assign
+from ridgefuse.ir.values import Fold, Register
 from ridgefuse.target.device import DeviceInfo
 
 
@@ -51,6 +53,7 @@ class _Attention(Tiled):
         scored = padded(place(highest.body), sweep, indices, const(-math.inf, "float32"))
         value = padded(place(weighted.factors[1]), sweep, indices, const(0, "float32"))
         weight, shrink = op("exp", score - new), op("exp", old - new)
+        share = weight * headroom(sweep.length)
         self.body += looped(
             loops,
             [
@@ -59,14 +62,14 @@ class _Attention(Tiled):
                 Assign(rows, total, shrink, "mul"),
                 Assign(tile, mixed, shrink, "mul"),
                 Assign(scoring, total, weight, "add"),
-                Assign(mixing, mixed, weight * self.lower(value, loops, mixing), "add"),
+                Assign(mixing, mixed, share * self.lower(value, loops, mixing), "add"),
                 Assign(rows, peak, new),
             ],
         )
 
-        overall: Expr = self.team_total(peak, "max", rows)
+        overall: Expr = self.total(peak, "max", rows)
         self.registers[highest.result] = overall
         for reduction, sums, over in ((summed, total, rows), (weighted, mixed, tile)):
             if overall is not peak:
                 self.body.append(Assign(over, sums, op("exp", peak - overall), "mul"))
-            self.registers[reduction.result] = self.team_total(sums, "add", over)
+            self.registers[reduction.result] = self.total(sums, "add", over)

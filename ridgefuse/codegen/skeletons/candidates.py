@@ -1,42 +1,47 @@
-"""The schedules that each skeleton offers for a kernel. Choosing among them is the cost model's job."""
+"""The schedules that the skeletons in registers offer for a kernel, and building any schedule."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from ridgefuse.codegen.loops.nest import Nest, stride
 from ridgefuse.codegen.loops.reductions import FOLD_TERMS, Sweep
+from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.attention import build_attention
-from ridgefuse.codegen.skeletons.matrix_tile import build_matrices, matrix_operands
+from ridgefuse.codegen.skeletons.block_product import Blocking
+from ridgefuse.codegen.skeletons.matrix_attention import (
+    AttentionBlocking,
+    attention_of,
+    build_matrix_attention,
+)
+from ridgefuse.codegen.skeletons.matrix_tile import build_matrix_tile
+from ridgefuse.codegen.skeletons.products import Sides, product_of, sides_of
 from ridgefuse.codegen.skeletons.register_tile import build_tiled
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, MatrixSchedule, SharedSchedule, Skeleton
-from ridgefuse.codegen.skeletons.shared_tile import Sides, build_staged, can_stage, sides_of
+from ridgefuse.codegen.skeletons.schedule import (
+    AnySchedule,
+    AttentionSchedule,
+    BlockSchedule,
+    Forms,
+    Schedule,
+    Skeleton,
+    TransposeSchedule,
+)
+from ridgefuse.codegen.skeletons.shared_tile import build_shared_tile
+from ridgefuse.codegen.skeletons.transpose import build_transpose, transpose_of
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.index import Div, Index, Var
 from ridgefuse.ir.node import walk
-from ridgefuse.ir.program import Fold, Form, Program
+from ridgefuse.ir.program import Program
+from ridgefuse.ir.values import Form
 from ridgefuse.target.device import DeviceInfo, Features
 
 # The longest window that is unrolled whole.
 _WINDOW = 7
-_BLOCKS = (
-    ((128, 128, 16), (8, 8)),
-    ((128, 128, 8), (8, 8)),
-    ((128, 64, 16), (8, 8)),
-    ((64, 128, 16), (8, 8)),
-    ((128, 32, 16), (8, 4)),
-    ((32, 128, 16), (4, 8)),
-    ((64, 64, 16), (8, 4)),
-    ((64, 64, 16), (4, 4)),
-    ((64, 32, 16), (4, 4)),
-    ((32, 64, 16), (4, 4)),
-    ((32, 32, 16), (4, 4)),
-)
-# Matrices in a subgroup, and subgroups in a workgroup.
-_MATRIX_BLOCKS = (((4, 2), (2, 2)), ((2, 4), (2, 2)), ((2, 2), (2, 2)), ((1, 1), (2, 2)))
+_FEWEST_TRANSFORMED = 8
 _ATTENTION_WIDTHS = (128, 64, 32, 16, 4)
 Sizes = tuple[int, ...]
 
@@ -67,11 +72,20 @@ class Family:
 
 
 def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
-    if isinstance(schedule, SharedSchedule):
-        return build_staged(nest, schedule, device)
-    if isinstance(schedule, MatrixSchedule):
-        return build_matrices(nest, schedule, device)
-    return (build_attention if nest.is_online else build_tiled)(nest, schedule, device)
+    match schedule:
+        case Schedule():
+            return (build_attention if nest.is_online else build_tiled)(nest, schedule, device)
+        case BlockSchedule(shape=shape) if (found := product_of(nest)) and (
+            not shape or shape.operands == found.kind
+        ):
+            return (build_matrix_tile if shape else build_shared_tile)(
+                Blocking(nest, found, schedule), device
+            )
+        case AttentionSchedule() if attention := attention_of(nest):
+            return build_matrix_attention(nest, AttentionBlocking(attention, schedule), device)
+        case TransposeSchedule() if transpose := transpose_of(nest):
+            return build_transpose(nest, transpose, schedule, device)
+    raise Refused(f"it is not what the {schedule.skeleton} skeleton computes")
 
 
 def access_forms(features: Features) -> list[Forms]:
@@ -82,37 +96,6 @@ def access_forms(features: Features) -> list[Forms]:
     if features.subgroup_shuffle and features.subgroup_size > 1:
         forms += [Forms(form, form, True, wide) for form in varying for wide in widths]
     return forms
-
-
-def shared_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[SharedSchedule]:
-    plain = Forms(forms.varying, forms.varying, False, forms.wide)
-    schedules = [SharedSchedule(block, tile, plain) for block, tile in _BLOCKS] if can_stage(nest) else []
-    return [
-        schedule
-        for schedule in schedules
-        if schedule.invocations <= device.limits.invocations
-        and 4 * (sum(schedule.block[:2]) + 8) * schedule.block[2] <= device.limits.shared_bytes
-    ]
-
-
-def matrix_schedules(nest: Nest, device: DeviceInfo, forms: Forms) -> list[MatrixSchedule]:
-    plain = Forms(forms.varying, forms.varying, False, forms.wide)
-    operands = matrix_operands(nest) if device.features.matrices else None
-    schedules = [
-        MatrixSchedule(shape, tile, subgroups, products, plain)
-        for shape in device.features.matrices
-        if shape.operands == operands
-        for tile, subgroups in _MATRIX_BLOCKS
-        for products in (2, 4)
-    ]
-    return [
-        schedule
-        for schedule in schedules
-        if (size := math.prod(schedule.subgroups) * device.features.subgroup_size)
-        <= device.limits.invocations
-        and math.prod(schedule.block[:2]) % (4 * size) == 0
-        and schedule.shared_bytes <= device.limits.shared_bytes
-    ]
 
 
 def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
@@ -133,7 +116,7 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
         columns = tuple(axis for axis in everything if axis not in spread)
         directions = Direction(columns[-1:], 8), Direction(spread[-1:], 8)
         return (Family("row", spread, (), directions, alone + teams),)
-    if 0 < longest <= _WINDOW and folded_terms(nest) > 1 and (fixed := _sharing_reads(nest)):
+    if not nest.sweeps and (fixed := _sharing_reads(nest)):
         free = [axis for axis in everything if axis not in dict(fixed)]
         return (Family("map", everything, (), (Direction(tuple(free[-1:]), 8),), alone, fixed),)
     sides = sides_of(nest)
@@ -170,10 +153,6 @@ def unrollings(nest: Nest) -> tuple[tuple[Sizes, ...], ...]:
     return tuple(
         dict.fromkeys(tuple(options[min(way, len(options) - 1)] for options in each) for way in range(ways))
     )
-
-
-def folded_terms(nest: Nest) -> int:
-    return max((math.prod(var.extent for var in n.over) for n in nest.nodes if type(n) is Fold), default=1)
 
 
 def activation_positions(nest: Nest, sweep: Sweep | None = None) -> list[Index]:
@@ -231,9 +210,12 @@ def coarse_variables(position: Index) -> dict[Var, int]:
 
 def _sharing_reads(nest: Nest) -> tuple[tuple[int, int], ...]:
     """Axes along which a few neighbouring outputs are made of the same inputs, as in a small transform."""
-    position = max(activation_positions(nest, nest.sweeps[0]), key=lambda index: index.high, default=None)
-    if position is None:
+    positions = activation_positions(nest)
+    # A transform reads several places of one tensor, which differ only by constants.
+    terms, reads = next(iter(Counter(position.terms for position in positions).most_common(1)), ((), 0))
+    if reads < _FEWEST_TRANSFORMED:
         return ()
+    position = Index(terms, 0)
     steps = {var: var.extent for var in nest.axes if var not in position.variables} | coarse_variables(
         position
     )

@@ -1,134 +1,111 @@
-"""The contraction skeleton for matrix units: subgroups multiply blocks from shared memory.
+"""The contraction skeleton for matrix units: subgroups multiply fragments of blocks in shared memory.
 
-It is offered only where both operands are float16 or packed bytes already, so it rounds nothing that
-others would not. Sums have 32 bits, and pass through shared memory so that any epilogue can follow.
+It is offered only where both operands are float16 or packed bytes. Sums have 32 bits, and drain through
+shared memory a few fragments at a time, so that any epilogue sees each one's row and column.
 """
 
 from __future__ import annotations
 
-import math
-
-from ridgefuse.codegen.loops.builder import looped, unrolled
-from ridgefuse.codegen.loops.nest import Nest
-from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.skeletons.schedule import MatrixSchedule
-from ridgefuse.codegen.skeletons.shared_tile import Blocked, can_stage, sides_of, unflattened
-from ridgefuse.ir.expr import Const, Expr, Guard, Op, cast, guard, op, substitute
-from ridgefuse.ir.index import Index, Var
-from ridgefuse.ir.program import (
-    Access,
-    Barrier,
-    Component,
-    Load,
-    Matrices,
-    MatrixProduct,
-    MatrixStart,
-    MatrixStore,
-    Place,
-    Program,
-    Statement,
-    Store,
-    Unrolled,
-    in_range,
-)
-from ridgefuse.target.device import DeviceInfo
+from ridgefuse.codegen.loops.builder import looped, slot_of, unrolled
+from ridgefuse.codegen.skeletons.block_product import Blocking, BlockProduct
+from ridgefuse.codegen.skeletons.blocks import Block
+from ridgefuse.codegen.skeletons.products import Operand
+from ridgefuse.ir.index import Index, Var, unflatten
+from ridgefuse.ir.program import Program
+from ridgefuse.ir.statements import Barrier, MatrixAssign, MatrixStore, Repeat, Statement, Sums
+from ridgefuse.ir.values import Access, Component, Fold, Fragment, Load, Place, Unrolled
+from ridgefuse.target.device import DeviceInfo, MatrixShape
 
 
-def matrix_operands(nest: Nest) -> str | None:
-    """The type of the kernel's operands, if it is one product that matrix units could do."""
-    sides = sides_of(nest)
-    if sides is None or not can_stage(nest):
-        return None
-    if isinstance(term := nest.sweeps[0].reductions[0].body, Op) and term.name == "dot":
-        return "int8"
-    return "float16" if all(map(_is_half, sides.operands)) else None
+def build_matrix_tile(blocking: Blocking, device: DeviceInfo) -> Program:
+    return _MatrixTile(blocking, device).build()
 
 
-def build_matrices(nest: Nest, schedule: MatrixSchedule, device: DeviceInfo) -> Program:
-    if schedule.shape not in device.features.matrices:
-        raise Refused("the target has no cooperative matrices of that shape")
-    if matrix_operands(nest) != schedule.shape.operands:
-        raise Refused(f"it is not one product of two {schedule.shape.operands} matrices")
-    return _Matrices(nest, schedule, device).build()
+def fragment(
+    shape: MatrixShape, side: int, access: Access, block: Block, position: Index, version: Var
+) -> Fragment:
+    """A product's left or right operand. A line is a row of the left, unless the block lies by steps."""
+    place = Place(access, position, int(block.pitch), block.by_steps != bool(side))
+    return Fragment(shape, "right" if side else "left", place, version)
 
 
-def _is_half(value: Expr) -> bool:
-    if isinstance(value, Guard):
-        return _is_half(value.inside) and _is_half(value.outside)
-    if isinstance(value, Op) and value.name == "cast" and value.dtype == "float32":
-        return value.args[0].dtype == "float16"
-    return isinstance(value, Const) and value.value == 0
-
-
-class _Matrices(Blocked):
-    def __init__(self, nest: Nest, schedule: MatrixSchedule, device: DeviceInfo) -> None:
-        size = device.features.subgroup_size
-        super().__init__(nest, device, schedule.forms, schedule.block, math.prod(schedule.subgroups) * size)
-        self.schedule, self.uses_subgroups = schedule, True
-        self.width = math.gcd(schedule.shape.row_words, 4)  # of the operands' vectors in shared memory
-        self.vectors = schedule.shape.row_words // self.width  # in a row of one matrix
-        # Sums leave shared memory along their rows, so the columns must be the output's fastest axis.
-        if nest.axes[-1] in self.sides.own[0]:
-            self.sides = self.sides.swapped()
-
+class _MatrixTile(BlockProduct):
     def build(self) -> Program:
-        schedule, block = self.schedule, self.block[:2]
-        workgroup, indices, starts = self.launch()
-        subgroup = self.invocation.index // self.lane.extent
-        places = subgroup // schedule.subgroups[1], subgroup % schedule.subgroups[1]
-        firsts = [
-            place * (size // n) for place, size, n in zip(places, block, schedule.subgroups, strict=True)
+        schedule = self.schedule
+        assert schedule.shape is not None
+        self.shape, self.uses_subgroups = schedule.shape, True
+        tiles, self.subgroup = (
+            (schedule.tile_rows, schedule.tile_columns),
+            self.invocation.index // self.lane.extent,
+        )
+        self.slice, *workers = unflatten(
+            self.subgroup, (schedule.slices, schedule.rows // tiles[0], schedule.columns // tiles[1])
+        )
+        self.firsts = [worker * size for worker, size in zip(workers, tiles, strict=True)]
+        self.down, self.across = (
+            Unrolled("down", tiles[0] // self.shape.m),
+            Unrolled("across", tiles[1] // self.shape.n),
+        )
+        tile = self.across, self.down
+        self.sums = [Sums(each.result.name, slot_of(tile), self.shape) for each, _, _ in self.product.terms]
+        self.body += [MatrixAssign(tile, sums) for sums in self.sums]
+        self.sum_blocks(self._multiply)
+        self._drain()
+        return self.finished()
+
+    def _multiply(self, version: Var, copy: Index, short: bool) -> list[Statement]:
+        shape, slices = self.shape, self.schedule.slices
+        steps = shape.row_words if shape.of_bytes else shape.k
+        product = (Var if short else Unrolled)("product", self.schedule.depth // steps // slices)
+        places = self.firsts[0] + self.down.index * shape.m, self.firsts[1] + self.across.index * shape.n
+
+        def loaded(operand: Operand) -> Fragment:
+            block = self.blocking.blocks[operand]
+            position = block.position(places[operand.side], (product.index * slices + self.slice) * steps)
+            return fragment(
+                shape,
+                operand.side,
+                self.arrays[operand],
+                block,
+                position + copy * int(block.vectors),
+                version,
+            )
+
+        products: list[Statement] = [
+            MatrixAssign((self.across, self.down), sums, (loaded(left), loaded(right)))
+            for (_, left, right), sums in zip(self.product.terms, self.sums, strict=True)
         ]
-        matrices = Matrices(schedule.shape, schedule.tile)
+        return looped([product], products) if short else [Repeat(product, tuple(products))]
 
-        pitch = schedule.products * self.vectors + 1  # the odd vector spreads rows over the banks
-        fills: list[Statement] = []
-        operands, step = [], Var("step", schedule.products)
-        for side, name in enumerate(("rows", "columns")):
-            access = self.memory.shared(name, self.width * block[side] * pitch, self.width, "int32")
-            fills.append(self._fill(side, indices, starts[side], access, pitch))
-            operands.append(Place(access, firsts[side] * pitch + step.index * self.vectors, pitch))
-        product = looped([step], [MatrixProduct(matrices, operands[0], operands[1])])
-        self.body.append(MatrixStart(matrices))
-        self.body += looped([self.loop], [*fills, Barrier(), *product, Barrier()])
-
-        across = block[1] // 4
-        sums = self.memory.shared("sums", 4 * block[0] * across, 4, schedule.shape.accumulator)
-        self.body += [
-            MatrixStore(matrices, Place(sums, firsts[0] * across + firsts[1] // 4, across)),
-            Barrier(),
-        ]
-        trip, lane = Var("part", block[0] * across // self.invocation.extent), Unrolled("u_l", 4)
-        trip_index = trip.index * self.invocation.extent + self.invocation.index
-        result = self.nest.sweeps[0].reductions[0].result
-        self.registers[result] = Component(Load(sums, trip_index, block[0] * across, None), lane.index)
-        positions = starts[0] + trip_index // across, starts[1] + trip_index % across * 4 + lane.index
-        for own, position in zip(self.sides.own, positions, strict=True):
-            indices.update(unflattened(position, own))
-        bounds = list(zip(positions, self.sides.extents, strict=True))
-        self.body += looped([trip], self.write(indices, [trip], [lane], bounds))
-        return self.finish(str(schedule), workgroup, self.invocation)
-
-    def _fill(self, side: int, batch: dict[Var, Index], start: Index, access: Access, pitch: int) -> Store:
-        """Copy one operand's block into shared memory, with the reduction along its rows."""
-        rows, layers = self.block[side], self.schedule.products * self.vectors
-        steps = self.block[2] // layers  # in one vector
-        lanes, within = unrolled("fill_in", steps)
-        round_ = Unrolled("fill_h", -(-rows * layers // self.invocation.extent))
-        piece = round_.index * self.invocation.extent + self.invocation.index
-        if self.runs_down(side):
-            row, layer = piece // layers % rows, piece % layers
-        else:
-            row, layer = piece % rows, piece // rows % layers
-        reduced = self.loop.index * self.block[2] + layer * steps + within
-        indices = {
-            **batch,
-            **unflattened(start + row, self.sides.own[side]),
-            **unflattened(reduced, self.reduced),
-        }
-        value = guard(reduced, self.length, substitute(self.sides.operands[side], indices), 0)
-        over = (round_,) if round_.extent > 1 else ()
-        value = self.lower(value, [self.loop], (*over, *lanes))
-        if not self.schedule.shape.of_bytes:
-            value = cast(op("unrounded", value), "float16")
-        return Store(over, access, row * pitch + layer, lanes, value, in_range(piece, rows * layers))
+    def _drain(self) -> None:
+        """All the subgroups that share a tile add up its slices and write it."""
+        schedule, shape, width = self.schedule, self.shape, int(self.blocking.drained)
+        run = min(self.blocking.run, width)
+        turn = Var("turn", self.down.extent * schedule.tile_columns // width)
+        down, part = unflatten(turn.index, (self.down.extent, schedule.tile_columns // width))
+        within, vectors = Unrolled("within", width // shape.n), shape.m * width // 4
+        team, runs = schedule.slices * self.lane.extent, shape.m * width // run
+        round_, (lanes, lane) = Unrolled("round", -(-runs // team)), unrolled("u", run)
+        number = (
+            round_.index * team + self.slice * self.lane.extent + self.invocation.index % self.lane.extent
+        )
+        value, tiles = number % runs * run + lane, schedule.workers // schedule.slices
+        each = Unrolled("slice", schedule.slices)
+        stores: list[Statement] = []
+        for (reduction, _, _), sums in zip(self.product.terms, self.sums, strict=True):
+            access = self.memory.shared(
+                f"{sums.name}_drain", 4 * vectors * schedule.workers, 4, shape.accumulator
+            )
+            slot = (part * within.extent + within.index) * self.down.extent + down
+            place = Place(access, self.subgroup * vectors + within.index * (shape.n // 4), width // 4)
+            stores.append(MatrixStore((within,), sums._replace(slot=slot), place))
+            position = (each.index * tiles + self.subgroup % tiles) * vectors + value // 4
+            total = Component(Load(access, position, vectors * schedule.workers, turn), value % 4)
+            self.registers[reduction.result] = Fold("add", (each,), total) if each.extent > 1 else total
+        row, column = (
+            self.firsts[0] + down * shape.m + value // width,
+            self.firsts[1] + part * width + value % width,
+        )
+        wait = Barrier(subgroup=schedule.slices == 1)
+        written = self.results(row, column, [round_, *lanes], (number, runs), turn)
+        self.body += looped([turn], [*stores, wait, *written, *[wait] * (turn.extent > 1)])

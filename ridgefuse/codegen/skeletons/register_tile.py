@@ -8,35 +8,21 @@ loops over the axes along which its reductions are the same, alone or in a team.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ridgefuse.codegen.loops.accesses import typed
-from ridgefuse.codegen.loops.builder import Bound, Builder, looped, start_value, unrolled
+from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, unrolled
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.loops.reductions import Reduction, Sweep
 from ridgefuse.codegen.skeletons.schedule import Schedule
-from ridgefuse.ir.expr import Expr, Reducer, guard, op, substituter
-from ridgefuse.ir.index import ZERO, Index, Var, constant, flatten, unflatten
-from ridgefuse.ir.program import (
-    Assign,
-    Barrier,
-    Fold,
-    Load,
-    Program,
-    Register,
-    Shuffle,
-    Store,
-    Strips,
-    Unrolled,
-    in_range,
-)
+from ridgefuse.ir.expr import Expr, Reducer, guard, substituter
+from ridgefuse.ir.index import ZERO, Index, Var, unflatten
+from ridgefuse.ir.program import Program
+from ridgefuse.ir.statements import Assign, Strips
+from ridgefuse.ir.values import Register
 from ridgefuse.target.device import DeviceInfo
 
-# A team adds up its parts in shared memory this many at a time.
-_RADIX = 16
 # A tile this large runs its reduction as one loop: carrying it round nested ones costs more.
 _ONE_LOOP_TILE = 32
 # The sums in a strip: enough to keep two multiply-add units busy, and half of the smallest register file.
@@ -157,41 +143,10 @@ class Tiled(Builder):
             totals.append((reduction, register, tile))
         self.body += looped(loops, statements)
         for reduction, register, tile in totals:
-            self.registers[reduction.result] = self.team_total(register, reduction.reducer, tile)
+            self.registers[reduction.result] = self.total(register, reduction.reducer, tile)
 
-    def team_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
-        team = self.schedule.team
-        if team == 1:
-            return part
-        total: Expr = part
-        if team == self.lane.extent and self.device.features.subgroup_shuffle:
-            self.uses_subgroups = True
-            for bit in range(team.bit_length() - 1):
-                total = op(reducer, total, Shuffle(total, constant(1 << bit), True))
-        else:
-            total = self._shared_total(part, reducer, tile)
-        result = Register(f"{part.name}_total", part.slot, part.dtype, None)
-        self.body.append(Assign(tile, result, total))
-        return result
-
-    def _shared_total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
-        team, teams = self.schedule.team, self.schedule.invocations // self.schedule.team
-        row = part.slot * teams + self.invocation.index // team
-        member = self.invocation.index % team
-        total: Expr = part
-        parts = team
-        while parts > 1:
-            size = (row.high + 1) * parts
-            access = self.memory.shared(f"{part.name}_parts{parts}", size, 1, part.dtype)
-            self.body += [
-                Store(tile, access, row * parts + member, (), total, in_range(member, parts)),
-                Barrier(),
-            ]
-            term = Unrolled("part", min(parts, _RADIX))
-            left = parts // term.extent
-            word = Load(access, row * parts + term.index * left + member % left, size, None)
-            total, parts = Fold(reducer, (term,), typed(word, part.dtype)), left
-        return total
+    def total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
+        return self.team_total(part, reducer, tile, self.schedule.team, self.invocation)
 
     def _results(self) -> None:
         schedule = self.schedule
@@ -206,10 +161,6 @@ class Tiled(Builder):
             self.bounds.append((self.member.index, 1))
         over = tuple(var for digits, _ in self.tiles for var in digits)
         self.body += looped(loops, self.write(self.indices, loops, over, self.bounds))
-
-
-def slot_of(tile: Sequence[Var]) -> Index:
-    return flatten([var.index for var in tile], [var.extent for var in tile])
 
 
 def padded(value: Expr, sweep: Sweep, indices: dict[Var, Index], neutral: Expr) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ridgefuse.ir.program import Form
+from ridgefuse.ir.values import Form
 from ridgefuse.target.device import MatrixShape
 
 Skeleton = Literal["map", "row", "contraction", "attention"]
@@ -52,55 +52,85 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class SharedSchedule:
-    """A contraction whose operands pass through shared memory, a block at a time."""
+class BlockSchedule:
+    """A product whose operands pass through shared memory, a block at a time.
 
-    block: tuple[int, int, int]  # rows, columns and reduction steps of a workgroup
-    tile: tuple[int, int]  # rows and columns of an invocation
+    A worker is an invocation, or with a `shape` a subgroup, whose sums are cooperative matrices.
+    """
+
+    rows: int  # of a workgroup
+    columns: int
+    depth: int  # steps of the sum in one trip; a step of bytes takes a word of them
+    tile_rows: int  # of a worker
+    tile_columns: int
+    slices: int = 1  # workers that share a tile, each taking a part of every trip's steps
+    # 1: the next block is fetched while this one is multiplied. 2: into a second copy, which saves a barrier.
+    ahead: int = 0
+    subgroup_size: int = 0
+    shape: MatrixShape | None = None
+    half_sums: bool = False  # a trip's sums are pairs of float16
     forms: Forms = Forms()
 
-    skeleton = "shared"
+    @property
+    def skeleton(self) -> str:
+        return "matrix" if self.shape else "shared"
+
+    @property
+    def workers(self) -> int:
+        return self.rows // self.tile_rows * (self.columns // self.tile_columns) * self.slices
 
     @property
     def invocations(self) -> int:
-        return self.block[0] // self.tile[0] * (self.block[1] // self.tile[1])
+        return self.workers * self.subgroup_size if self.shape else self.workers
 
     def __str__(self) -> str:
-        block, tile = "x".join(map(str, self.block)), "x".join(map(str, self.tile))
-        return f"contraction in shared memory, block {block}, tile {tile}, {self.forms.varying} loads"
+        parts = [f"contraction in {f'{self.shape} cooperative matrices' if self.shape else 'shared memory'}"]
+        parts += [
+            f"block {self.rows}x{self.columns}x{self.depth}",
+            f"tile {self.tile_rows}x{self.tile_columns}",
+        ]
+        parts += [f"{self.slices} slices" * (self.slices > 1), "float16 pairs" * self.half_sums]
+        return ", ".join(filter(None, [*parts, *_pipeline(self), f"{self.forms.varying} loads"]))
 
 
 @dataclass(frozen=True)
-class MatrixSchedule:
-    """A contraction in shared memory whose products are cooperative matrices."""
+class AttentionSchedule:
+    """Attention on the matrix units. Each subgroup has one matrix's rows of queries."""
 
+    subgroups: int
+    keys: int  # in one trip
+    ahead: int
+    subgroup_size: int
     shape: MatrixShape
-    tile: tuple[int, int]  # matrices that a subgroup keeps, down and across
-    subgroups: tuple[int, int]  # of a workgroup, down and across
-    products: int  # that each of those matrices takes between barriers
     forms: Forms = Forms()
 
-    skeleton = "matrix"
+    skeleton = "matrix attention"
 
     @property
-    def block(self) -> tuple[int, int, int]:
-        """Rows, columns and reduction steps of a workgroup. A step of bytes takes a word of them."""
-        shape, tile, subgroups = self.shape, self.tile, self.subgroups
-        steps = shape.row_words if shape.of_bytes else shape.k
-        return shape.m * tile[0] * subgroups[0], shape.n * tile[1] * subgroups[1], self.products * steps
-
-    @property
-    def shared_bytes(self) -> int:
-        rows, columns, _ = self.block
-        return 4 * ((rows + columns) * (self.products * self.shape.row_words + 4) + rows * columns)
+    def invocations(self) -> int:
+        return self.subgroups * self.subgroup_size
 
     def __str__(self) -> str:
-        block = "x".join(map(str, self.block))
-        return f"contraction in {self.shape} cooperative matrices, block {block}, {self.forms.varying} loads"
+        block = f"{self.subgroups * self.shape.m} queries by {self.keys} keys"
+        parts = [f"attention in {self.shape} cooperative matrices", block, *_pipeline(self)]
+        return ", ".join(filter(None, [*parts, f"{self.forms.varying} loads"]))
 
 
-BlockSchedule = SharedSchedule | MatrixSchedule
-AnySchedule = Schedule | BlockSchedule
+@dataclass(frozen=True)
+class TransposeSchedule:
+    """A map that turns square blocks of one input in shared memory, so loads and stores coalesce."""
+
+    side: int
+    invocations: int
+    forms: Forms = Forms()
+
+    skeleton = "transpose"
+
+    def __str__(self) -> str:
+        return f"transpose in shared memory, block {self.side}x{self.side}, {self.forms.varying} loads"
+
+
+AnySchedule = Schedule | BlockSchedule | AttentionSchedule | TransposeSchedule
 
 
 def in_strips(schedule: Schedule) -> Schedule:
@@ -114,6 +144,11 @@ def reordered(schedule: AnySchedule) -> list[Schedule]:
     orders = [replace(schedule, steps_outside=outside, strips=False) for outside in (False, True)]
     orders += [] if schedule.forms.shuffled else [in_strips(schedule)]
     return [order for order in orders if order != schedule]
+
+
+def _pipeline(schedule: BlockSchedule | AttentionSchedule) -> list[str]:
+    fetching = ("", "fetched ahead", "fetched ahead into a second copy")[schedule.ahead]
+    return [fetching, f"subgroups of {schedule.subgroup_size}" * bool(schedule.subgroup_size)]
 
 
 def _product(sizes: tuple[int, ...]) -> str:

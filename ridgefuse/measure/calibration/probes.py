@@ -12,21 +12,21 @@ from random import Random
 from ridgefuse.codegen.loops.builder import Builder, looped
 from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.codegen.skeletons.candidates import matrix_schedules, shared_schedules
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, in_strips, reordered
+from ridgefuse.codegen.skeletons.block_candidates import block_schedules
+from ridgefuse.codegen.skeletons.schedule import Forms, Schedule, in_strips, reordered
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
-from ridgefuse.ir.program import Assign, Barrier, Load, Register, Store
 from ridgefuse.ir.stage import Stage, define
+from ridgefuse.ir.statements import Assign, Barrier, Store
+from ridgefuse.ir.values import Load, Register
 from ridgefuse.measure.calibration.layers import MIX, Layer
 from ridgefuse.measure.harness.bench import Trial, weights_of
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
-from ridgefuse.passes.tiling.shortlist import ranked
 
 # A kernel is given enough work to take this many times as long as a bare dispatch, where memory allows.
 _DISPATCHES = 12
@@ -92,10 +92,11 @@ def _exploring(tiler: Tiler, random: Random) -> Chooser:
     place, staged = random.random(), random.random() < 0.3
 
     def choose(nest: Nest) -> Choice:
-        options: list[AnySchedule] = [*shared_schedules(nest, tiler.target.device, forms)] * staged
-        if not options:
-            best = list(islice(ranked(nest, tiler.target, forms), 100))
-            options = [schedule for ms, schedule in best if ms < 1.8 * best[0][0]]
+        offered = tiler.ranked(nest, forms)
+        if staged and block_schedules(nest, tiler.target.device):
+            offered = (pair for pair in offered if pair[1].skeleton == "shared")
+        best = list(islice(offered, 100))
+        options = [schedule for ms, schedule in best if ms < 1.8 * best[0][0]]
         return tiler.price(nest, options[int(place * len(options))])
 
     return choose
@@ -285,11 +286,18 @@ def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
             return define("y", (x.shape[0], 160), element)
 
         def choose(nest: Nest, number: int = number) -> Choice:
-            offered = matrix_schedules(nest, tiler.target.device, tiler.forms[0])
+            size = tiler.target.device.features.subgroup_size
+            offered = [
+                replace(each, forms=Forms(tiler.forms[0].varying, tiler.forms[0].varying))
+                for each in block_schedules(nest, tiler.target.device)
+                if each.shape
+                and (each.subgroup_size, each.workers, each.slices, each.ahead) == (size, 4, 1, 0)
+                and each.tile_rows * each.tile_columns == each.shape.m * each.shape.n * (1, 4, 1)[number]
+                and each.rows * each.shape.n == each.columns * each.shape.m
+            ]
             if not offered:
                 raise Refused("no block of matrices is within the device's limits")
-            # The last are the smallest, which a driver compiles soonest.
-            return tiler.price(nest, offered[-min((1, 4, 2)[number], len(offered))])
+            return tiler.price(nest, offered[len(offered) // 2])
 
         yield from _trial(f"cooperative matrices of {dtype} {number}", layer, tiler, choose)
 

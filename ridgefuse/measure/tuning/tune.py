@@ -74,7 +74,7 @@ def tune(
         uses.setdefault(kernel_key(kernel), []).append(number)
     # Those that have a winner come last, so that another run gets further than this one.
     order = sorted(uses, key=lambda key: (is_current(target, key), -sum(kernels[n].ms for n in uses[key])))
-    tiler, results = Tiler(target), list[KernelTuning]()
+    tiler, results = Tiler(target, half_sums=planned.plan.options.precision == "fp16"), list[KernelTuning]()
     # The model stays loaded, so that contests share its pipelines and weights.
     with planned.compile().load(device, lambda done, total: progress("compiling", done, total)) as model:
         stored = _stored_inputs(planned, model, given, {numbers[0] for numbers in uses.values()})

@@ -15,6 +15,7 @@ from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.fusion.attention import attention_before
 from ridgefuse.passes.fusion.dataflow import Dataflow
 from ridgefuse.passes.fusion.groups import Group, common_shape, in_shape, merge
+from ridgefuse.passes.fusion.key_parts import in_key_parts
 from ridgefuse.passes.overrides import Overrides
 from ridgefuse.passes.tiling.pricing import Priced, Pricer, total_ms
 from ridgefuse.passes.tiling.search import QUICK, THOROUGH
@@ -159,6 +160,8 @@ class Fuser:
         apart, together = self._priced(candidate.groups, QUICK), tuple[Priced, ...]()
         try:
             merged = self._merged(candidate)
+            if candidate.kind == "attention":
+                merged = self._filling(merged[0])
             together = self._priced(merged, QUICK)
         except Refused as refusal:
             return decided(False, str(refusal))
@@ -168,7 +171,9 @@ class Fuser:
             return decided(True, "fused by request", forced=True)
         if by_rule:
             return decided(True, "an elementwise operator joins its only producer", forced=True)
-        if 0 <= total_ms(together) - total_ms(apart) < _CLOSE * total_ms(apart):
+        # An attention has so many kinds of schedule that its first is often a poor one.
+        margin = math.inf if candidate.kind == "attention" else _CLOSE
+        if 0 <= total_ms(together) - total_ms(apart) < margin * total_ms(apart):
             apart, together = self._priced(candidate.groups, THOROUGH), self._priced(merged, THOROUGH)
         if 0 < total_ms(apart) - total_ms(together) < 2 * _CLOSE * total_ms(apart) and self._relaid(
             candidate
@@ -179,7 +184,10 @@ class Fuser:
 
     def apply(self, candidate: Candidate, decision: Fusion) -> list[Group]:
         merged = [priced.group for priced in decision.together]
-        self.flow.replace(candidate.first, candidate.others, merged, self._delayed(candidate))
+        placed, after = merged[: len(candidate.others)], merged[len(candidate.others) :]
+        for group in after:
+            self.flow.add(group, ())
+        self.flow.replace(candidate.first, candidate.others, placed, after or self._delayed(candidate))
         for group in candidate.between:
             self.flow.remove(group)
         return merged
@@ -199,6 +207,10 @@ class Fuser:
         return max(
             (option for option in options if option[1].fused), key=lambda option: option[1].saved_ms or 0
         )
+
+    def _filling(self, attention: Group) -> list[Group]:
+        """The attention whole, or in parts of its keys where its queries are too few for the device."""
+        return min([[attention], *in_key_parts(attention)], key=self.pricer.ms)
 
     def _relaid(self, candidate: Candidate) -> bool:
         """Give the tensor between two reductions its best layout, so that fusing must beat that."""

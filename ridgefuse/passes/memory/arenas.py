@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
@@ -32,15 +33,15 @@ class _Block:
     offset: int = 0
 
 
-def plan_arenas(kernels: Sequence[Priced], ports: Container[Tensor], allocation_bytes: int) -> Arenas:
-    """`ports` have buffers of their own."""
-    blocks = _blocks(kernels, ports)
+def plan_arenas(steps: Sequence[Sequence[Priced]], ports: Container[Tensor], allocation_bytes: int) -> Arenas:
+    """The kernels of one step may run together. `ports` have buffers of their own."""
+    blocks = _blocks(steps, ports)
     if too_large := next((block for block in blocks if block.bytes > allocation_bytes), None):
         name = too_large.tensors[0].name
         raise UnsupportedError(
             f"tensor {name!r} needs {too_large.bytes} bytes; the target allows {allocation_bytes}"
         )
-    live = [0] * len(kernels)
+    live = [0] * len(steps)
     for block in blocks:
         for step in range(block.first, block.last + 1):
             live[step] += block.bytes
@@ -50,17 +51,20 @@ def plan_arenas(kernels: Sequence[Priced], ports: Container[Tensor], allocation_
         sorted(blocks, key=lambda block: (-max(live[block.first : block.last + 1]), -block.bytes)),
         sorted(blocks, key=lambda block: -block.bytes * (block.last - block.first + 1)),
     )
-    placements = (_place(order, len(kernels), allocation_bytes, max(live, default=0)) for order in orders)
+    placements = (_place(order, len(steps), allocation_bytes, max(live, default=0)) for order in orders)
     return min(placements, key=lambda arenas: sum(arenas.sizes))
 
 
-def _blocks(kernels: Sequence[Priced], ports: Container[Tensor]) -> list[_Block]:
-    last = {tensor: step for step, kernel in enumerate(kernels) for tensor in kernel.group.activations}
+def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list[_Block]:
+    kernels = [(step, kernel) for step, together in enumerate(steps) for kernel in together]
+    last = {tensor: step for step, kernel in kernels for tensor in kernel.group.activations}
+    uses = Counter((step, tensor) for step, kernel in kernels for tensor in set(kernel.group.activations))
     blocks: dict[Tensor, _Block] = {}
-    for step, kernel in enumerate(kernels):
+    for step, kernel in kernels:
         group = kernel.group
         inputs = dict(zip(group.kernel.inputs, group.inputs, strict=True))
-        spent = [inputs[own] for own in kernel.choice.program.in_place if last[inputs[own]] == step]
+        spent = [inputs[own] for own in kernel.choice.program.in_place]
+        spent = [tensor for tensor in spent if last[tensor] == step and uses[step, tensor] == 1]
         for tensor, layout in zip(group.activations, kernel.layouts, strict=True):
             if tensor not in ports and tensor not in blocks:
                 size = -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT

@@ -104,6 +104,13 @@ def choose_dots(graph: StageGraph, pricer: Pricer, overrides: Overrides, *, fusi
     return prune(replace(graph, stages=tuple(stages), constants=constants))
 
 
+def byte_products(graph: StageGraph) -> set[Stage]:
+    """The stages that could be done by dot products."""
+    centred = {s.output: s for s in graph.stages if not s.box and _operand(s.body)}
+    sums = (stage for stage in graph.stages if isinstance(stage.body, Reduce))
+    return {s for s in sums if dot_stages(inlined(s, {t: centred[t] for t in s.inputs if t in centred}))}
+
+
 def dot_stages(stage: Stage) -> Dots | None:
     """The stage by dot products, if it multiplies two tensors of bytes."""
     body = stage.body

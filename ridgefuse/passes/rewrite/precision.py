@@ -1,130 +1,230 @@
-"""Half-precision storage. Only what is stored changes: arithmetic, sums and statistics stay float32."""
+"""Types, which are chosen before any algorithm or fusion: what is stored and multiplied as float16.
+
+A float16 file is first made float32 throughout, so that it and a float32 file under `--precision fp16` are
+then narrowed by one rule. Only what products multiply is narrowed. Sums, statistics, masks, scores and
+whatever else a model computes stay float32, since they often hold values that float16 cannot.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ridgefuse.codegen.skeletons.products import core_of, is_half
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.ir.constants import Constant, Source, digest
-from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, cast, read_replacer
+from ridgefuse.ir.expr import (
+    Const,
+    Expr,
+    Guard,
+    Op,
+    Read,
+    Reduce,
+    Tensor,
+    as_result,
+    cast,
+    const,
+    guard,
+    op,
+    read_replacer,
+    reduce_over,
+    rewriter,
+)
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.ir.kernel import Kernel, Write
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.types import Array
-from ridgefuse.passes.fusion.dataflow import Dataflow
-from ridgefuse.passes.fusion.groups import Group
-from ridgefuse.passes.tiling.pricing import Pricer
+from ridgefuse.ir.stage import Stage, axes, define
+from ridgefuse.ir.types import Array, DType
+from ridgefuse.ir.values import is_marked
 
 # Smaller tensors are statistics and gates: they gain nothing from being small, and have most to lose.
 _FEWEST_ELEMENTS = 4096
 _HALF_MAX = 65504.0
 
 
-def halve_weights(graph: StageGraph) -> StageGraph:
-    """Store the weights of products as float16."""
-    constants = dict(graph.constants)
+def widen(graph: StageGraph) -> tuple[StageGraph, set[Tensor]]:
+    """The graph with every computed float16 tensor as float32, and those tensors. A Cast still rounds."""
+    wide = {s.output: retyped(s.output, "float32") for s in graph.stages if s.output.dtype == "float16"}
+    if not wide:
+        return graph, set()
 
-    def halved(read: Read) -> Expr:
-        tensor = read.tensor
-        if tensor not in graph.constants or tensor.dtype != "float32" or tensor.size < _FEWEST_ELEMENTS:
-            return read
-        half, whole = Tensor(f"{tensor.name}:fp16", tensor.shape, "float16"), graph.constants[tensor]
-        constants[half] = Source(
-            digest(whole.key, "fp16"), half.shape, half.dtype, partial(_halves, tensor, whole)
+    def widened(node: Any) -> Any:
+        if not isinstance(node, Expr) or node.dtype != "float16":
+            return node
+        if type(node) is Const:
+            return const(node.value, "float32")
+        if type(node) is Read and node.tensor in wide:
+            return Read(wide[node.tensor], node.indices)
+        return node.children[0].children[0] if is_marked(node) else cast(node, "float32")
+
+    rewrite = rewriter(widened)
+    stages = [replace(s, output=wide.get(s.output, s.output), body=rewrite(s.body)) for s in graph.stages]
+    outputs = {name: wide.get(tensor, tensor) for name, tensor in graph.outputs.items()}
+    external = frozenset(wide.get(tensor, tensor) for tensor in graph.external_reads)
+    return replace(graph, stages=tuple(stages), outputs=outputs, external_reads=external), set(wide.values())
+
+
+def half_products(graph: StageGraph, declared: Container[Tensor]) -> list[Stage]:
+    """The products that a model itself has in float16."""
+    return [
+        stage
+        for stage in graph.stages
+        if any(
+            type(core) is Read and (core.tensor in declared or core.dtype == "float16")
+            for core in map(core_of, _factors(stage.body))
         )
-        return cast(Read(half, read.indices), "float32")
+    ]
 
-    rewrite = read_replacer(halved)
-    stages = [replace(s, body=rewrite(s.body)) if _is_product(s.body) else s for s in graph.stages]
+
+def all_products(graph: StageGraph) -> list[Stage]:
+    return [stage for stage in graph.stages if _factors(stage.body)]
+
+
+def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> StageGraph:
+    """Give these products float16 operands. With `weights`, float32 ones are rounded too."""
+    chosen, constants = set(products), dict(graph.constants)
+    stored = {tensor: retyped(tensor, "float16") for tensor in _worth_storing(graph, chosen)}
+    rewrite = read_replacer(
+        lambda r: cast(Read(stored[r.tensor], r.indices), "float32") if r.tensor in stored else r
+    )
+
+    def operand(value: Expr, dense: bool) -> Expr:
+        if type(value) is Guard:
+            return guard(
+                value.index, value.extent, operand(value.inside, dense), operand(value.outside, dense)
+            )
+        if is_half(value):
+            return value
+        if type(value) is Read and value.tensor in graph.constants:
+            if not weights or not (dense or value.tensor.size >= _FEWEST_ELEMENTS):
+                return value
+            half, constants[half] = halved(value.tensor, graph.constants[value.tensor])
+            return cast(Read(half, value.indices), "float32")
+        return cast(as_result(value, "float16"), "float32") if dense and type(value) is not Const else value
+
+    stages = []
+    for stage in graph.stages:
+        body = rewrite(stage.body)
+        if stage in chosen and isinstance(body, Reduce):
+            body = reduce_over(
+                "add", body.over, op("mul", *(operand(f, _is_dense(stage)) for f in _factors(body)))
+            )
+        if stage.output not in stored:
+            stages.append(replace(stage, body=body))
+        elif isinstance(body, Reduce):  # later passes look for a reduction at the root
+            whole = Stage(Tensor(f"{stage.output.name}:wide", stage.shape, "float32"), body, stage.nodes)
+            stages += [
+                whole,
+                define(
+                    stage.output.name, stage.shape, lambda *at, t=whole.output: _halved(t[at]), stage.nodes
+                ),
+            ]
+        else:
+            stages.append(replace(stage, output=stored[stage.output], body=_halved(body)))
     return replace(graph, stages=tuple(stages), constants=constants)
 
 
-def pack_halves(groups: Sequence[Group], graph: StageGraph, pricer: Pricer, *, narrow: bool) -> list[Group]:
-    """Store float16 activations two to a word wherever their writers can fill whole words.
+def widen_weights(graph: StageGraph) -> StageGraph:
+    """Store products' float16 weights as float32, which spares unpacking them."""
+    constants = dict(graph.constants)
 
-    With `narrow`, so are float32 activations that come from a reduction and go into a product. Others, such
-    as masks, masked scores and squares, often hold values that float16 cannot.
-    """
-    flow = Dataflow(groups, graph.outputs.values())
+    def widened(read: Read) -> Expr:
+        if read.dtype != "float16" or read.tensor not in graph.constants:
+            return read
+        wide, half = retyped(read.tensor, "float32", ":fp32"), graph.constants[read.tensor]
+        constants[wide] = Source(
+            digest(half.key, "fp32"), wide.shape, wide.dtype, lambda: half.value().astype(np.float32)
+        )
+        return Read(wide, read.indices)
+
+    rewrite = read_replacer(widened)
+    stages = [replace(s, body=rewrite(s.body)) if _factors(s.body) else s for s in graph.stages]
+    return replace(graph, stages=tuple(stages), constants=constants)
+
+
+def halved(tensor: Tensor, constant: Constant) -> tuple[Tensor, Constant]:
+    """A weight as float16. One that does not fit is refused when it is read."""
+    half = retyped(tensor, "float16", ":fp16")
+    return half, Source(
+        digest(constant.key, "fp16"), half.shape, half.dtype, partial(_halves, tensor, constant)
+    )
+
+
+def retyped(tensor: Tensor, dtype: DType, suffix: str = "") -> Tensor:
+    return Tensor(tensor.name + suffix, tensor.shape, dtype)
+
+
+def _worth_storing(graph: StageGraph, products: Container[Stage]) -> set[Tensor]:
+    """The tensors that these products multiply, and those that are only moved or pooled into such."""
+    readers: defaultdict[Tensor, list[Stage]] = defaultdict(list)
     summed: set[Tensor] = set()
-    for group in groups:
-        if group.kernel.reductions or not summed.isdisjoint(group.inputs):
-            summed.update(group.outputs)
-    narrowed = summed.intersection(tensor for group in groups if narrow for tensor in _multiplied(group))
-    narrowed.difference_update(tensor for group in groups if narrow for tensor in _exponents(group))
-    for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
-        wanted = tensor.dtype == "float16" or (tensor.dtype == "float32" and tensor in narrowed)
-        if not wanted or tensor in flow.outputs or tensor in pricer.pinned or tensor.size < _FEWEST_ELEMENTS:
-            continue
-        half, layout = Tensor(tensor.name, tensor.shape, "float16"), pricer.layout(tensor)
-        touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
-        before_ms = pricer.ms(touching)
-        retyped = [_retyped(group, tensor, half) for group in touching]
-        pricer.layouts[half] = replace(layout, packed=True)
-        if pricer.ms(retyped) < (math.inf if narrow else before_ms):
-            for old, new in zip(touching, retyped, strict=True):
-                flow.add(new, flow.remove(old))
+    multiplied: set[Tensor] = set()
+    barred = {*graph.outputs.values(), *graph.external_reads}
+    for stage in graph.stages:
+        for tensor in stage.inputs:
+            readers[tensor].append(stage)
+        if isinstance(stage.body, Reduce) or not summed.isdisjoint(stage.inputs):
+            summed.add(stage.output)
+        if stage in products:
+            # Outside a matrix product, an operand that no sum has gone into may well be a mask or a count.
+            reads = [core.tensor for core in map(core_of, _factors(stage.body)) if type(core) is Read]
+            multiplied.update(tensor for tensor in reads if tensor in summed or _is_dense(stage))
         else:
-            pricer.layouts[half] = layout
-    return flow.groups()
+            exponents = [node for node in walk([stage.body]) if type(node) is Op and node.name == "exp"]
+            barred.update(node.tensor for node in walk(exponents) if type(node) is Read)
+    found: set[Tensor] = set()
+    for stage in reversed(graph.stages):
+        tensor = stage.output
+        moved = readers[tensor] and all(
+            each.output in found and _only_moves(each) for each in readers[tensor]
+        )
+        large = tensor.dtype == "float32" and tensor.size >= _FEWEST_ELEMENTS
+        if (tensor in multiplied or moved) and large and tensor not in barred:
+            found.add(tensor)
+    return found
 
 
-def _multiplied(group: Group) -> list[Tensor]:
-    """The inputs that give a product's operand each of its elements, which a statistic or a gate does not."""
-    read = {
-        node.tensor
-        for product in filter(_is_product, group.kernel.reductions)
-        for operand in product.body.children
-        for node in walk([operand])
-        if isinstance(node, Read)
-        and node.variables >= operand.variables
-        and any(index.factor(var) for index in node.indices for var in product.over)
-    }
-    return [tensor for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True) if own in read]
+def _factors(node: Node) -> tuple[Expr, ...]:
+    """Those of a float32 sum of products. A sum of squares is a statistic, and no product."""
+    term = (
+        node.body if isinstance(node, Reduce) and (node.reducer, node.dtype) == ("add", "float32") else None
+    )
+    return (
+        term.args if isinstance(term, Op) and term.name == "mul" and term.args[0] is not term.args[1] else ()
+    )
 
 
-def _exponents(group: Group) -> list[Tensor]:
-    """The inputs that reach an exponential, other than through a product."""
-    stack: list[Node] = [node for node in group.kernel.nodes if isinstance(node, Op) and node.name == "exp"]
-    seen: set[Node] = set()
+def _is_dense(product: Stage) -> bool:
+    """Whether each operand has an axis of its own, as matrices do."""
+    left, right = (factor.variables.intersection(axes(product.shape)) for factor in _factors(product.body))
+    return bool(left - right and right - left)
+
+
+def _only_moves(stage: Stage) -> bool:
+    """Whether each result is one of its inputs' values, which a maximum may have chosen."""
+    body = stage.body
+    stack = [body.body if isinstance(body, Reduce) and body.reducer == "max" else body]
     while stack:
-        if (node := stack.pop()) not in seen and not _is_product(node):
-            seen.add(node)
-            stack += node.children
-    read = {node.tensor for node in seen if isinstance(node, Read)}
-    return [tensor for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True) if own in read]
+        if type(node := stack.pop()) is Guard:
+            stack += (node.inside, node.outside)
+        elif type(node) not in (Read, Const):
+            return False
+    return True
 
 
-def _is_product(node: Node) -> bool:
-    """A sum of squares is a statistic, and no product."""
-    term = node.body if isinstance(node, Reduce) else None
-    return isinstance(term, Op) and term.name == "mul" and term.args[0] is not term.args[1]
+def _halved(value: Expr) -> Expr:
+    """Guards stay outermost, so that a Concat is still seen to be one."""
+    if type(value) is Guard:
+        return guard(value.index, value.extent, _halved(value.inside), _halved(value.outside))
+    return value.args[0] if type(value) is Op and is_half(value) else as_result(value, "float16")
 
 
 def _halves(tensor: Tensor, constant: Constant) -> Array:
     values = constant.value()
-    if np.any(np.abs(values) > _HALF_MAX):
+    if np.any((np.abs(values) > _HALF_MAX) & np.isfinite(values)):
         raise UnsupportedError(f"the weight {tensor.name!r} does not fit in float16.\nUse --precision fp32")
     return values.astype(np.float16)
-
-
-def _retyped(group: Group, tensor: Tensor, half: Tensor) -> Group:
-    kernel = group.kernel
-    pairs = zip((*kernel.inputs, *kernel.outputs), (*group.inputs, *group.outputs), strict=True)
-    own = {name: Tensor(name.name, name.shape, half.dtype) for name, real in pairs if real is tensor}
-    rewrite = read_replacer(lambda r: cast(Read(own[r.tensor], r.indices), r.dtype) if r.tensor in own else r)
-    writes = tuple(
-        Write(own.get(target, target), start, cast(rewrite(value), own.get(target, target).dtype))
-        for target, start, value in kernel.writes
-    )
-    return replace(
-        group,
-        kernel=Kernel(kernel.shape, writes, tuple(own.get(t, t) for t in kernel.inputs), kernel.constants),
-        inputs=tuple(half if t is tensor else t for t in group.inputs),
-        outputs=tuple(half if t is tensor else t for t in group.outputs),
-    )

@@ -1,14 +1,15 @@
 """3×3 convolutions by Winograd's minimal filtering, where the cost model finds that quicker.
 
 A tile of m×m outputs takes (m + 2)² multiplications for each pair of channels instead of 9m²: transform
-the input, multiply by the transformed weights, and transform back. An infinity or NaN in the input
-reaches its whole tile, and rounding errors are a few times those of the direct sum.
+the input, multiply by the transformed weights, and transform back. With tiles of 2×2, an output still
+depends on its own window alone, and sums of small whole numbers are exact. In larger tiles the other inputs
+cancel only up to rounding, so those need `fast_math`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -16,12 +17,14 @@ from itertools import product
 import numpy as np
 
 from ridgefuse.ir.constants import Constant, computed, literal
-from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, guard, reduce, substitute
+from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, as_result, cast, guard, reduce, substitute
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import Array
 from ridgefuse.passes.fusion.groups import group_of
+from ridgefuse.passes.options import Options
+from ridgefuse.passes.rewrite.precision import halved, retyped
 from ridgefuse.passes.tiling.pricing import Pricer
 
 # The points at which the polynomials are evaluated, besides infinity. Small ones keep rounding small.
@@ -36,7 +39,10 @@ class Winograd:
     tables: dict[Tensor, Array]
 
 
-def choose_winograd(graph: StageGraph, pricer: Pricer) -> StageGraph:
+def choose_winograd(graph: StageGraph, pricer: Pricer, options: Options) -> StageGraph:
+    tiles, features = tuple(_POINTS) if options.fast_math else (2,), pricer.target.device.features
+    # Rounding the transforms adds an error that a float16 file does not ask for, and matrix units do without.
+    halves = pricer.tiler.half_sums and all(shape.of_bytes for shape in features.matrices)
     constants: dict[Tensor, Constant] = dict(graph.constants)
     stages: list[Stage] = []
     chosen: dict[object, int | None] = {}  # by structure, so that a repeated layer is priced once
@@ -47,21 +53,26 @@ def choose_winograd(graph: StageGraph, pricer: Pricer) -> StageGraph:
         group = group_of(stage, constants)
         key = group.kernel, pricer.layouts_of(group)
         if key not in chosen:
-            chosen[key] = _best_tile(stage, constants, pricer)
+            chosen[key] = _best_tile(stage, constants, pricer, tiles, halves)
         tile = chosen[key]
-        found = winograd_stages(stage, constants, tile) if tile else None
+        found = winograd_stages(stage, constants, tile, halves=halves) if tile else None
         if found:
             constants.update({table: literal(values) for table, values in found.tables.items()})
             constants[found.weights.output] = computed(found.weights, constants)
+            if halves:
+                half, constants[half] = halved(found.weights.output, constants[found.weights.output])
             pricer.pinned.update(part.output for part in found.stages[:2])
         stages += found.stages if found else [stage]
     return replace(graph, stages=tuple(stages), constants=constants)
 
 
 def winograd_stages(
-    stage: Stage, constants: Container[Tensor], tile: int, prefix: str = ""
+    stage: Stage, constants: Container[Tensor], tile: int, prefix: str = "", *, halves: bool = False
 ) -> Winograd | None:
-    """The stage by tiles of `tile` × `tile` outputs, if it is a float32 3×3 convolution of stride 1."""
+    """The stage by tiles of `tile` × `tile` outputs, if it is a float32 3×3 convolution of stride 1.
+
+    With `halves`, the transformed input and weights are float16.
+    """
     match = _match(stage, constants)
     if match is None:
         return None
@@ -71,9 +82,7 @@ def winograd_stages(
     inner, outer = math.gcd(c.extent, 8), math.gcd(outputs, 8)
     grid = (batch, -(-height // tile), -(-width // tile))
     before, filtering, after = _matrices(tile)
-    into, spread, back = (
-        Tensor(f"{prefix}winograd{tile}:{k}", m.shape, "float32") for k, m in enumerate(_matrices(tile))
-    )
+    spread = Tensor(f"{prefix}winograd{tile}", filtering.shape, "float32")
 
     def transformed(a: Index, b: Index, block: Index, at: Index, ty: Index, tx: Index, lane: Index) -> Expr:
         def pixel(row: Index, column: Index) -> Expr:
@@ -81,10 +90,10 @@ def winograd_stages(
             # A last tile may reach past the input. What it finds there would leak into its real outputs.
             return guard(row, height + 2, guard(column, width + 2, value, 0), 0)
 
-        def column(q: Index) -> Expr:
-            return reduce("add", [span], lambda p: pixel(ty * tile + p, tx * tile + q) * into[a, p])
-
-        return reduce("add", [span], lambda q: column(q) * into[b, q])
+        value = _applied(
+            before, b, lambda q: _applied(before, a, lambda p: pixel(ty * tile + p, tx * tile + q))
+        )
+        return as_result(value, "float16" if halves else "float32")
 
     def filtered(a: Index, b: Index, out: Index, channel: Index) -> Expr:
         return reduce(
@@ -97,13 +106,12 @@ def winograd_stages(
         f"{stage.output.name}:tiles", (span, span, c.extent // inner, *grid, inner), transformed, stage.nodes
     )
     weights = define(f"{name}:weights", (span, span, outputs, c.extent), filtered, stage.nodes)
+    stored = retyped(weights.output, "float16", ":fp16") if halves else weights.output
 
     def multiplied(a: Index, b: Index, block: Index, at: Index, ty: Index, tx: Index, lane: Index) -> Expr:
         def term(k: Index) -> Expr:
-            return (
-                first.output[a, b, k // inner, at, ty, tx, k % inner]
-                * weights.output[a, b, block * outer + lane, k]
-            )
+            pixels = first.output[a, b, k // inner, at, ty, tx, k % inner]
+            return cast(pixels, "float32") * cast(stored[a, b, block * outer + lane, k], "float32")
 
         return reduce("add", [c.extent], term)
 
@@ -112,21 +120,41 @@ def winograd_stages(
     )
 
     def restored(at: Index, out: Index, row: Index, column: Index) -> Expr:
-        def line(b: Index) -> Expr:
-            place = out // outer, at, row // tile, column // tile, out % outer
-            return reduce("add", [span], lambda a: second.output[(a, b, *place)] * back[row % tile, a])
-
-        return reduce("add", [span], lambda b: line(b) * back[column % tile, b])
+        place = out // outer, at, row // tile, column // tile, out % outer
+        return _applied(
+            after,
+            column % tile,
+            lambda b: _applied(after, row % tile, lambda a: second.output[(a, b, *place)]),
+        )
 
     third = define(stage.output.name, stage.shape, restored, stage.nodes)
-    return Winograd((first, second, third), weights, {into: before, spread: filtering, back: after})
+    return Winograd((first, second, third), weights, {spread: filtering})
 
 
-def _best_tile(stage: Stage, constants: Container[Tensor], pricer: Pricer) -> int | None:
+def _applied(matrix: Array, row: Index, value: Callable[[int], Expr]) -> Expr:
+    """One element of the matrix times a vector. A value whose factor is 0 takes no part, whatever it is."""
+    values, choices = [value(place) for place in range(matrix.shape[1])], list[Expr]()
+    for factors in matrix.tolist():
+        (first, lead), *terms = sorted(
+            ((f, v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: -term[0]
+        )
+        total = lead * first
+        for factor, term in terms:
+            total = total + term * factor if factor > 0 else total - term * -factor
+        choices.append(total)
+    chosen = choices[-1]
+    for number in reversed(range(len(choices) - 1)):
+        chosen = guard(row, number + 1, choices[number], chosen)
+    return chosen
+
+
+def _best_tile(
+    stage: Stage, constants: Container[Tensor], pricer: Pricer, tiles: Sequence[int], halves: bool
+) -> int | None:
     times: dict[int | None, float] = {}
-    for tile in _POINTS:
-        if found := winograd_stages(stage, constants, tile):
-            times[tile] = pricer.stages_ms(found.stages, {*found.tables, found.weights.output})
+    for tile in tiles:
+        if found := winograd_stages(stage, constants, tile, halves=halves):
+            times[tile] = pricer.stages_ms(found.stages, found.stages[1].inputs[1:])
     if times:
         times[None] = pricer.stages_ms([stage], constants)
     return min(reversed(times), key=times.__getitem__, default=None)  # the direct sum wins a tie
@@ -143,7 +171,8 @@ def _match(stage: Stage, constants: Container[Tensor]) -> tuple[Expr, Expr, tupl
         return None
     (image, weight), (c, i, j), (_, o, y, x) = body.body.args, body.over, axes(stage.shape)
     slid = substitute(image, {y: y.index + i.index, x: x.index + j.index, i: ZERO, j: ZERO})
-    dense = isinstance(weight, Read) and weight.tensor in constants and weight.variables == {o, c, i, j}
+    read = weight.args[0] if isinstance(weight, Op) and weight.name == "cast" else weight
+    dense = isinstance(read, Read) and read.tensor in constants and weight.variables == {o, c, i, j}
     wide = all(extent >= _FEWEST_CHANNELS and extent % 4 == 0 for extent in (c.extent, o.extent))
     slides = slid is image and {y, x} <= image.variables and o not in image.variables
     return (image, weight, body.over) if dense and wide and slides else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
@@ -30,13 +30,21 @@ def total_ms(kernels: Iterable[Priced]) -> float:
 
 
 class Pricer:
-    def __init__(self, tiler: Tiler, layouts: Mapping[Tensor, Layout]) -> None:
+    def __init__(
+        self, tiler: Tiler, layouts: Mapping[Tensor, Layout], unpacked: Iterable[Tensor] = ()
+    ) -> None:
         self.tiler, self.target = tiler, tiler.target
         self.layouts = dict(layouts)
         self.pinned: set[Tensor] = set()  # an algorithm's own tensors, whose order and type are part of it
+        # Float16 values are stored two to a word, except in ports and where a writer cannot fill words.
+        self.unpacked = set(unpacked)
 
     def layout(self, tensor: Tensor) -> Layout:
-        return self.layouts.get(tensor) or plain(tensor.rank)
+        return self.stored(tensor, self.layouts.get(tensor) or plain(tensor.rank))
+
+    def stored(self, tensor: Tensor, layout: Layout) -> Layout:
+        packed = tensor.dtype == "float16" and tensor not in self.unpacked
+        return layout if layout.packed == packed else replace(layout, packed=packed)
 
     def layouts_of(self, group: Group) -> Layouts:
         return tuple(map(self.layout, group.activations))

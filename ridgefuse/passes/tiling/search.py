@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,15 +12,15 @@ from itertools import islice
 from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.candidates import access_forms, build
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, BlockSchedule, Forms, reordered
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, reordered
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate, spilled
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
-from ridgefuse.passes.tiling.shortlist import ranked
-from ridgefuse.passes.tiling.shortlist_blocks import load_ns, ranked_shared
+from ridgefuse.passes.tiling.shortlist.ranking import Ranking, ranked, rankings
+from ridgefuse.passes.tiling.shortlist.rough import load_counts
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -42,8 +43,9 @@ class Choice:
 
 
 class Tiler:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, *, half_sums: bool = False) -> None:
+        """With `half_sums`, products of float16 may use packed float16 arithmetic."""
+        self.target, self.half_sums = target, half_sums
         self.forms = sorted(access_forms(target.device.features), key=self.forms_ns)
         self._searches: dict[tuple[Kernel, Layouts], _Search] = {}
 
@@ -56,6 +58,9 @@ class Tiler:
     def rough_ms(self, kernel: Kernel, layouts: Layouts) -> float:
         """A time that is only good for comparing with others of its kind. Nothing is built for it."""
         return self._search(kernel, layouts).rough_ms
+
+    def ranked(self, nest: Nest, forms: Forms | None = None) -> Ranking:
+        return ranked(nest, self.target, forms or self.forms[0], half_sums=self.half_sums)
 
     def other_packings(self, kernel: Kernel, layouts: Layouts) -> list[Choice]:
         """The best schedule for each of the likelier ways to order the kernel's weights, quickest first."""
@@ -84,7 +89,11 @@ class Tiler:
         """What a typical inner loop would pay for its accesses: a few varying words and many uniform ones."""
         width = 8 if forms.wide else 4
         store = self.target.costs_ns.get(store_class("storage", width), float("inf")) / width
-        loads = load_ns(self.target, forms, 4, False) + 4 * load_ns(self.target, forms, 4, True)
+        loads = sum(
+            words * times * self.target.costs_ns.get(name, math.inf)
+            for words, uniform in ((1, False), (4, True))
+            for name, times in load_counts(self.target, forms, 4, uniform).items()
+        )
         # Each varying word meets 16 columns. They spill, unless strips of 64 multiply-adds keep them.
         spills = 16 * float(spilled(self.target.machine, _TYPICAL_REGISTERS)) * self.target.costs_ns["spill"]
         return loads + store + (spills if forms.shuffled else min(spills, self.target.costs_ns["strip"] / 4))
@@ -101,7 +110,10 @@ class _Search:
         except Refused as refusal:
             self.refusal = str(refusal)
         else:
-            self.best = list(islice(ranked(self.nest, tiler.target, tiler.forms[0]), _MOST_REFUSALS))
+            each = rankings(self.nest, tiler.target, tiler.forms[0], half_sums=tiler.half_sums)
+            leaders = [list(islice(ranking, _MOST_REFUSALS)) for ranking in each]
+            self.best = sorted((pair for pairs in leaders for pair in pairs), key=lambda pair: pair[0])
+            self.leaders = [pairs[0] for pairs in leaders if pairs]
             self.rough_ms = self.best[0][0]
 
     def choices(self, effort: int) -> list[Choice]:
@@ -118,7 +130,7 @@ class _Search:
                     self.refusal = self.refusal or str(refusal)
         if not self.built:
             raise Refused(self.refusal)
-        return [*self.built[:effort], *self._shared_rival]
+        return [*self.built[:effort], *self._rivals]
 
     def in_best_order(self, choice: Choice) -> Choice:
         """The order of its multiply-adds is priced where it matters, which is where they spill."""
@@ -136,8 +148,8 @@ class _Search:
         nest, tiler = self.nest, self.tiler
         weighted = {v for n in nest.nodes if type(n) is Read and nest.is_constant(n) for v in n.variables}
         ways: dict[object, AnySchedule] = {}
-        for _, schedule in islice(ranked(nest, tiler.target, tiler.forms[0]), 20 * _MOST_PACKINGS):
-            if isinstance(schedule, BlockSchedule):
+        for _, schedule in islice(tiler.ranked(nest), 20 * _MOST_PACKINGS):
+            if not isinstance(schedule, Schedule):
                 ways.setdefault(schedule, schedule)
             else:
                 tile = [(size, axis in schedule.lanes) for axis, size in enumerate(schedule.tile)]
@@ -150,15 +162,14 @@ class _Search:
         return sorted(choices, key=lambda choice: choice.estimate.ms)
 
     @cached_property
-    def _shared_rival(self) -> list[Choice]:
-        """The best shared-memory schedule, where counting shows that the sketch flattered another family."""
-        first = self.built[0]
-        if not isinstance(first.schedule, BlockSchedule):
-            for rough_ms, schedule in ranked_shared(self.nest, self.tiler.target, self.tiler.forms[0])[:1]:
+    def _rivals(self) -> list[Choice]:
+        """The best of each other kind of kernel, where rough counts flattered the first choice."""
+        first, rivals = self.built[0], []
+        for rough_ms, schedule in self.leaders:
+            if schedule is not self.best[0][1] and rough_ms < first.estimate.ms - first.estimate.dispatch_ms:
                 with suppress(Refused):
-                    if rough_ms < first.estimate.ms - first.estimate.dispatch_ms:
-                        return [self.tiler.price(self.nest, schedule)]
-        return []
+                    rivals.append(self.tiler.price(self.nest, schedule))
+        return rivals
 
     def _variants(self, schedule: AnySchedule) -> Iterator[AnySchedule]:
         """The schedule, and then the same in forms that draw on other bindings."""

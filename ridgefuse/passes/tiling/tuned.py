@@ -15,7 +15,6 @@ from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule
 from ridgefuse.ir.constants import digest
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler
-from ridgefuse.passes.tiling.shortlist import ranked
 from ridgefuse.target.merging import is_current
 from ridgefuse.target.schema import Winner
 
@@ -37,7 +36,7 @@ def winner_of(schedule: AnySchedule) -> Winner:
 def offered(nest: Nest, tiler: Tiler, forms: Forms) -> Iterator[AnySchedule]:
     """The schedules that the search could come to in these forms, likeliest first."""
     best_ms = None
-    for rough_ms, schedule in ranked(nest, tiler.target, forms):
+    for rough_ms, schedule in tiler.ranked(nest, forms):
         best_ms = rough_ms if best_ms is None else best_ms
         if rough_ms > _FURTHEST_BEHIND * best_ms:
             return

@@ -1,7 +1,4 @@
-"""A rough time for every schedule of a kernel at once, so that only the best few are built and counted.
-
-It uses the Target's own costs, on counts worked out from the tile sizes instead of read from a Program.
-"""
+"""Rough counts for the schedules that keep a tile in registers."""
 
 from __future__ import annotations
 
@@ -11,28 +8,37 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from ridgefuse.codegen.loops.nest import Nest, stride
+from ridgefuse.codegen.loops.builder import TEAM_RADIX
+from ridgefuse.codegen.loops.nest import Nest, Output, stride
 from ridgefuse.codegen.skeletons.candidates import Family, Sizes, coarse_variables, families, unrollings
 from ridgefuse.codegen.skeletons.register_tile import strip_width
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, in_strips
-from ridgefuse.costmodel.counts import BASE_REGISTERS, LONG_BODY, operation_counts, product_class
-from ridgefuse.costmodel.timing import residency, spilled, stall
+from ridgefuse.codegen.skeletons.schedule import Forms, Schedule, in_strips
+from ridgefuse.costmodel.counts import LONG_BODY, counts_of, operation_counts, product_class
+from ridgefuse.costmodel.timing import spilled
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import NO_VARIABLES, walk
-from ridgefuse.ir.program import Fold, Register, Unrolled
+from ridgefuse.ir.program import BASE_REGISTERS
 from ridgefuse.ir.types import Array, per_word
-from ridgefuse.passes.tiling.shortlist_blocks import load_ns, ranked_shared
+from ridgefuse.ir.values import Fold, Register, Unrolled
+from ridgefuse.passes.tiling.shortlist.rough import (
+    MOST_CODE,
+    NARROWING,
+    UNFIT,
+    Work,
+    load_counts,
+    read_bytes,
+    rough_ms,
+)
 from ridgefuse.target.classes import LINE_BYTES, store_class
-from ridgefuse.target.schema import Counts, Target
+from ridgefuse.target.schema import Target
 
-# Larger tiles and longer unrolled bodies take a driver seconds to compile, and gain little.
+# Larger tiles take a driver seconds to compile, and gain little.
 MOST_ACCUMULATORS = 256
-MOST_CODE = 4500
-_LENGTH_PENALTY = 0.04  # so that of two schedules that tie, the shorter wins
 # What a driver makes of a word's load or store, and of an exp, in instructions.
 _ACCESS_CODE, _SPECIAL_CODE = 12, 16
 # A family, a tile, an unrolling, and the invocations in a workgroup and in a team.
@@ -55,17 +61,12 @@ class Candidates:
     divisible: Array  # a contraction with more uniform columns than one strip holds
 
 
-def ranked(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, AnySchedule]]:
-    """Schedules, each with its rough milliseconds, quickest first."""
+def ranked_tiles(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[float, Schedule]]:
     candidates = candidates_of(nest, target)
     times, strips = _Sketch(nest, candidates, target, forms).times_ms()
-    staged = ranked_shared(nest, target, forms)
     for row in np.argsort(times, kind="stable"):
-        while staged and staged[0][0] <= times[row]:
-            yield staged.pop(0)
         schedule = schedule_at(nest, candidates, row, target, forms)
         yield float(times[row]), in_strips(schedule) if strips[row] else schedule
-    yield from staged
 
 
 def candidates_of(nest: Nest, target: Target) -> Candidates:
@@ -151,14 +152,16 @@ class _Sketch:
         self.products: dict[frozenset[Var], Array] = {}
         self.coarse: dict[Var, tuple[Var, int]] = {}  # stand-ins for a variable divided by a step
         self.code = np.zeros(len(candidates.rows))  # the printed kernel's length, in instructions
+        self.work = Work()
+        self.again_bytes: Any = 0
         self.results: dict[Expr, frozenset[Var]] = dict(nest.result_axes.items())
 
     def times_ms(self) -> tuple[Array, Array]:
         """Each schedule's time, and whether that is in strips."""
-        nest, each, costs, machine = self.nest, self.candidates, self.target.costs_ns, self.target.machine
+        nest, each, costs, work = self.nest, self.candidates, self.target.costs_ns, self.work
         axes = len(nest.axes)
         tile = each.sizes[:, :axes].prod(1)
-        total = kept = all_trips = fmas = carried = np.zeros(len(tile))
+        kept = all_trips = fmas = carried = np.zeros(len(tile))
         longest = tile
         for sweep in nest.sweeps:
             steps = each.steps[:, [self.columns[var] for var in sweep.over]]
@@ -170,38 +173,54 @@ class _Sketch:
                 slots, length = slots + self.copies(used), length + times
                 if kind := product_class(reduction.reducer, reduction.body):
                     roots += reduction.factors
-                    total = total + trips * times * costs[kind]
+                    work.add({kind: trips * times})
                 else:
                     roots.append(reduction.body)
-                    total = total + trips * times * self.operation_ns(reduction.reducer, reduction.body.dtype)
-            overhead = (costs["loop"] + slots * costs["carried"]) * (trips > 1)
-            overhead = overhead + np.maximum(1.5 * length - LONG_BODY, 0) * costs["fetch"]
-            if sweep.online:
-                overhead = overhead + slots * costs["alu"]  # the rescaling
-            total = total + trips * overhead + self.values_ns(roots, frozenset(sweep.over), trips)
-            total = total + slots * self.team_ns()
-            kept, all_trips, fmas = kept + slots, all_trips + 1.5 * trips, fmas + trips * length
+                    work.add(operation_counts(reduction.reducer, reduction.body.dtype), trips * times)
+            work.add({"loop": 1, "carried": slots}, trips * (trips > 1))
+            # An online sweep also rescales its sums.
+            work.add({"fetch": np.maximum(1.5 * length - LONG_BODY, 0), "alu": slots * sweep.online}, trips)
+            self.add_values(roots, frozenset(sweep.over), trips)
+            self.add_team(slots)
+            kept, all_trips, fmas = kept + slots, all_trips + trips, fmas + trips * length
             longest, carried = np.maximum(longest, length), carried + trips * slots
         columns = np.ceil(np.where(each.looped, each.steps[:, :axes], 1).prod(1) / each.team)
-        total = total + self.values_ns(
-            [output.value for output in nest.outputs], frozenset(nest.axes), columns
-        )
-        total = total + columns * sum(tile * self.store_ns(output.position) for output in nest.outputs)
+        values = [output.value for output in nest.outputs]
+        self.add_values(values, frozenset(nest.axes), columns)
+        for output in nest.outputs:
+            self.add_stores(output, columns * tile)
 
         registers = BASE_REGISTERS + kept + 4 * np.sqrt(longest)
-        spill_ns = spilled(machine, registers) * costs["spill"]
-        gain = (fmas - carried) * spill_ns - carried / self.strip_sums() * costs["strip"]
-        strips = (gain > 0) & each.divisible & (not self.forms.shuffled)
-        total = total + fmas * spill_ns - gain * strips
-        launch = Counts({}, each.workgroups, each.invocations, registers, 0, ())  # type: ignore[arg-type]
-        waves, size, resident = residency(machine, launch)
-        subgroups = waves * size
-        ns = subgroups * (total * stall(machine, resident) + costs["subgroup"]) + waves * costs["workgroup"]
-        cap = self.target.device.limits.loop_trips or math.inf
+        spill_ns, blocks = (
+            spilled(self.target.machine, registers) * costs["spill"],
+            carried / self.strip_sums(),
+        )
+        strips = (
+            ((fmas - carried) * spill_ns > blocks * costs["strip"])
+            & each.divisible
+            & (not self.forms.shuffled)
+        )
+        strips &= "fma" in work
+        work.add({"strip": blocks * strips})
         code = self.code + longest + tile * len(nest.outputs) * _ACCESS_CODE / 2
-        unfit = (code > max(MOST_CODE, 2 * code.min())) | (all_trips + columns > cap)
-        ns = ns * (1 + _LENGTH_PENALTY * code / MOST_CODE)
-        return np.asarray(np.where(unfit, 1e6, 1) * np.where(self.fills_words(), 1, 1e9) * ns / 1e6), strips
+        times_ms = rough_ms(
+            nest,
+            self.target,
+            work,
+            self.again_bytes,
+            workgroups=each.workgroups,
+            invocations=each.invocations,
+            registers=registers,
+            shared_bytes=0,
+            length=code,
+            unspilled=(fmas - carried) * strips,
+            chain=all_trips + columns * any(type(node) is Read for node in walk(values)),
+        )
+        cap = self.target.device.limits.loop_trips or math.inf
+        unfit = (code > max(MOST_CODE, 2 * code.min())) | (1.5 * all_trips + columns > cap)
+        return np.asarray(
+            np.where(unfit, UNFIT, 1) * np.where(self.fills_words(), 1, 1e3 * UNFIT) * times_ms
+        ), strips
 
     def strip_sums(self) -> Array:
         rows = np.where(self.candidates.in_lanes, self.candidates.sizes[:, : len(self.nest.axes)], 1).prod(1)
@@ -230,25 +249,24 @@ class _Sketch:
         self.coarse.update(coarse)
         return read.variables.difference(steps).union(coarse)
 
-    def operation_ns(self, name: str, dtype: str) -> float:
-        return sum(
-            times * self.target.costs_ns[kind] for kind, times in operation_counts(name, dtype).items()
-        )
+    def add_team(self, slots: Array) -> None:
+        team, features = self.candidates.team, self.target.device.features
+        if team.max() > 1:
+            near = np.minimum(team, features.subgroup_size if features.subgroup_shuffle else 1).clip(1)
+            parts = team / near
+            rounds = np.ceil(np.log(parts) / np.log(TEAM_RADIX))
+            self.work.add({"shuffle": 1, "alu": 1}, slots * np.log2(near))
+            through_memory = {
+                "store.shared1": 1,
+                "load.shared1": np.minimum(parts, TEAM_RADIX),
+                "alu": np.minimum(parts, TEAM_RADIX),
+            }
+            self.work.add(through_memory, slots * rounds)
+            self.work.add({"barrier": rounds})
 
-    def team_ns(self) -> Array:
-        team, costs = self.candidates.team, self.target.costs_ns
-        through_memory = (
-            costs["store.shared1"] + costs["barrier"] + np.minimum(team, 16) * costs["load.shared1"]
-        )
-        features = self.target.device.features
-        shuffled = (team == features.subgroup_size) & features.subgroup_shuffle
-        direct = np.log2(team) * (costs["shuffle"] + costs["alu"])
-        return np.where(team == 1, 0, np.where(shuffled, direct, through_memory * np.ceil(np.log2(team) / 4)))
-
-    def values_ns(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> Array:
-        """The cost of expressions in a loop. What does not depend on the loop is paid once."""
+    def add_values(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> None:
+        """Expressions in a loop. What does not depend on the loop is paid once."""
         arithmetic: defaultdict[frozenset[Var], Counter[str]] = defaultdict(Counter)
-        total = np.zeros(len(trips))
         used: dict[object, frozenset[Var]] = {}
         nodes = [node for node in walk(roots) if isinstance(node, Expr)]
         products = {
@@ -260,43 +278,54 @@ class _Sketch:
                 variables = self.results[node]
             elif type(node) is Read:
                 variables = self.read_variables(node)
-                total = total + self.read_ns(node, variables) * (
-                    1 if loop.isdisjoint(node.variables) else trips
-                )
+                self.add_read(node, variables, 1 if loop.isdisjoint(node.variables) else trips)
             elif node in products:
                 arithmetic[variables][products[node]] += 1
             elif type(node) is Op:
-                arithmetic[variables].update(operation_counts(node.name, node.args[-1].dtype))
+                arithmetic[variables].update(counts_of(node))
             elif type(node) is Fold and node.body not in products:
                 arithmetic[variables].update(operation_counts(node.reducer, node.dtype))
             elif type(node) is Guard and type(node.inside) is not Guard:
                 arithmetic[variables]["alu"] += 1
             used[node] = variables.difference(node.over) if type(node) is Fold else variables
         for variables, kinds in arithmetic.items():
-            ns, copies = (
-                sum(n * self.target.costs_ns[kind] for kind, n in kinds.items()),
-                self.copies(variables),
-            )
-            total = total + ns * copies * (1 if loop.isdisjoint(variables) else trips)
+            copies = self.copies(variables)
+            self.work.add(kinds, copies * (1 if loop.isdisjoint(variables) else trips))
             self.code = self.code + copies * (kinds.total() + _SPECIAL_CODE * kinds["special"])
-        return total
 
-    def read_ns(self, read: Read, variables: frozenset[Var]) -> Array:
+    def add_read(self, read: Read, variables: frozenset[Var], times: Any) -> None:
         nest, each = self.nest, self.candidates
         words = self.copies(variables)
         axes = [column for column, var in enumerate(nest.axes) if var in read.variables]
         uniform = ~each.in_lanes[:, axes].any(1) & (each.team == 1)
-        scatter: Array | float = 0.0
+        sharing = (
+            per_word(read.dtype) if nest.is_constant(read) or nest.layouts[read.tensor.name].packed else 1
+        )
+        if sharing > 1:
+            self.work.add({"alu": words * times * (1 if sharing == 2 else 2)})
         if nest.is_constant(read):
-            vector = words % 4 == 0
-            words = np.ceil(words / per_word(read.dtype))
+            vector = words % (4 * sharing) == 0
+            words = np.ceil(words / sharing)
         else:
             position = read.indices[0]
-            words, vector = self.overlapped(position, words), self.is_vector(position, 4)
-            scatter = self.scatter_ns(position, np.where(vector, 4, 1))
-        ns = [load_ns(self.target, self.forms, width, shared) for shared in (False, True) for width in (1, 4)]
+            words, vector = self.overlapped(position, words), self.is_vector(position, 4 * sharing)
+            words = words / np.where(self.is_vector(position, sharing), sharing, 1) if sharing > 1 else words
+            self.work.add(
+                {"scatter": self.scatter(position, np.where(vector, 4, 1), sharing) * words * times}
+            )
+        for shared, width in product((False, True), (1, 4)):
+            rows = (uniform == shared) & (vector == (width == 4))
+            if rows.any():
+                self.work.add(load_counts(self.target, self.forms, width, shared), words * times * rows)
         self.code = self.code + words * np.where(uniform, 3, _ACCESS_CODE * np.where(vector, 0.5, 1))
-        return np.asarray(words * (np.take(ns, 2 * uniform + vector) + scatter))
+        # It is fetched once more by each workgroup along the axes that it does not have.
+        others = [column for column in range(len(nest.axes)) if column not in axes]
+        if others:
+            repeats = np.where(each.looped[:, others], 1, each.steps[:, others]).prod(1)
+            spread = np.where(each.in_lanes[:, others], each.steps[:, others], 1).prod(1)
+            first = np.where(np.isin(each.fastest, axes), each.steps[np.arange(len(spread)), each.fastest], 1)
+            together = np.minimum(spread, np.maximum(each.invocations / each.team / first, 1))
+            self.again_bytes = self.again_bytes + read_bytes(nest, read) * (repeats / together - 1)
 
     def overlapped(self, position: Index, words: Array) -> Array:
         """Take out the elements that neighbouring windows share."""
@@ -321,22 +350,34 @@ class _Sketch:
                     found = found or (factor == 1 and var.extent > 2)
         return vector & found
 
-    def scatter_ns(self, position: Index, width: Array) -> Array:
-        """Per word."""
+    def scatter(self, position: Index, width: Array, sharing: int) -> Array:
+        """Lines beyond the fewest, for each word."""
         each, lanes = self.candidates, self.target.machine.lanes
         strides = np.array([*(stride(position, var) for var in self.nest.axes), 0])
         rows = np.arange(len(each.fastest))
         apart = strides[each.fastest] * (each.sizes[rows, each.fastest] if self.nest.axes else 0)
-        lines = np.minimum(apart * 4 / LINE_BYTES, 1) * lanes - lanes * width * 4 / LINE_BYTES
-        return np.asarray(np.maximum(lines, 0) * (each.team == 1) * self.target.costs_ns["scatter"] / width)
+        # A team's members are neighbours along its longest sum.
+        summed = [var for sweep in self.nest.sweeps for var in sweep.over if var in position.variables]
+        if summed and each.team.max() > 1:
+            longest = max(summed, key=lambda var: var.extent)
+            apart = np.where(each.team > 1, stride(position, longest) * self.size(longest), apart)
+        else:
+            apart = apart * (each.team == 1)
+        lines = np.minimum(apart * 4 / sharing / LINE_BYTES, 1) * lanes - lanes * width * 4 / LINE_BYTES
+        return np.asarray(np.maximum(lines, 0) / width)
 
-    def store_ns(self, position: Index) -> Array:
-        """Per word."""
-        width = np.where(self.is_vector(position, 4) & (position.offset % 4 == 0), 4, 1)
-        if self.forms.wide and position.offset % 8 == 0:
-            width = np.where(self.is_vector(position, 8), 8, width)
-        costs = [self.target.costs_ns.get(store_class("storage", words), math.inf) for words in (1, 4, 8)]
-        return np.asarray(np.take(costs, width // 4) / width + self.scatter_ns(position, width))
+    def add_stores(self, output: Output, values: Array) -> None:
+        position, sharing = output.position, 2 if self.nest.layouts[output.memory.name].packed else 1
+        width = np.where(self.is_vector(position, 4) & (position.offset % 4 == 0), 4 // sharing, 1)
+        for words in (4,) * (sharing > 1) + (8,) * self.forms.wide:
+            whole = self.is_vector(position, words * sharing) & (position.offset % (words * sharing) == 0)
+            width = np.where(whole, words, width)
+        for words in np.unique(width).tolist():
+            self.work.add({store_class("storage", words): (width == words) / words}, values / sharing)
+        self.work.add(
+            {"scatter": self.scatter(position, width, sharing) / sharing, "alu": NARROWING * (sharing > 1)},
+            values,
+        )
 
     def fills_words(self) -> Array:
         fills = np.ones(len(self.candidates.rows), bool)

@@ -1,0 +1,56 @@
+"""Float16 values that a store only moves, as the words that already hold them."""
+
+from __future__ import annotations
+
+from ridgefuse.ir.expr import Const, Expr, Op, const, op, substitute
+from ridgefuse.ir.index import Var, constant, unflatten
+from ridgefuse.ir.statements import Store
+from ridgefuse.ir.values import TRUE, Unpack, Unrolled, is_free
+
+_NOTHING = const(0, "int32")
+
+
+def as_words(store: Store) -> Store | None:
+    """The same store, if it can copy whole words instead of unpacking and packing them again."""
+    if store.value.dtype != "float16" or store.access.word != "int32":
+        return None
+    word, half = Unrolled("word", store.access.width), Unrolled("half", 2)
+    places = unflatten(word.index * 2 + half.index, [var.extent for var in store.lanes])
+    copied = _word(substitute(store.value, dict(zip(store.lanes, places, strict=True))), half)
+    return store._replace(lanes=(word,), value=copied) if copied else None
+
+
+def _word(value: Expr, half: Var) -> Expr | None:
+    if type(value) is Const:
+        return _NOTHING if value.text == "0.0" else None
+    if type(value) is Unpack:
+        whole = value.dtype == "float16" and value.place is half.index and half not in value.word.variables
+        return value.word if whole else None
+    if type(value) is not Op:
+        return None
+    if is_free(value):
+        return _word(value.args[0], half)
+    if value.name != "where":
+        return None
+    (condition, *choices), word_condition, half_condition = value.args, TRUE, TRUE
+    chosen, other = (_word(choice, half) for choice in choices)
+    for term in _terms(condition):
+        if half in term.variables:
+            half_condition = op("and", half_condition, term)
+        else:
+            word_condition = op("and", word_condition, term)
+    if chosen is None or other is None or (half_condition is not TRUE and other is not _NOTHING):
+        return None
+    if half_condition is not TRUE:
+        low, high = (
+            op("where", substitute(half_condition, {half: constant(place)}), const(bits, "int32"), _NOTHING)
+            for place, bits in enumerate((0xFFFF, -0x10000))
+        )
+        chosen = op("and", chosen, op("or", low, high))
+    return op("where", word_condition, chosen, other)
+
+
+def _terms(condition: Expr) -> list[Expr]:
+    if type(condition) is Op and condition.name == "and":
+        return [term for arg in condition.args for term in _terms(arg)]
+    return [condition]

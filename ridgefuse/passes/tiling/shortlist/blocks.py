@@ -1,0 +1,320 @@
+"""Rough counts for the schedules that work in shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.skeletons.block_candidates import (
+    Family,
+    attention_schedules,
+    block_families,
+    transpose_schedules,
+)
+from ridgefuse.codegen.skeletons.block_product import Blocking
+from ridgefuse.codegen.skeletons.blocks import Block
+from ridgefuse.codegen.skeletons.matrix_attention import AttentionBlocking, extent_of
+from ridgefuse.codegen.skeletons.products import Operand, Product, core_of, product_of
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, TransposeSchedule
+from ridgefuse.codegen.skeletons.transpose import transpose_of
+from ridgefuse.costmodel.counts import LONG_BODY, counts_of, operation_counts, product_class
+from ridgefuse.costmodel.timing import Unpriced
+from ridgefuse.ir.expr import Expr, Guard, Op, Read
+from ridgefuse.ir.index import Div, Mod, Var
+from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.program import BASE_REGISTERS
+from ridgefuse.passes.tiling.shortlist.rough import NARROWING, UNFIT, Work, load_counts, read_bytes, rough_ms
+from ridgefuse.target.classes import LINE_BYTES, MATRIX_PRODUCT, MATRIX_VALUES, matrix_classes
+from ridgefuse.target.device import MatrixShape
+from ridgefuse.target.schema import Target
+
+Ranking = Iterator[tuple[float, AnySchedule]]
+
+
+def ranked_blocks(nest: Nest, target: Target, forms: Forms, *, half_sums: bool) -> list[Ranking]:
+    sketch = _Sketch(nest, target, Forms(forms.varying, forms.varying, False, forms.wide))
+    product, rankings = product_of(nest), list[Ranking]()
+    try:
+        for family in block_families(nest, target.device, half_sums=half_sums):
+            assert product is not None
+            rankings.append(sketch.ranked(family.members, sketch.product_ms(product, family)))
+        if blockings := list(attention_schedules(nest, target.device)):
+            rankings.append(
+                sketch.ranked(
+                    [each.schedule for each in blockings], list(map(sketch.attention_ms, blockings))
+                )
+            )
+        if schedules := transpose_schedules(nest, target.device):
+            rankings.append(sketch.ranked(schedules, list(map(sketch.transpose_ms, schedules))))
+    except Unpriced:  # the families that need matrix units come last
+        pass
+    return rankings
+
+
+class _Sketch:
+    def __init__(self, nest: Nest, target: Target, forms: Forms) -> None:
+        self.nest, self.target, self.forms = nest, target, forms
+
+    def ranked(self, schedules: Sequence[AnySchedule], times_ms: Any) -> Ranking:
+        for row in np.argsort(times_ms, kind="stable"):
+            if times_ms[row] < math.inf:
+                yield float(times_ms[row]), replace(schedules[row], forms=self.forms)
+
+    def product_ms(self, product: Product, family: Family) -> Any:
+        each, blocking = family.table, Blocking(self.nest, product, family.table)
+        shape, invocations, terms = each.shape, each.invocations, len(product.terms)
+        walks = [product.walk(depth, blocking.cell) for depth in family.depths]
+        trips, digits = np.array([(walk.trips, len(walk.radices)) for walk in walks])[family.depth_numbers].T
+        counts = [
+            -(-extent // size)
+            for extent, size in zip(product.sides.extents, (each.rows, each.columns), strict=True)
+        ]
+        workgroups = counts[0] * counts[1] * extent_of(product.sides.batch)
+        ahead = each.ahead * (trips > 1)
+
+        multiply, trip, work, again_bytes = Work(), Work(), Work(), 0.0
+        steps, tile = each.depth // each.slices, each.tile_rows * each.tile_columns
+        edges = sum((each.tile_rows, each.tile_columns)[operand.side] for operand in product.operands)
+        if shape:
+            steps = steps * (4 if shape.of_bytes else 1)
+            self._add_matrices(multiply, shape, each, terms * tile * steps, edges * steps, 0)
+            self._add_matrices(work, shape, each, 0, 0, terms * tile)
+            results, turns = tile / each.subgroup_size / each.slices, tile / shape.m / blocking.drained
+            results = np.maximum(results, turns * np.minimum(blocking.run, blocking.drained))
+            work.add({"load.shared4": each.slices / 4, "alu": each.slices - 1}, terms * results)
+            work.add({"shuffle": each.slices == 1, "barrier": each.slices > 1}, 2 * turns)
+        else:
+            reduction, words = product.terms[0][0], steps / (1 + each.half_sums)
+            kind = "fma16" if each.half_sums else product_class(reduction.reducer, reduction.body)
+            multiply.add({kind: 1} if kind else {"alu": 2}, terms * tile * words)
+            multiply.add({"load.shared4": 0.25, "index": 0.25}, edges * words)
+            multiply.add({"alu": 5 * each.half_sums, "carried": 1}, terms * tile)
+            results, turns = tile, 1
+            work.add({"shuffle": 1, "alu": 1}, terms * tile * np.log2(each.slices))
+        for operand, block in blocking.blocks.items():
+            summed = product.sides.own[operand.side][-1] if block.across else product.over[-1]
+            self._add_fill(trip, operand, block, invocations, summed)
+            again_bytes += sum(read_bytes(self.nest, read) for read in operand.reads) * (
+                counts[1 - operand.side] - 1
+            )
+        trip.add(multiply)
+        trip.add(
+            {
+                "barrier": np.where(ahead == 2, 1, 1 + (trips > 1)),
+                "loop": trips > 1,
+                "index": 3 * digits * (digits > 1),
+            }
+        )
+        body = sum(trip.values())
+        work.add(trip, trips)
+        work.add({"fetch": np.maximum(body - LONG_BODY, 0)}, trips)
+        last = self._add_results(work, results, blocking.run)
+        times_ms = rough_ms(
+            self.nest,
+            self.target,
+            work,
+            again_bytes,
+            workgroups=workgroups,
+            invocations=invocations,
+            registers=blocking.registers,
+            shared_bytes=blocking.shared_bytes,
+            length=body + last,
+            subgroup_size=each.subgroup_size,
+            chain=np.where(ahead, 1, trips) + turns * self._reads_at_the_end(),
+            chain_ahead=np.where(ahead, trips - 1, 0),
+            covering={name: times * np.where(ahead, trips - 1, 0) for name, times in multiply.items()},
+        )
+        limits = self.target.device.limits
+        times_ms = times_ms * np.where(2 * trips > (limits.loop_trips or math.inf), UNFIT, 1)
+        # With one trip there is nothing to fetch ahead.
+        return np.where(
+            (blocking.shared_bytes > limits.shared_bytes) | (each.ahead > ahead), math.inf, times_ms
+        )
+
+    def attention_ms(self, blocking: AttentionBlocking) -> float:
+        attention, schedule, (queries, keys, values, _) = (
+            blocking.attention,
+            blocking.schedule,
+            blocking.blocks,
+        )
+        shape, length, work, multiply, trip = schedule.shape, attention.sweep.length, Work(), Work(), Work()
+        blocks = -(-extent_of(attention.queries) // blocking.rows)
+        trips: float = -(-length // schedule.keys)
+        if attention.horizon:
+            hidden = (length - attention.horizon.low) * (blocks - 1) / (2 * blocks)
+            trips = max(trips - max(hidden, 0) / schedule.keys, 1)
+        products, scores = shape.m * schedule.keys, shape.m * schedule.keys / schedule.subgroup_size
+        loaded = schedule.keys * (keys.depth + values.size + shape.m)
+        self._add_matrices(
+            multiply,
+            shape,
+            schedule,
+            products * (keys.depth + values.size),
+            loaded,
+            products + shape.m * shape.n,
+        )
+        multiply.add(self._per_element([attention.score]), scores)
+        for name in ("max", "sub", "exp", "add"):
+            multiply.add(operation_counts(name, "float32"), scores + 2)
+        multiply.add({"load.shared4": 1 / 4, "store.shared4": 1 / 8, "alu": 1.5}, scores)
+        multiply.add({"shuffle": 4, "alu": shape.m * values.size / schedule.subgroup_size})
+        places = attention.queries, attention.sweep.over, attention.features
+        steps = attention.compared, attention.compared, attention.sweep.over
+        for operand, block, own, summed in zip(
+            attention.operands, blocking.blocks, places, steps, strict=False
+        ):
+            self._add_fill(
+                work if block is queries else trip,
+                operand,
+                block,
+                schedule.invocations,
+                (own if block.across else summed)[-1],
+            )
+        trip.add({**multiply, "barrier": 2, "loop": 1})
+        ahead = bool(schedule.ahead) and length > schedule.keys
+        work.add(trip, trips)
+        work.add({"barrier": 1})
+        self._add_matrices(work, shape, schedule, 0, shape.m * keys.depth, shape.m * values.size)
+        last = self._add_results(work, shape.m * values.size / schedule.subgroup_size, 8)
+        shared = sum(
+            read_bytes(self.nest, read) for operand in attention.operands[1:] for read in operand.reads
+        )
+        masked = any(type(node) is Read for node in walk([attention.score]))
+        return float(
+            rough_ms(
+                self.nest,
+                self.target,
+                work,
+                shared * (blocks - 1),
+                workgroups=blocks * extent_of(attention.batch),
+                invocations=schedule.invocations,
+                registers=blocking.registers,
+                shared_bytes=blocking.shared_bytes,
+                length=sum(trip.values()) + last,
+                subgroup_size=schedule.subgroup_size,
+                chain=1 + (1 if ahead else trips) + trips * masked,
+                chain_ahead=trips * ahead,
+                covering={name: times * trips * ahead for name, times in multiply.items()},
+            )
+        )
+
+    def transpose_ms(self, schedule: TransposeSchedule) -> float:
+        transpose, work = transpose_of(self.nest), Work()
+        assert transpose is not None
+        block, axes = transpose.block(schedule.side), (transpose.read, transpose.written)
+        results = schedule.side**2 / schedule.invocations
+        self._add_fill(work, transpose.operand, block, schedule.invocations, transpose.read)
+        work.add({"barrier": 1, "load.shared4": results / 4})
+        length = self._add_results(work, results, transpose.run, transpose.operand.value)
+        workgroups = math.prod(
+            -(-var.extent // (schedule.side if var in axes else 1)) for var in self.nest.axes
+        )
+        fields = {"workgroups": workgroups, "invocations": schedule.invocations, "shared_bytes": block.bytes}
+        return float(
+            rough_ms(
+                self.nest,
+                self.target,
+                work,
+                0,
+                registers=BASE_REGISTERS + 16,
+                length=length,
+                chain=1,
+                **fields,
+            )
+        )
+
+    def _add_matrices(
+        self, work: Work, shape: MatrixShape, schedule: Any, products: Any, loaded: Any, stored: Any
+    ) -> None:
+        """Each in values, for one subgroup."""
+        amounts = products / MATRIX_PRODUCT, loaded / MATRIX_VALUES, stored / MATRIX_VALUES
+        scale = np.minimum(self.target.machine.lanes, schedule.invocations) / schedule.subgroup_size
+        work.add(dict(zip(matrix_classes(shape), amounts, strict=True)), scale)
+
+    def _add_fill(self, work: Work, operand: Operand, block: Block, invocations: Any, along: Var) -> None:
+        """`along` is the variable in which each piece should be contiguous."""
+        values = block.rounds(invocations) * math.prod(block.piece)
+        run = block.piece[0] if block.across else block.piece[1]
+        vectors = True
+        for read in operand.reads:
+            sharing = operand.sharing_of(read)
+            if self.nest.is_constant(read):
+                work.add(
+                    load_counts(self.target, self.forms, 4, False),
+                    values / sharing if along in read.variables or operand.weights else values / run,
+                )
+                continue
+            aligned = operand.is_aligned(along)
+            vectors &= aligned
+            wide = aligned and run >= 4 * sharing
+            work.add(
+                load_counts(self.target, self.forms, 4 if wide else 1, False),
+                values / sharing if aligned else values,
+            )
+            # A line serves a row's pieces where memory runs along them, and otherwise one piece.
+            lines = values / (run if aligned else 1) * self.target.machine.lanes
+            span = (
+                (block.size if block.across else block.depth) * 4 / sharing
+                if operand.stride(along) == 1
+                else 4
+            )
+            used = np.minimum(span, min(4 * along.extent / sharing, LINE_BYTES))
+            work.add(
+                {
+                    "scatter": np.minimum(
+                        values * self.target.machine.lanes * 4 / sharing * (1 / used - 1 / LINE_BYTES), lines
+                    )
+                }
+            )
+        copied = (
+            block.dtype == "float16"
+            and type(core_of(operand.value)) is Read
+            and operand.sharing == 2
+            and vectors
+        )
+        guards = 0 if operand.weights else sum(type(node) is Guard for node in walk([operand.value]))
+        work.add({"index": 3 * guards + 2 * (not operand.weights)}, values / (run if vectors else 1))
+        work.add({"alu": bool(guards)}, values / (2 if copied else 1))
+        if not copied:
+            work.add(self._arithmetic([operand.value]), values)
+            work.add({"alu": (operand.sharing > 1) + (NARROWING if block.dtype == "float16" else 0)}, values)
+        work.add({"store.shared4": 1, "index": 1}, values / math.prod(block.vector))
+
+    def _add_results(self, work: Work, results: Any, run: int, *known: Node) -> Any:
+        """The epilogue and the stores. Returns their length."""
+        own, fastest = (
+            self._per_element([output.value for output in self.nest.outputs], *known),
+            self.nest.axes[-1],
+        )
+        for output in self.nest.outputs:
+            ragged = fastest.extent % 4 and not self.nest.layouts[output.memory.name].block > 1
+            width, packed = 1 if ragged else run, self.nest.layouts[output.memory.name].packed
+            own.add({f"store.storage{1 if ragged else 4}": 1, "index": 4, "diverge": 1}, 1 / width)
+            own.add({"alu": NARROWING * packed, "scatter": self.target.machine.lanes * 3 / 16 * bool(ragged)})
+            own.add(
+                {"index_divide": sum(type(node) in (Div, Mod) for node in walk([output.position]))}, 1 / run
+            )
+        work.add(own, results)
+        return sum(own.values()) * results
+
+    def _per_element(self, roots: Sequence[Expr], *known: Node) -> Work:
+        work = self._arithmetic(roots)
+        for read in (node for node in walk(roots) if type(node) is Read and node not in known):
+            # What varies along few axes is shared by a tile's rows or columns.
+            work.add(load_counts(self.target, self.forms, 4, False), 1 if len(read.variables) > 1 else 1 / 4)
+        return work
+
+    def _arithmetic(self, roots: Sequence[Expr]) -> Work:
+        work = Work()
+        for node in walk(roots):
+            if type(node) is Op:
+                work.add(counts_of(node))
+        return work
+
+    def _reads_at_the_end(self) -> bool:
+        return any(type(node) is Read for node in walk(output.value for output in self.nest.outputs))

@@ -1,0 +1,74 @@
+"""What all rough counts share. They are worked out from a schedule's sizes instead of read from a Program,
+and are then priced as any others are."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.skeletons.schedule import Forms
+from ridgefuse.costmodel.timing import predicted_ms
+from ridgefuse.costmodel.traffic import COLD
+from ridgefuse.ir.expr import Read
+from ridgefuse.ir.types import per_word
+from ridgefuse.target.classes import LINE_BYTES, load_class
+from ridgefuse.target.schema import Counts, Target
+
+# Longer kernels take a driver seconds to compile, and gain little.
+MOST_CODE = 4500
+_LENGTH_PENALTY = 0.04  # so that of two schedules that tie, the shorter wins
+# The factor by which a schedule that the device cannot take is put behind the others.
+UNFIT = 1e6
+# The instructions that convert, pack and check one value that is rounded to float16.
+NARROWING = 6.5
+
+
+class Work(defaultdict[str, Any]):
+    """Instructions by class, as numbers or as arrays with a row for each schedule."""
+
+    def __init__(self) -> None:
+        super().__init__(float)
+
+    def add(self, kinds: Mapping[str, Any], times: Any = 1) -> None:
+        for name, each in kinds.items():
+            self[name] = self[name] + each * times
+
+
+def load_counts(target: Target, forms: Forms, width: int, uniform: bool) -> dict[str, float]:
+    """For one word, loaded `width` at a time."""
+    if uniform and forms.shuffled:
+        parts = load_counts(target, forms, width, False)
+        return {"shuffle": 1, **{name: times / target.machine.lanes for name, times in parts.items()}}
+    form = forms.uniform if uniform else forms.varying
+    width = 8 if width == 4 and forms.wide and form == "storage" else width
+    return {load_class(form, width, uniform): 1 / width, "index": 1 / width}
+
+
+def read_bytes(nest: Nest, read: Read) -> float:
+    """The size of what a read reaches."""
+    tensor, elements = read.tensor, math.prod(var.extent for var in read.variables)
+    packed = nest.is_constant(read) or nest.layouts[tensor.name].packed
+    return 4 * min(elements, tensor.size) / (per_word(tensor.dtype) if packed else 1)
+
+
+def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields: Any) -> Any:
+    """Without the dispatch. `again_bytes` are those that workgroups fetch after another has."""
+    sizes: dict[tuple[bool, str], float] = {}
+    for read in (node for node in nest.nodes if type(node) is Read):
+        key = nest.is_constant(read), read.tensor.name
+        sizes[key] = max(sizes.get(key, 0), read_bytes(nest, read))
+    cold, inputs = (
+        sum(size for (fixed, _), size in sizes.items() if fixed == kind) for kind in (True, False)
+    )
+    each = sum(2 if nest.layouts[output.memory.name].packed else 4 for output in nest.outputs)
+    written = each * math.prod(var.extent for var in nest.axes)
+    fresh = inputs + written
+    traffic = *[(cold, COLD)] * bool(cold), (fresh, fresh), (again_bytes, LINE_BYTES)
+    lines = {"line.cold": cold, "line.fresh": inputs, "line.written": written, "line.middle": again_bytes}
+    waits = {name: size / LINE_BYTES for name, size in lines.items() if target.costs_ns.get(name)}
+    counts = Counts(work, traffic=traffic, waits=waits, **fields)
+    busy_ms = predicted_ms(counts, target) - target.roofs.dispatch_us / 1e3
+    return busy_ms * (1 + _LENGTH_PENALTY * counts.length / MOST_CODE)
