@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from ridgefuse.costmodel.fit import fit
 from ridgefuse.costmodel.timing import estimate
 from ridgefuse.costmodel.traffic import COLD
-from ridgefuse.measure.calibration.probes import layers, probes
+from ridgefuse.measure.calibration.probes import probes
+from ridgefuse.measure.calibration.trials import layers
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target

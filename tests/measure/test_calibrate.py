@@ -10,15 +10,17 @@ from msgspec.structs import replace as changed
 
 import ridgefuse as rf
 from benchmarks.exhaustive import GRAPHS, small_model
+from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.timing import demand_of
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.stage import Stage
 from ridgefuse.measure.calibration.driver import calibrate, learn
-from ridgefuse.measure.calibration.layers import MIX
+from ridgefuse.measure.calibration.layers import MIX, halves
 from ridgefuse.measure.calibration.plain_runs import PlainRuns
-from ridgefuse.measure.calibration.probes import batch_of, layers, probes
+from ridgefuse.measure.calibration.probes import batch_of, probes
 from ridgefuse.measure.calibration.reading import Reading, levels
 from ridgefuse.measure.calibration.roofs import roof_benchmarks
+from ridgefuse.measure.calibration.trials import layers
 from ridgefuse.measure.decisions import compared, measure_decisions
 from ridgefuse.measure.harness.bench import load_trials
 from ridgefuse.measure.harness.micro import Micro, load_micro
@@ -99,6 +101,7 @@ def test_trials_cover_every_class_of_work_and_every_skeleton(name):
         "contraction",
         "shared",
         "attention",
+        "transpose",
         *["matrix"] * bool(target.device.features.matrices),
     }
 
@@ -162,6 +165,12 @@ class TestOnADevice:
         for micro in micros:
             with load_micro(device, micro) as executable:
                 assert len(executable.time(None).kernel_ms) == 1 + bool(micro.sweep)
+
+    def test_layers_in_float16_give_right_results(self, device):
+        target = compilable(generic_target(device.info))
+        trials = list(islice(layers(Tiler(target), 0, explore=0, mix=[halves]), 2))
+        assert all(trial.output_layout.packed for trial in trials)
+        load_trials(device, target, trials).close()
 
     def test_a_kernel_with_a_wrong_result_stops_calibration(self, device):
         target = generic_target(device.info)

@@ -56,6 +56,6 @@ def test_the_reference_changes_only_with_the_kernels_version():
     counts = [
         trial.kernel.choice.counts for trial in reference_trials(DeviceInfo(Identity("gpu", "discrete")))
     ]
-    assert KERNELS_VERSION == 2
-    assert [each.workgroups for each in counts] == [56, 800, 197, 66, 68, 231, 102]
-    assert [each.instructions["fma"] for each in counts] == [17408, 3328, 288, 15104, 416, 6144, 17408]
+    assert KERNELS_VERSION == 3
+    assert [each.workgroups for each in counts] == [203, 640, 268, 66, 68, 231, 391]
+    assert [each.instructions["fma"] for each in counts] == [9216, 2080, 216, 15360, 416, 5632, 8704]

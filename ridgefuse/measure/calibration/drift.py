@@ -19,7 +19,7 @@ from scipy.ndimage import median_filter
 
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.calibration.layers import convolution, depthwise, linear, pointwise, vector
-from ridgefuse.measure.calibration.probes import layers
+from ridgefuse.measure.calibration.trials import layers
 from ridgefuse.measure.harness.bench import Bench, Trial, load_trials
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.runtime import Device

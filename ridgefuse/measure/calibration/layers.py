@@ -87,16 +87,19 @@ def _finished(random: Random, axis: int) -> Callable[[Stage], Stage]:
 
 
 def _window(x: Tensor, n: Index, c: Index, row: Index, column: Index, fill: float) -> Expr:
-    return guard(row, x.shape[2], guard(column, x.shape[3], x[n, c, row, column], fill), fill)
+    return guard(
+        row, x.shape[2], guard(column, x.shape[3], cast(x[n, c, row, column], "float32"), fill), fill
+    )
 
 
 def _convolved(x: Tensor, outputs: int, taps: int, step: int) -> Stage:
     batch, channels, height, width = x.shape
-    w, pad = _tensor("w", outputs, channels, taps, taps), taps // 2
+    w, pad = _tensor("w", outputs, channels, taps, taps, dtype=x.dtype), taps // 2
 
     def element(n: Index, o: Index, r: Index, s: Index) -> Expr:
         def term(c: Index, i: Index, j: Index) -> Expr:
-            return _window(x, n, c, r * step + i - pad, s * step + j - pad, 0) * w[o, c, i, j]
+            weight = cast(w[o, c, i, j], "float32")
+            return _window(x, n, c, r * step + i - pad, s * step + j - pad, 0) * weight
 
         return reduce("add", (channels, taps, taps), term)
 
@@ -248,6 +251,31 @@ def linear(random: Random) -> Layer:
     return layer
 
 
+def halves(random: Random) -> Layer:
+    """A product or a convolution in float16 throughout, which matrix units take where there are any."""
+    shape, rows, taps = _image(random, 5e4), random.choice(_TOKENS), random.choice((0, 0, 1, 3))
+    depth, finish = random.choice(_CHANNELS[6:]), _finished(random, 1 if taps else 2)
+    outputs = _near(random, _CHANNELS, 5e7 / (math.prod(shape) * taps**2 or rows * depth))
+
+    def product(batch: int) -> Stage:
+        x, w = (
+            _tensor("x", batch, rows, depth, dtype="float16"),
+            _tensor("w", depth, outputs, dtype="float16"),
+        )
+
+        def element(n: Index, m: Index, o: Index) -> Expr:
+            return reduce("add", [depth], lambda k: cast(x[n, m, k], "float32") * cast(w[k, o], "float32"))
+
+        return define("y", (batch, rows, outputs), element)
+
+    def layer(batch: int) -> Stage:
+        image = _tensor("x", batch, *shape, dtype="float16")
+        sums = finish(_convolved(image, outputs, taps, 1) if taps else product(batch))
+        return define("y", sums.shape, lambda *at: cast(sums.at(at), "float16"))
+
+    return layer
+
+
 def vector(random: Random) -> Layer:
     """A matrix times a vector, whose weights are read once."""
     depth, columns = random.choice(_CHANNELS[8:]), random.choice(_CHANNELS[8:]) * random.choice((1, 2, 5))
@@ -341,7 +369,8 @@ MIX: tuple[Callable[[Random], Layer], ...] = (
         heads,
         vector,
         pooling,
+        halves,
     ),
     *(pointwise, linear, flat, transform, stem, depthwise, transposition, separable, convolution, vector),
-    *(pointwise, linear, attention, transform),
+    *(pointwise, linear, attention, transform, halves),
 )

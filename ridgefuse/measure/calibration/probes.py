@@ -3,37 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, count, islice
-from random import Random
+from itertools import chain, islice
 
 from ridgefuse.codegen.loops.builder import Builder, looped
 from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.block_candidates import block_schedules
-from ridgefuse.codegen.skeletons.schedule import Forms, Schedule, in_strips, reordered
+from ridgefuse.codegen.skeletons.schedule import BlockSchedule, Forms, Schedule, in_strips, reordered
 from ridgefuse.costmodel.counts import count as counted
 from ridgefuse.costmodel.timing import estimate
-from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, lookup, op, reduce
+from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, guard, lookup, op, reduce
 from ridgefuse.ir.index import Index, Var
-from ridgefuse.ir.layout import Layout, blocked, innermost, plain
+from ridgefuse.ir.layout import plain
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.statements import Assign, Barrier, Store
 from ridgefuse.ir.values import Load, Register
-from ridgefuse.measure.calibration.layers import MIX, Layer
-from ridgefuse.measure.harness.bench import Trial, weights_of
+from ridgefuse.measure.calibration.trials import DISPATCHES, MOST_ELEMENTS, Chooser, layers, sized_trial
+from ridgefuse.measure.harness.bench import Trial
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.tiling.pricing import Priced
-from ridgefuse.passes.tiling.search import THOROUGH, Choice, Tiler
-
-# A kernel is given enough work to take this many times as long as a bare dispatch, where memory allows.
-_DISPATCHES = 12
-_MOST_ELEMENTS = 1 << 23
-# Forms of access that cost this many times the cheapest are left to the probes: no plan will have them.
-_DEAREST_FORMS = 4
-Chooser = Callable[[Nest], Choice]
+from ridgefuse.passes.tiling.search import Choice, Tiler
 
 
 def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
@@ -57,6 +48,10 @@ def probes(tiler: Tiler, quick: bool) -> Iterator[Trial]:
     for tile in ((4, 4), (8, 16)) if quick else ((2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (8, 32)):
         yield from _register_tile(tiler, tile)
     yield from _nested_loops(tiler)
+    if tiler.target.has_latency:
+        yield from _addresses(tiler)
+        yield from _blocks(tiler)
+    yield from _pairs(tiler) if features.float16 else ()
     yield from _dots(tiler) if features.int8_dot else ()
     for of_bytes in sorted({shape.of_bytes for shape in features.matrices}):
         yield from _matrices(tiler, of_bytes)
@@ -66,75 +61,6 @@ def batch_of(tiler: Tiler, number: int, size: int, explore: float, quick: bool) 
     """One of a calibration's batches of layers. The second begins with the probes that need a first fit."""
     late = _orders(tiler, quick) if number == 1 else ()
     return islice(chain(late, layers(tiler, number, explore=explore)), size)
-
-
-def layers(
-    tiler: Tiler, seed: int, *, explore: float, mix: Sequence[Callable[[Random], Layer]] = MIX
-) -> Iterator[Trial]:
-    """Random layers without end. A share `explore` gets a schedule that the planner would pass over."""
-    random = Random(seed)
-    for number in count():
-        kind = mix[number % len(mix)]
-        layer, scheme = kind(random), random.choice((8, 8, 8, 8, 4, 0, 0, -1))
-        chooser = _exploring(tiler, random) if random.random() < explore else _planned(tiler)
-        yield from _trial(
-            f"{kind.__name__} {seed}.{number}", layer, tiler, chooser, scheme, random.choice((0, 1, 1))
-        )
-
-
-def _planned(tiler: Tiler) -> Chooser:
-    return lambda nest: tiler.choose(nest.kernel, tuple(nest.layouts.values()), THOROUGH)
-
-
-def _exploring(tiler: Tiler, random: Random) -> Chooser:
-    dearest_ns = _DEAREST_FORMS * tiler.forms_ns(tiler.forms[0])
-    forms = random.choice([forms for forms in tiler.forms if tiler.forms_ns(forms) <= dearest_ns])
-    place, staged = random.random(), random.random() < 0.3
-
-    def choose(nest: Nest) -> Choice:
-        offered = tiler.ranked(nest, forms)
-        if staged and block_schedules(nest, tiler.target.device):
-            offered = (pair for pair in offered if pair[1].skeleton == "shared")
-        best = list(islice(offered, 100))
-        options = [schedule for ms, schedule in best if ms < 1.8 * best[0][0]]
-        return tiler.price(nest, options[int(place * len(options))])
-
-    return choose
-
-
-def _layout(tensor: Tensor, scheme: int) -> Layout:
-    """Images are in blocks of `scheme` channels, channels-last if it is -1, and plain if it is 0."""
-    if (
-        tensor.rank == 4
-        and tensor.name.split()[0] in ("x", "y", "residual")
-        and scheme
-        and tensor.shape[1] % 8 == 0
-    ):
-        return blocked(4, 1, scheme) if scheme > 0 else innermost(4, 1)
-    ragged = tensor.rank > 1 and tensor.shape[-1] % 4 and tensor.shape[-1] > 64 and scheme
-    return blocked(tensor.rank, tensor.rank - 1, 4) if ragged else plain(tensor.rank)
-
-
-def _trial(
-    name: str, layer: Layer, tiler: Tiler, choose: Chooser, scheme: int = 0, length: float = 1
-) -> Iterator[Trial]:
-    """The layer at a batch size that suits the device, unless no kernel can be built for it."""
-
-    def at(batch: int) -> Trial:
-        stage = layer(batch)
-        stage = replace(stage, output=Tensor(f"y {name}", stage.shape, stage.output.dtype))
-        group = group_of(stage, weights_of(stage))
-        layouts = tuple(_layout(tensor, scheme) for tensor in group.activations)
-        return Trial(name, stage, Priced(group, layouts, choose(nest_of(group.kernel, layouts))))
-
-    with suppress(Refused):
-        trial = at(1)
-        largest = max(tensor.size for tensor in (*trial.stage.inputs, trial.stage.output))
-        own = trial.kernel.choice.estimate
-        # Work that does not fill the device gets longer only once it does.
-        work_ms = max(own.issue_ms * own.filled, own.memory_ms)
-        batch = min(round(length * _DISPATCHES * own.dispatch_ms / work_ms), _MOST_ELEMENTS // largest)
-        yield at(batch) if batch > 1 else trial
 
 
 def _fixed(tiler: Tiler, tile: int, unroll: int, forms: Forms) -> Chooser:
@@ -156,6 +82,8 @@ def _operations(tiler: Tiler) -> Iterator[Trial]:
         "division": lambda x, first: first * op("reciprocal", op("sqrt", x) + 1),
         "integer division": lambda x, first: x / (first / 0x8000000) + first,
     }
+    # A GPU needs a longer chain before its arithmetic outlasts its memory.
+    links = 32 if tiler.target.has_latency else 8
     for name, step in steps.items():
 
         def layer(
@@ -165,18 +93,20 @@ def _operations(tiler: Tiler) -> Iterator[Trial]:
 
             def element(i: Index) -> Expr:
                 value = x[i]
-                for _ in range(8):
+                for _ in range(links):
                     value = step(value, x[i])
                 return value
 
             return define("y", x.shape, element)
 
-        yield from _trial(name, layer, tiler, _fixed(tiler, 8, 1, tiler.forms[0]))
+        yield from sized_trial(name, layer, tiler, _fixed(tiler, 8, 1, tiler.forms[0]))
 
 
 def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> Iterator[Trial]:
     """Sums of vectors from a small table, in a loop too long for a driver to unroll."""
     rows, trips = 1024, 200
+    # On a GPU a load of one word costs little more than a trip of the loop.
+    together = 20 if tiler.target.has_latency and width == 1 else 4
 
     def layer(batch: int) -> Stage:
         x, chosen = Tensor("x", (rows + 16 * trips, width), "float32"), Tensor("w_rows", (rows,), "int32")
@@ -195,11 +125,11 @@ def _loads(tiler: Tiler, name: str, pattern: str, forms: Forms, width: int) -> I
 
     def choose(nest: Nest) -> Choice:
         (sweep,) = nest.sweeps
-        unroll = tuple(4 if var.extent == trips else var.extent for var in sweep.over)
+        unroll = tuple(together if var.extent == trips else var.extent for var in sweep.over)
         axes = tuple(range(len(nest.axes)))
         return tiler.price(nest, Schedule("map", (1,) * len(axes), (unroll,), axes, (), 64, forms))
 
-    yield from _trial(name, layer, tiler, choose)
+    yield from sized_trial(name, layer, tiler, choose)
 
 
 def _stores(tiler: Tiler, width: int, ragged: bool) -> Iterator[Trial]:
@@ -213,7 +143,7 @@ def _stores(tiler: Tiler, width: int, ragged: bool) -> Iterator[Trial]:
         schedule = Schedule("map", (8, width), (), (1,), (0,), 64, Forms(wide=width == 8))
         return tiler.price(nest, schedule)
 
-    yield from _trial(f"{'diverging ' * ragged}stores of {width}", layer, tiler, choose)
+    yield from sized_trial(f"{'diverging ' * ragged}stores of {width}", layer, tiler, choose)
 
 
 def _product(tiler: Tiler, name: str, schedule: Schedule) -> Iterator[Trial]:
@@ -221,7 +151,7 @@ def _product(tiler: Tiler, name: str, schedule: Schedule) -> Iterator[Trial]:
         x, w = Tensor("x", (batch * 256, 176), "float32"), Tensor("w", (176, 160), "float32")
         return define("y", (x.shape[0], 160), lambda m, n: reduce("add", [176], lambda k: x[m, k] * w[k, n]))
 
-    yield from _trial(name, layer, tiler, lambda nest: tiler.price(nest, schedule))
+    yield from sized_trial(name, layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
 def _register_tile(tiler: Tiler, tile: tuple[int, int]) -> Iterator[Trial]:
@@ -241,7 +171,7 @@ def _nested_loops(tiler: Tiler) -> Iterator[Trial]:
         return define("y", (batch * 256, 32), element)
 
     schedule = Schedule("contraction", (2, 8), ((1, 4),), (0,), (1,), 64, tiler.forms[0])
-    yield from _trial("nested loops", layer, tiler, lambda nest: tiler.price(nest, schedule))
+    yield from sized_trial("nested loops", layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
 def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
@@ -257,6 +187,58 @@ def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
         yield from _product(tiler, f"steps outside tile {tile[0]}x{tile[1]}", schedule)
 
 
+def _addresses(tiler: Tiler) -> Iterator[Trial]:
+    """Tests of computed positions, with no load among them. Every load comes with some of that work."""
+    for name, tests, divided in (
+        ("loop trips", 1, False),
+        ("addresses", 8, False),
+        ("divided addresses", 8, True),
+    ):
+
+        def layer(batch: int, tests: int = tests, divided: bool = divided) -> Stage:
+            x = Tensor("x", (batch * 512,), "float32")
+
+            def term(i: Index, k: Index) -> Expr:
+                value = x[i]
+                for n in range(1, tests + 1):
+                    value = guard((i + k * n) % 251 // 3 if divided else i % 64 + k * n, 72, value, 0.5)
+                return value
+
+            return define("y", x.shape, lambda i: reduce("add", [100], lambda k: term(i, k)))
+
+        yield from sized_trial(name, layer, tiler, _fixed(tiler, 1, 1, tiler.forms[0]))
+
+
+def _block(
+    tiler: Tiler, name: str, schedule: BlockSchedule, dtype: str, lone: bool = False
+) -> Iterator[Trial]:
+    def layer(batch: int) -> Stage:
+        x, w = Tensor("x", (batch * 64, 352), dtype), Tensor("w", (352, 128), dtype)
+
+        def element(m: Index, n: Index) -> Expr:
+            return reduce("add", [352], lambda k: cast(x[m, k], "float32") * cast(w[k, n], "float32"))
+
+        return define("y", (x.shape[0], 128), element)
+
+    chosen = replace(schedule, forms=Forms(tiler.forms[0].varying, tiler.forms[0].varying))
+    yield from sized_trial(
+        name, layer, tiler, lambda nest: tiler.price(nest, chosen), length=0 if lone else None
+    )
+
+
+def _blocks(tiler: Tiler) -> Iterator[Trial]:
+    """Products through shared memory, on a full device and on one with nothing to hide a load's latency."""
+    for tile, ahead, lone in ((4, 0, False), (8, 0, False), (8, 1, False), (4, 0, True), (4, 1, True)):
+        name = f"{'lone ' * lone}blocks in tiles of {tile}{', fetched ahead' * ahead}"
+        yield from _block(
+            tiler, name, BlockSchedule(8 * tile, 8 * tile, 8, tile, tile, 1, ahead), "float32", lone
+        )
+
+
+def _pairs(tiler: Tiler) -> Iterator[Trial]:
+    yield from _block(tiler, "float16 pairs", BlockSchedule(32, 32, 32, 4, 4, half_sums=True), "float16")
+
+
 def _dots(tiler: Tiler) -> Iterator[Trial]:
     def layer(batch: int) -> Stage:
         x, w = Tensor("x", (batch * 256, 44), "int32"), Tensor("w", (44, 80), "int32")
@@ -265,7 +247,7 @@ def _dots(tiler: Tiler) -> Iterator[Trial]:
         )
 
     schedule = Schedule("contraction", (4, 8), ((4,),), (0,), (1,), 64, tiler.forms[0])
-    yield from _trial("dot products", layer, tiler, lambda nest: tiler.price(nest, schedule))
+    yield from sized_trial("dot products", layer, tiler, lambda nest: tiler.price(nest, schedule))
 
 
 def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
@@ -299,7 +281,7 @@ def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
                 raise Refused("no block of matrices is within the device's limits")
             return tiler.price(nest, offered[len(offered) // 2])
 
-        yield from _trial(f"cooperative matrices of {dtype} {number}", layer, tiler, choose)
+        yield from sized_trial(f"cooperative matrices of {dtype} {number}", layer, tiler, choose)
 
 
 def _banks(tiler: Tiler, step: int) -> Trial:
@@ -348,4 +330,4 @@ def _banks(tiler: Tiler, step: int) -> Trial:
 
     first = 64 * target.machine.units
     own = at(first).kernel.choice.estimate
-    return at(min(math.ceil(first * _DISPATCHES * own.dispatch_ms / own.issue_ms), _MOST_ELEMENTS // size))
+    return at(min(math.ceil(first * DISPATCHES * own.dispatch_ms / own.issue_ms), MOST_ELEMENTS // size))
