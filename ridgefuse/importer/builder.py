@@ -64,7 +64,7 @@ class Builder:
         self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
         self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
 
-    def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
+    def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
         check_shape("its result", shape)
         stage = define(self._names.fresh(self._stem), shape, element, (self._node,))
         tensor = stage.output
@@ -76,7 +76,7 @@ class Builder:
         stage = self._inlined(self._with_unrounded(stage))
         if copied := _copied(stage):
             return copied
-        if not all(read in self._recipes for read in stage.inputs):
+        if not folds or not all(read in self._recipes for read in stage.inputs):
             self._emit(stage)
         elif _exceeds_half(stage.body):
             wide = Tensor(self._names.fresh(self._stem), tensor.shape, "float32")
@@ -146,6 +146,9 @@ class Builder:
 
     def fresh_name(self, stem: str) -> str:
         return self._names.fresh(stem)
+
+    def unique_name(self) -> str:
+        return self._names.fresh(self._stem)
 
     def begin(self, node: str, stem: str) -> None:
         """Start on a node, and drop what is left of one that was refused."""

@@ -16,8 +16,14 @@ class Context(Protocol):
     outputs: tuple[bool, ...]  # which of the node's outputs are named
     dequantised: dict[Tensor, tuple[Tensor, float, int]]  # from which integers, by which scale and zero point
 
-    def stage(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
-        """A new tensor whose element at `(i, j, ...)` is `element(i, j, ...)`; a constant if it can be."""
+    def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
+        """A new tensor whose element at `(i, j, ...)` is `element(i, j, ...)`.
+
+        It is a constant if it can be, unless `folds` is false.
+        """
+
+    def unique_name(self) -> str:
+        """A name after the node's, which no other call gives and which is the same at every import."""
 
     def constant(self, array: Array) -> Tensor:
         """A new constant tensor."""

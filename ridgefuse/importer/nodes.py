@@ -30,17 +30,6 @@ Results = Sequence[Tensor | None]
 _REASONS = {
     **dict.fromkeys(("Loop", "Scan", "SequenceMap"), "loops are not supported; export the model unrolled"),
     **dict.fromkeys(("NonMaxSuppression", "Unique"), "the shape of its result depends on the data"),
-    **dict.fromkeys(
-        (
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ),
-        "random numbers are not supported",
-    ),
 }
 # How a lowering fails on ranks and lengths that no valid model has.
 _MISFITS = (TypeError, ValueError, LookupError, ArithmeticError)

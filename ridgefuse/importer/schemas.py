@@ -18,8 +18,8 @@ from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.types import Array
 
 OLDEST_OPSET = 7
-# Their bodies draw random numbers or loop.
-_UNUSABLE_BODIES = ("Bernoulli", "SequenceMap", "LinearAttention")
+# Their bodies loop.
+_UNUSABLE_BODIES = ("SequenceMap", "LinearAttention")
 _NATIVE_ERRORS = (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError)
 
 

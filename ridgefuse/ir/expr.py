@@ -17,7 +17,7 @@ from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
-FaultKind = Literal["index", "overflow", "zero_division", "half_overflow"]
+FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region"]
 
 
 class Expr(Node):
@@ -222,7 +222,7 @@ def op(name: str, *operands: Operand) -> Expr:
     args = tuple([arg if isinstance(arg, Expr) else const(arg, dtype) for arg in operands])
     if any(arg.dtype != dtype for arg in args[first:]) or (first and args[0].dtype != "bool"):
         raise TypeError(f"{name} of {', '.join(arg.dtype for arg in args)}")
-    result = "bool" if OPS[name].compares else dtype
+    result = "bool" if OPS[name].compares else OPS[name].result or dtype
     if name != "unrounded" and all(isinstance(arg, Const) for arg in args):
         with np.errstate(all="ignore"):
             return const(OPS[name].numpy(*map(_array, args)), result)

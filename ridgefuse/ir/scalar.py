@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import Array, DType
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class ScalarOp:
     divisions: int = 0  # divisions and square roots in the real spelling
     compares: bool = False  # the result is a bool
     overflows: bool = False  # an integer result may leave its type's range
+    result: DType | None = None  # where it is neither a bool nor of the operands' type
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -49,6 +50,10 @@ def _dot(a: Array, b: Array) -> Any:
 def _pairs(a: Array, b: Array) -> Any:
     left, right = (np.asarray(words, np.int32)[..., None].view(np.float16) for words in (a, b))
     return (left * right).view(np.int32)[..., 0]
+
+
+def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *words: function(*(word.astype(np.uint32) for word in words)).astype(np.int32)
 
 
 def _erf(a: Array) -> Any:
@@ -117,6 +122,12 @@ OPS: dict[str, ScalarOp] = {
     "not": ScalarOp(np.invert, None, "~{0}", "!{0}", overflows=True),
     "shl": ScalarOp(np.left_shift, None, "rf_shl({0}, {1})", overflows=True),
     "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
+    # On int32 words taken as unsigned. A shift is by less than 32, and a divisor is not 0.
+    "ushr": ScalarOp(_unsigned(np.right_shift), None, "int(uint({0}) >> {1})"),
+    "udiv": ScalarOp(_unsigned(np.floor_divide), None, "int(uint({0}) / uint({1}))", alu=16, divisions=1),
+    # A float32 as the int32 of the same bits, and back.
+    "bits": ScalarOp(lambda a: a.view(np.int32), "floatBitsToInt({0})", alu=0, result="int32"),
+    "from_bits": ScalarOp(lambda a: a.view(np.float32), None, "intBitsToFloat({0})", alu=0, result="float32"),
     # The sum of the products of two words' four signed bytes. It needs the feature int8_dot.
     "dot": ScalarOp(_dot, None, "rf_dot({0}, {1}, 0)"),
     # The word of the products of two words' two float16 values. It needs the feature float16.
