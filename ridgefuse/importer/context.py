@@ -36,6 +36,7 @@ class Context(Protocol):
 
 Lowering = Callable[..., Tensor | Sequence[Tensor | None]]
 LOWERINGS: dict[str, Lowering] = {}
+NESTING = ("If", "SequenceMap")  # these hold graphs, which the lowerer of nodes walks itself
 F = TypeVar("F", bound=Callable[..., Any])
 
 

@@ -11,6 +11,7 @@ from onnx import NodeProto
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.containers import Container, contents
 from ridgefuse.importer.dimensions import bind, resolve
 from ridgefuse.importer.file import InputSpec, ModelFile, declared, opsets
 from ridgefuse.importer.imported import Imported
@@ -106,9 +107,9 @@ class _Walk:
         except ModelError as error:
             if not self.refused or self.partial:
                 raise type(error)(f"node {name!r} ({label(node)}): {error}") from error
-        inputs = tuple(values[need] for need in needs if need in values)
+        inputs = contents(values[need] for need in needs if need in values)
         self.operators.append(
-            Operator(name, node.op_type, inputs, tuple(results.values()), module_of(node), unsupported)
+            Operator(name, node.op_type, inputs, contents(results.values()), module_of(node), unsupported)
         )
         self.edges += [(self.producers[need], name) for need in needs if need in self.producers]
         self.producers.update(dict.fromkeys(results, name))
@@ -132,6 +133,11 @@ class _Walk:
                 check_type(f"input {tensor.name!r} is", tensor.dtype)
         for name, tensor in outputs.items():
             origin = f" of node {self.producers[name]!r}" if name in self.producers else ""
+            if isinstance(tensor, Container):
+                raise UnsupportedError(
+                    f"output {name!r}{origin} is a sequence or an optional, but outputs must be tensors. "
+                    "End the model with SequenceAt or ConcatFromSequence."
+                )
             if not self.refused:
                 check_type(f"output {name!r}{origin} is", tensor.dtype)
             if (spec := declared(self.declared[name])) and spec.dtype != tensor.dtype:

@@ -14,13 +14,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer import ops  # noqa: F401 - registers the lowerings
 from ridgefuse.importer.builder import Builder
-from ridgefuse.importer.context import LOWERINGS, Lowering
+from ridgefuse.importer.containers import TensorList, tensor_list
+from ridgefuse.importer.context import LOWERINGS, NESTING, Lowering
 from ridgefuse.importer.file import ModelFile, opsets
 from ridgefuse.importer.limits import MAX_NESTING, check_nodes
 from ridgefuse.importer.ops.common import single
 from ridgefuse.importer.schemas import OLDEST_OPSET, Definition, definition
 from ridgefuse.importer.structure import node_names, running_order
-from ridgefuse.importer.weights import is_external, read_sparse, read_tensor, source
+from ridgefuse.importer.weights import dtype_name, is_external, read_sparse, read_tensor, source
 from ridgefuse.ir.constants import digest
 from ridgefuse.ir.expr import Tensor
 
@@ -28,7 +29,7 @@ Attributes = Mapping[str, AttributeProto]
 Results = Sequence[Tensor | None]
 
 _REASONS = {
-    **dict.fromkeys(("Loop", "Scan", "SequenceMap"), "loops are not supported; export the model unrolled"),
+    **dict.fromkeys(("Loop", "Scan"), "loops are not supported; export the model unrolled"),
     **dict.fromkeys(("NonMaxSuppression", "Unique"), "the shape of its result depends on the data"),
 }
 # How a lowering fails on ranks and lengths that no valid model has.
@@ -80,7 +81,7 @@ class NodeLowerer:
         """What defines the node's operator. Refuses one that cannot be lowered, whatever its inputs."""
         op, domain = node.op_type, domain_of(node)
         found = definition(op, domain, frame.opsets.get(domain, 0))
-        native = found is not None and not domain and (op in LOWERINGS or op == "If")
+        native = found is not None and not domain and (op in LOWERINGS or op in NESTING)
         if not native and (local := self._functions.get((node.domain, op, node.overload))):
             return local
         if found is None:
@@ -116,6 +117,8 @@ class NodeLowerer:
         if not domain_of(node):
             if node.op_type == "If":
                 return self._branch(inputs, attributes, frame)
+            if node.op_type == "SequenceMap":
+                return self._map(inputs, attributes["body"].g, frame)
             if node.op_type in LOWERINGS:
                 self.builder.opset, self.builder.outputs = found.opset, tuple(map(bool, node.output))
                 return self._apply(LOWERINGS[node.op_type], found, inputs, attributes)
@@ -173,6 +176,27 @@ class NodeLowerer:
         values = ChainMap(self.weights(graph, nested=True), frame.values)
         inner = replace(frame, values=values, depth=frame.depth + 1)
         return self._body(graph.node, [value.name for value in graph.output], inner)
+
+    def _map(self, inputs: Results, graph: GraphProto, frame: Frame) -> Results:
+        """The graph, lowered once for each item. An input that is no sequence goes to every item."""
+        lengths = {len(value.items) for value in inputs if isinstance(value, TensorList)}
+        if len(lengths) != 1 or len(inputs) != len(graph.input):
+            raise ModelError("its sequences differ in length, or are not the inputs of its body")
+        weights, names, rows = self.weights(graph, nested=True), [value.name for value in graph.output], []
+        for place in range(lengths.pop()):
+            own = {
+                formal.name: value.items[place] if isinstance(value, TensorList) else value
+                for formal, value in zip(graph.input, inputs, strict=True)
+                if value
+            }
+            inner = replace(frame, values=ChainMap(own, weights, frame.values), depth=frame.depth + 1)
+            rows.append(self._body(graph.node, names, inner))
+        results = []
+        for place, value in enumerate(graph.output):
+            items = [item for row in rows if (item := row[place])]
+            dtype = items[0].dtype if items else dtype_name(value.type.tensor_type.elem_type)
+            results.append(tensor_list(items, dtype))
+        return results
 
     def _body(self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: Frame) -> Results:
         if frame.depth > MAX_NESTING:

@@ -12,14 +12,16 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 
 from ridgefuse.errors import ModelError, UnsupportedError
-from ridgefuse.importer.context import LOWERINGS
+from ridgefuse.importer.containers import Absent, TensorList
+from ridgefuse.importer.context import LOWERINGS, NESTING
 from ridgefuse.importer.file import InputSpec, declared
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.types import Array
 
 OLDEST_OPSET = 7
 # Their bodies loop.
-_UNUSABLE_BODIES = ("SequenceMap", "LinearAttention")
+_UNUSABLE_BODIES = ("LinearAttention",)
+_CONTAINERS: dict[type, str] = {TensorList: "a sequence of ", Absent: "an empty optional of "}
 _NATIVE_ERRORS = (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError)
 
 
@@ -68,8 +70,11 @@ class Definition:
                 continue
             if tensor.dtype == "object" or "complex" in tensor.dtype:
                 raise UnsupportedError(f"{tensor.name!r} holds strings or complex numbers")
-            if _type_text(tensor.dtype) not in parameter.types:
-                raise ModelError(f"its input {parameter.name} cannot be {tensor.dtype} at opset {self.opset}")
+            if parameter.types.isdisjoint(_type_texts(tensor)):
+                kind = _CONTAINERS.get(type(tensor), "")
+                raise ModelError(
+                    f"its input {parameter.name} cannot be {kind}{tensor.dtype} at opset {self.opset}"
+                )
             first = groups.setdefault(parameter.group, tensor)
             if parameter.group and first.dtype != tensor.dtype:
                 raise ModelError(f"{first} and {tensor} must have the same type")
@@ -147,11 +152,17 @@ def supported_operators() -> dict[str, str]:
         found = definition(schema.name, schema.domain, schema.since_version)
         if schema.domain or found is None:
             continue
-        if schema.name in LOWERINGS or schema.name == "If":
+        if schema.name in LOWERINGS or schema.name in NESTING:
             ways[schema.name] = "lowering"
         elif found.has_body and schema.name not in _UNUSABLE_BODIES:
             ways[schema.name] = "function"
     return dict(sorted(ways.items()))
+
+
+def _type_texts(value: Tensor) -> tuple[str, ...]:
+    """The types that a value may stand for."""
+    text = f"seq({_type_text(value.dtype)})" if isinstance(value, TensorList) else _type_text(value.dtype)
+    return (f"optional({text})",) if isinstance(value, Absent) else (text, f"optional({text})")
 
 
 @cache
@@ -163,6 +174,7 @@ def _type_text(dtype: str) -> str:
 def _type_proto(tensor: Tensor | None) -> TypeProto:
     if tensor is None:
         return TypeProto()
-    return helper.make_tensor_type_proto(
-        helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape
-    )
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+    if isinstance(tensor, TensorList):
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element, None))
+    return helper.make_tensor_type_proto(element, tensor.shape)

@@ -14,7 +14,7 @@ import ridgefuse as rf
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.engine.assemble import assemble
 from tests.harness import plan_of
-from tests.importer.harness import assert_same, node_cases
+from tests.importer.harness import assert_same, is_incomparable, node_cases
 
 PASSING = Path(__file__).with_name("passing.txt")
 
@@ -26,10 +26,12 @@ def _array(data):
 
 
 def outcome(case):
-    """One of "right", "refused", "wrong" and "crashed", and the reason."""
+    """One of "right", "refused", "incomparable", "wrong" and "crashed", and the reason."""
     try:
         for inputs, outputs in case.data_sets:
             got = rf.backend.run_model(case.model, list(map(_array, inputs)))
+            if is_incomparable(case):
+                return "incomparable", ""
             assert_same(got, list(map(_array, outputs)), case.rtol, case.atol)
     except rf.DeviceError as error:  # such as a shader that does not compile
         return "crashed", str(error)

@@ -22,7 +22,9 @@ def page():
     known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     lines = [
         "",
-        f"{len(listed):,} of onnx's {len(node_cases()):,} node cases pass, and the others are refused.",
+        f"{len(listed):,} of onnx's {len(node_cases()):,} node cases pass. The others are refused,",
+        "but for those of `Bernoulli`, which expect the very numbers that numpy drew, and the two of the",
+        "inverse `DFT`, which expect numpy's rounding error of 1.9e-7 where the result is 0.",
         "The table counts the cases that consist of one node.",
         "",
         "| Operator | Compiled | Cases that pass |",

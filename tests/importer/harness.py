@@ -90,6 +90,11 @@ def node_cases(pattern=""):
     return [case for case in _all_cases() if re.search(pattern, case.name)]
 
 
+def is_incomparable(case):
+    """Whether it expects numpy's own random draws, or numpy's own rounding error (see test_fourier.py)."""
+    return case.name.startswith(("test_bernoulli", "test_dft_inverse"))
+
+
 def _array(data):
     if isinstance(data, onnx.TensorProto):
         return numpy_helper.to_array(data)

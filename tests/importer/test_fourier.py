@@ -3,7 +3,7 @@ import pytest
 
 from ridgefuse.errors import ModelError
 from ridgefuse.importer import import_model, read_model
-from tests.importer.harness import build, check_text, noise, run
+from tests.importer.harness import build, check_text, node_cases, noise, run
 
 
 def pairs(z):
@@ -33,6 +33,16 @@ def test_the_default_axis_is_the_opsets(opset):
 def test_stft(shape, inputs):
     constants = {"s": 160, "w": noise(400), "n": 400}
     check_text(f"y = STFT(x, {inputs})", {"x": noise(*shape)}, constants, atol=2e-3)
+
+
+def test_the_inverse_node_cases_are_right_where_their_stored_results_are_not():
+    first, second = node_cases("^test_dft_inverse")
+    for case in (first, second):
+        inputs, (stored,) = case.data_sets[0]
+        (got,) = run(case.model, dict(zip((x.name for x in case.model.graph.input), inputs, strict=True)))
+        exact = pairs(np.fft.ifft(inputs[0].astype("float64") @ [1, 1j], axis=1))
+        np.testing.assert_allclose(got, exact, case.rtol, case.atol)
+        np.testing.assert_allclose(got, stored, atol=1e-5)
 
 
 def test_a_frame_longer_than_the_signal_is_an_error():

@@ -69,13 +69,3 @@ def non_zero(context: Context, x: Tensor) -> Tensor:
     if not context.is_constant(x):
         raise UnsupportedError("the shape of its result depends on the data")
     return context.constant(np.argwhere(context.value(x)).T.astype("int64", order="C"))
-
-
-@lowers("OptionalHasElement")
-def optional_has_element(context: Context, x: Tensor | None = None) -> Tensor:
-    return context.constant(np.array(x is not None))
-
-
-@lowers("OptionalGetElement")
-def optional_get_element(context: Context, x: Tensor) -> Tensor:
-    return x
