@@ -15,6 +15,7 @@ REALS = np.float32([*_MAGNITUDES, *-_MAGNITUDES, np.inf, -np.inf, np.nan])
 _FEW = np.float32([0, 1e-9, 0.3, 0.5, 1, 2, 2.5, 3, 7, 33, 1000.25, 3e12, np.inf])
 FEW_REALS = np.float32([*_FEW, *-_FEW, np.nan])
 INTEGERS = np.int32([0, 1, -1, 2, -2, 3, -3, 7, -7, 31, 100, -128, 127, 46341, 2**31 - 1, -(2**31)])
+ON_WORDS = ("ushr", "udiv", "bits", "from_bits")  # these take only 32-bit types
 
 
 def operand_count(template):
@@ -34,7 +35,9 @@ def pairs(values, count):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("name", [name for name, row in OPS.items() if row.real and name != "where"])
+@pytest.mark.parametrize(
+    "name", [name for name, row in OPS.items() if row.real and name not in ("where", *ON_WORDS)]
+)
 def test_an_operation_on_floats(device, name):
     arrays = [REALS] if operand_count(OPS[name].real) == 1 else pairs(FEW_REALS, 2)
     got = on_device(device, lambda *args: op(name, *args), *arrays)
@@ -47,7 +50,7 @@ def test_an_operation_on_floats(device, name):
 
 @pytest.mark.device
 @pytest.mark.parametrize(
-    "name", [name for name, row in OPS.items() if row.integer and name not in ("where", "pairs")]
+    "name", [name for name, row in OPS.items() if row.integer and name not in ("where", "pairs", *ON_WORDS)]
 )
 def test_an_operation_on_integers(device, name):
     """Each type has a third of the elements, so that one shader serves all three."""
@@ -68,6 +71,17 @@ def test_an_operation_on_integers(device, name):
     with np.errstate(all="ignore"):
         want = [OPS[name].numpy(*(array.astype(dtype) for array in arrays)) for dtype in types]
     np.testing.assert_array_equal(got, np.array(want, "int32"))
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("name", ON_WORDS)
+def test_an_operation_on_words(device, name):
+    a, b = pairs(INTEGERS, 2)
+    arrays = {"ushr": [a, b & 31], "udiv": [a, b | 1], "bits": [REALS], "from_bits": [REALS.view("int32")]}[
+        name
+    ]
+    got = on_device(device, lambda *args: op(name, *args), *arrays)
+    np.testing.assert_array_equal(got, OPS[name].numpy(*arrays), strict=True)
 
 
 @pytest.mark.device
