@@ -16,6 +16,7 @@ from ridgefuse.importer import ops  # noqa: F401 - registers the lowerings
 from ridgefuse.importer.builder import Builder
 from ridgefuse.importer.containers import TensorList, tensor_list
 from ridgefuse.importer.context import LOWERINGS, NESTING, Lowering
+from ridgefuse.importer.extensions import refuse_device_layouts
 from ridgefuse.importer.file import ModelFile, opsets
 from ridgefuse.importer.limits import MAX_NESTING, check_nodes
 from ridgefuse.importer.ops.common import single
@@ -81,10 +82,11 @@ class NodeLowerer:
         """What defines the node's operator. Refuses one that cannot be lowered, whatever its inputs."""
         op, domain = node.op_type, domain_of(node)
         found = definition(op, domain, frame.opsets.get(domain, 0))
-        native = found is not None and not domain and (op in LOWERINGS or op in NESTING)
+        native = found is not None and (found.name in LOWERINGS or found.name in NESTING)
         if not native and (local := self._functions.get((node.domain, op, node.overload))):
             return local
         if found is None:
+            refuse_device_layouts(domain)
             where = f"the domain {domain!r}" if domain else f"opset {frame.opsets.get('', 0)}"
             raise UnsupportedError(f"{where} has no known operator of that name")
         if not domain and found.opset < OLDEST_OPSET:
@@ -114,14 +116,13 @@ class NodeLowerer:
     ) -> Results:
         if len(node.output) > found.max_outputs:
             raise ModelError(f"it has {len(node.output)} outputs, but gives at most {found.max_outputs}")
-        if not domain_of(node):
-            if node.op_type == "If":
-                return self._branch(inputs, attributes, frame)
-            if node.op_type == "SequenceMap":
-                return self._map(inputs, attributes["body"].g, frame)
-            if node.op_type in LOWERINGS:
-                self.builder.opset, self.builder.outputs = found.opset, tuple(map(bool, node.output))
-                return self._apply(LOWERINGS[node.op_type], found, inputs, attributes)
+        if found.name == "If":
+            return self._branch(inputs, attributes, frame)
+        if found.name == "SequenceMap":
+            return self._map(inputs, attributes["body"].g, frame)
+        if found.name in LOWERINGS:
+            self.builder.opset, self.builder.outputs = found.opset, tuple(map(bool, node.output))
+            return self._apply(LOWERINGS[found.name], found, inputs, attributes)
         attributes = {**found.defaults, **attributes}
         call = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
         for name, attribute in attributes.items():

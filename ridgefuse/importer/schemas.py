@@ -14,6 +14,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.containers import Absent, TensorList
 from ridgefuse.importer.context import LOWERINGS, NESTING
+from ridgefuse.importer.extensions import extension_schema, qualified
 from ridgefuse.importer.file import InputSpec, declared
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.types import Array
@@ -45,6 +46,11 @@ class Definition:
     attribute_types: Mapping[str, int]
     required: frozenset[str]
     defaults: Mapping[str, AttributeProto]
+
+    @property
+    def name(self) -> str:
+        """What its lowering is registered as."""
+        return qualified(self.schema.domain, self.schema.name)
 
     @property
     def has_body(self) -> bool:
@@ -122,7 +128,8 @@ def definition(op: str, domain: str, opset: int) -> Definition | None:
     try:
         schema: Any = onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
-        return None
+        if (schema := extension_schema(domain, op)) is None:
+            return None
     parameters = tuple(
         Parameter(
             formal.name,

@@ -21,7 +21,7 @@ def concatenated(context: Context, tensors: list[Tensor], axis: int) -> Tensor:
     return result
 
 
-def _split_heads(context: Context, x: Tensor, heads: int) -> Tensor:
+def split_heads(context: Context, x: Tensor, heads: int) -> Tensor:
     """`x` as batch, heads, tokens and features."""
     if x.rank == 4:
         return x
@@ -30,7 +30,7 @@ def _split_heads(context: Context, x: Tensor, heads: int) -> Tensor:
     return transpose(context, reshape(context, x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _join_heads(context: Context, x: Tensor) -> Tensor:
+def join_heads(context: Context, x: Tensor) -> Tensor:
     batch, heads, tokens, features = x.shape
     return reshape(context, transpose(context, x, (0, 2, 1, 3)), (batch, tokens, heads * features))
 
@@ -120,8 +120,8 @@ def attention(
         raise ModelError("a window size must be -1, for no bound, or more")
     if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
         raise ModelError("past_key and past_value must be given together, and without nonpad_kv_seqlen")
-    q = _split_heads(context, query, q_num_heads)
-    k, v = _split_heads(context, key, kv_num_heads), _split_heads(context, value, kv_num_heads)
+    q = split_heads(context, query, q_num_heads)
+    k, v = split_heads(context, key, kv_num_heads), split_heads(context, value, kv_num_heads)
     batch, heads, queries, features = q.shape
     need_shape("K, split into heads,", k, (batch, *k.shape[1:3], features))
     need_shape("V, split into heads,", v, (*k.shape[:3], v.shape[3]))
@@ -159,7 +159,7 @@ def attention(
     y = converted(context, mixed, query.dtype)
     shown = (scaled, capped, scores, weights)[qk_matmul_output_mode]
     return [
-        _join_heads(context, y) if query.rank == 3 else y,
+        join_heads(context, y) if query.rank == 3 else y,
         k,
         v,
         converted(context, shown, query.dtype) if any(context.outputs[3:]) else None,
@@ -197,7 +197,7 @@ def rotary_embedding(
 ) -> Tensor:
     need_floats(x)
     need_one_type(x, cos_cache, sin_cache)
-    split = _split_heads(context, x, num_heads)
+    split = split_heads(context, x, num_heads)
     batch, _, tokens, features = split.shape
     rotated = rotary_embedding_dim or features
     if rotated % 2 or not 0 < rotated <= features:
@@ -216,4 +216,4 @@ def rotary_embedding(
         return as_result(guard(d, rotated, turned, own), x.dtype)
 
     y = context.stage(split.shape, element)
-    return _join_heads(context, y) if x.rank == 3 else y
+    return join_heads(context, y) if x.rank == 3 else y

@@ -102,6 +102,14 @@ def layer_normalization(
     return [y, *(converted(context, statistic, "float32") for statistic in statistics)]
 
 
+def rms_normalised(context: Context, x: Tensor, scale: Tensor, axis: int, epsilon: float) -> list[Tensor]:
+    """The result, and the inverse of each row's root mean square."""
+    rows = _trailing_rows(x, axis, scale)
+    inverse = _inverse_root(context, _squares(context, rows, lambda at: widened(x[at])), rows, epsilon)
+    unit = context.stage(x.shape, lambda *i: widened(x[i]) * inverse[rows.row(i)])
+    return [_affine(context, unit, scale, None, broadcast_read, scale.dtype), inverse]
+
+
 @lowers("RMSNormalization")
 def rms_normalization(
     context: Context,
@@ -112,10 +120,7 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: int = _FLOAT,
 ) -> Tensor:
-    rows = _trailing_rows(x, axis, scale)
-    inverse = _inverse_root(context, _squares(context, rows, lambda at: widened(x[at])), rows, epsilon)
-    unit = context.stage(x.shape, lambda *i: widened(x[i]) * inverse[rows.row(i)])
-    return _affine(context, unit, scale, None, broadcast_read, scale.dtype)
+    return rms_normalised(context, x, scale, axis, epsilon)[0]
 
 
 @lowers("InstanceNormalization")

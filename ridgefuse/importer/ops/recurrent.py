@@ -18,6 +18,16 @@ from ridgefuse.ir.index import Index
 # Every step becomes kernels of its own, so compile time grows with the length.
 MAX_STEPS = 1024
 State = Sequence[Tensor]  # the hidden state first; each is batch by hidden
+# Multiplies the last axis of a tensor by these rows of one direction's weights.
+Product = Callable[[Context, Tensor, Tensor, int, range], Tensor]
+
+
+def _float_product(context: Context, x: Tensor, weights: Tensor, d: int, rows: range) -> Tensor:
+    def element(*i: Index) -> Expr:
+        row = i[-1] + rows.start
+        return reduce("add", x.shape[-1:], lambda k: widened(x[*i[:-1], k]) * widened(weights[d, row, k]))
+
+    return context.stage((*x.shape[:-1], len(rows)), element)
 
 
 @dataclass(frozen=True)
@@ -30,17 +40,15 @@ class _Direction:
     bias: Tensor | None
     functions: Sequence[Activation]
     clip: float | None
+    multiply: Product
 
     @property
     def hidden(self) -> int:
         return self.r.shape[2]
 
     def recurrence(self, h: Tensor, first: int, gates: int) -> Tensor:
-        def element(b: Index, g: Index) -> Expr:
-            row = g + first * self.hidden
-            return reduce("add", [self.hidden], lambda k: h[b, k] * widened(self.r[self.number, row, k]))
-
-        product = self.context.stage((h.shape[0], gates * self.hidden), element)
+        rows = range(first * self.hidden, (first + gates) * self.hidden)
+        product = self.multiply(self.context, h, self.r, self.number, rows)
         bias, start = self.bias, self.r.shape[1] + first * self.hidden
         if bias is None:
             return product
@@ -58,11 +66,9 @@ class _Direction:
 Cell = Callable[[_Direction, Callable[[Index, Index], Expr], State], State]
 
 
-def _weighted_inputs(context: Context, x: Tensor, w: Tensor, bias: Tensor | None, d: int) -> Tensor:
-    product = context.stage(
-        (*x.shape[:2], w.shape[1]),
-        lambda i, j, g: reduce("add", x.shape[2:], lambda k: widened(x[i, j, k]) * widened(w[d, g, k])),
-    )
+def _weighted_inputs(unit: _Direction, x: Tensor, w: Tensor) -> Tensor:
+    context, bias, d = unit.context, unit.bias, unit.number
+    product = unit.multiply(context, x, w, d, range(w.shape[1]))
     if bias is None:
         return product
     return context.stage(product.shape, lambda i, j, g: product[i, j, g] + widened(bias[d, g]))
@@ -83,10 +89,11 @@ def _unrolled(
     direction: str = "forward",
     hidden_size: int = 0,
     layout: int = 0,
+    multiply: Product = _float_product,
 ) -> list[Tensor | None]:
     x, w, r, bias, lengths = inputs
     need_floats(x)
-    need_one_type(x, w, r, bias, *initial)
+    need_one_type(x, bias, *initial)
     directions = 1 + (
         choice("direction", direction, "forward", "reverse", "bidirectional") == "bidirectional"
     )
@@ -142,8 +149,8 @@ def _unrolled(
 
     sequences, finals = [], []
     for d in range(directions):
-        unit = _Direction(context, d, r, bias, functions[d * each :], clip)
-        weighted = _weighted_inputs(context, x, w, bias, d)
+        unit = _Direction(context, d, r, bias, functions[d * each :], clip, multiply)
+        weighted = _weighted_inputs(unit, x, w)
         state: State = [start(tensor, d) for tensor in initial]
         history = {}
         for t in range(steps)[:: -1 if d or direction == "reverse" else 1]:
