@@ -21,7 +21,7 @@ from rich.table import Table
 from rich.text import Text
 
 from benchmarks.built import BUILT, built
-from models.catalog import ZOO, Arrays, Entry
+from models.catalog import BENCHMARKED, ZOO, Arrays, Entry
 from ridgefuse.files import replacing
 
 if TYPE_CHECKING:
@@ -81,10 +81,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def chosen_models(
     parser: argparse.ArgumentParser, names: Sequence[str], precision: str | None = None
 ) -> list[Entry]:
-    """The named models, or all of that precision. An unknown or unexported one is a usage error."""
+    """The named models, or the usual ones of that precision. An unknown or absent one is a usage error."""
     offered = {name: entry for name, entry in ZOO.items() if precision in (None, entry.precision)}
     chosen: dict[str, Entry] = {}
-    for name in names or offered:
+    for name in names or [name for name in offered if name in BENCHMARKED]:
         if name == "small":
             chosen |= {entry.name: entry for entry in offered.values() if entry.small}
         elif name == "built" or name in BUILT:

@@ -22,7 +22,7 @@ from xml.etree import ElementTree
 
 import ridgefuse as rf
 from benchmarks import common
-from models.catalog import ZOO
+from models.catalog import BENCHMARKED
 
 FORMAT = 1
 ROOT = Path(__file__).resolve().parents[1]
@@ -131,7 +131,9 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=common.output_file, default="ridgefuse-device-report.json")
     parser.add_argument("--skip", action="append", default=[], choices=STEPS, help="leave a step out")
     arguments = parser.parse_args()
-    exported = [name for name, entry in ZOO.items() if entry.precision == "fp32" and entry.path.exists()]
+    exported = [
+        name for name, entry in BENCHMARKED.items() if entry.precision == "fp32" and entry.path.exists()
+    ]
     entries = common.chosen_models(parser, arguments.models or exported or ["built"], "fp32")
     with tempfile.TemporaryDirectory() as folder:
         steps = steps_in(Path(folder), [entry.name for entry in entries])

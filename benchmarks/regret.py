@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 
 import ridgefuse as rf
-from models.catalog import ZOO
+from models.catalog import BENCHMARKED, ZOO
 from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.passes.pipeline import Plan
@@ -44,7 +44,7 @@ def losses(plan: Plan, tiler: Tiler, within: float, known: dict) -> list[tuple[P
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("target")
-    parser.add_argument("models", nargs="*", default=list(ZOO))
+    parser.add_argument("models", nargs="*", default=list(BENCHMARKED))
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--within", type=float, default=math.inf, help="build only those roughly this near")
     parser.add_argument("--worst", type=int, default=0, help="also show this many kernels of each model")

@@ -31,6 +31,7 @@ class Entry:
     dims: dict[str, int] = field(default_factory=dict)
     precision: Literal["fp32", "fp16", "int8"] = "fp32"
     small: bool = False  # quick enough for SwiftShader
+    original: str = ""  # the model that ONNX Runtime's tools rewrote into this one, in their own operators
 
     @property
     def path(self) -> Path:
@@ -111,5 +112,10 @@ ZOO: dict[str, Entry] = {
         Entry("minilm-int8", _bert_sentence, dict(_ONE_SENTENCE), precision="int8", small=True),
         Entry("distilgpt2", _gpt2_prompt),
         Entry("smollm2-step", _smollm2_step),
+        Entry("minilm-optimised", _bert_sentence, dict(_ONE_SENTENCE), original="minilm"),
+        Entry("squeezenet-extended", image, {"batch": 1}, original="squeezenet"),
+        Entry("resnet18-qoperator", image, precision="int8", original="resnet18"),
     )
 }
+# What the benchmarks run unless they are given names. The others would time these networks a second time.
+BENCHMARKED: dict[str, Entry] = {name: entry for name, entry in ZOO.items() if not entry.original}

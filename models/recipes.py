@@ -73,9 +73,10 @@ class Fetched:
 
 @dataclass(frozen=True)
 class Quantised:
-    """Another model of the zoo in QDQ form: int8 weights per channel, uint8 activations."""
+    """Another model of the zoo with int8 weights per channel and uint8 activations."""
 
     source: str
+    form: Literal["QDQ", "QOperator"] = "QDQ"
 
     def __call__(self, entry: Entry, path: Path) -> None:
         from onnxruntime import quantization
@@ -91,11 +92,30 @@ class Quantised:
             path,
             path,
             Batches(),
-            quant_format=quantization.QuantFormat.QDQ,
+            quant_format=quantization.QuantFormat[self.form],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )
+
+
+def saved_by_a_session(entry: Entry, path: Path) -> None:
+    """The original as ONNX Runtime saves it at the highest level that does not depend on the processor."""
+    import onnxruntime
+
+    RECIPES[entry.original](ZOO[entry.original], path)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
+
+
+def optimised_as_bert(entry: Entry, path: Path) -> None:
+    """The original after `onnxruntime.transformers`' optimiser, with its defaults."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    RECIPES[entry.original](ZOO[entry.original], path)
+    optimize_model(str(path), model_type="bert").save_model_to_file(str(path))
 
 
 # EfficientNet and ConvNeXt use the older exporter to be fair to ncnn: from the newer one's files,
@@ -137,4 +157,7 @@ RECIPES: dict[str, Recipe] = {
     "smollm2-step": Exported(
         "models.language:SmolLm2Step", "dynamo", outputs=("logits", *cache_names("present"))
     ),
+    "minilm-optimised": optimised_as_bert,
+    "squeezenet-extended": saved_by_a_session,
+    "resnet18-qoperator": Quantised("resnet18", "QOperator"),
 }
