@@ -236,7 +236,7 @@ def _blocks(tiler: Tiler) -> Iterator[Trial]:
 
 
 def _pairs(tiler: Tiler) -> Iterator[Trial]:
-    yield from _block(tiler, "float16 pairs", BlockSchedule(32, 32, 32, 4, 4, half_sums=True), "float16")
+    yield from _block(tiler, "float16 pairs", BlockSchedule(32, 32, 16, 4, 4, half_sums=True), "float16")
 
 
 def _dots(tiler: Tiler) -> Iterator[Trial]:
@@ -257,7 +257,10 @@ def _matrices(tiler: Tiler, of_bytes: bool) -> Iterator[Trial]:
     def term(left: Expr, right: Expr) -> Expr:
         return op("dot", left, right) if of_bytes else cast(left, "float32") * cast(right, "float32")
 
-    for number, depth in enumerate((88, 88, 12) if of_bytes else (176, 176, 24)):
+    # Emulated ones are slow to compile, and no plan will have them, so one is enough.
+    flops = tiler.target.roofs.flops_per_second
+    emulated = flops.get("matrix" + "8" * of_bytes, math.inf) < flops["fp32"] / 2
+    for number, depth in enumerate(((88, 88, 12) if of_bytes else (176, 176, 24))[: 1 if emulated else 3]):
 
         def layer(batch: int, depth: int = depth) -> Stage:
             x, w = Tensor("x", (batch * 128, depth), dtype), Tensor("w", (depth, 160), dtype)
