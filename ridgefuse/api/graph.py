@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ridgefuse.engine.source import Dims, Shapes, Source
+from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 
 ModelLike = str | PathLike[str] | ModelProto
 
@@ -37,6 +37,16 @@ class Graph:
         return f"<Graph {self._source.file.name!r}: {len(self._imported.operators)} nodes>"
 
 
-def load(model: ModelLike, *, shapes: Shapes | None = None, dims: Dims | None = None) -> Graph:
-    """Read an ONNX model. `dims` sets open dimensions by name, and `shapes` whole inputs' shapes."""
-    return Graph(Source.read(model).bound(dims, shapes))
+def load(
+    model: ModelLike,
+    *,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
+    values: Values | None = None,
+    outputs: Outputs | None = None,
+) -> Graph:
+    """Read an ONNX model. `dims` sets open dimensions by name, and `shapes` whole inputs' shapes.
+
+    `values` fixes inputs, and `outputs` names the tensors to compute, which may be inner ones.
+    """
+    return Graph(Source.read(model).bound(dims, shapes).cut(values, outputs))

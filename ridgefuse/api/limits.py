@@ -44,9 +44,16 @@ class _Result(Struct):
     transfer_ms: Ms
     run_ms: Ms | None = None
     nodes: frozenset[_Node] = frozenset()
+    values: dict[str, str] = {}
+    keep: frozenset[str] = frozenset()
     device: str | None = None
     measured_ms: Ms | None = None
     wall_ms: Ms | None = None
+
+    @property
+    def cut(self) -> str:
+        options = [f"--value {name}={text}" for name, text in self.values.items()]
+        return " ".join(options + [f"--keep {name}" for name in sorted(self.keep)]) or "no --value or --keep"
 
     def times_ms(self, key: str) -> tuple[float, float]:
         """A whole run's and the kernels', both measured or both predicted."""
@@ -77,7 +84,7 @@ class Limits:
         tolerance = TOLERANCE_PERCENT[key] if tolerance_percent is None else tolerance_percent
         return Limits(key, max_ms, _read_baseline(baseline, key) if baseline else None, tolerance)
 
-    def failures(self, document: dict[str, Any]) -> list[str]:
+    def failures(self, document: dict[str, Any], *, chosen_target: bool = True) -> list[str]:
         """`document` is what `--json` prints. A baseline of something else is refused."""
         if self.max_ms is None and self.baseline is None:
             return []
@@ -86,6 +93,12 @@ class Limits:
         said = f"a whole run's {self.key.removesuffix('_ms')} time of {run_ms:.4g} ms"
         if self.max_ms is not None and run_ms > self.max_ms:
             found.append(f"{said} is over the limit of {self.max_ms:g} ms")
+        if self.max_ms is not None and not (chosen_target or now.target.calibrated):
+            found.append(
+                f"{said} is of the stand-in target {now.target.name!r}, and of no real device, so it cannot "
+                "show that the limit is met. Say which is meant (--target NAME), or measure this machine's: "
+                "ridgefuse calibrate"
+            )
         if self.baseline:
             self._refuse_other(now, self.baseline)
             found += self._regressions(now, self.baseline)
@@ -118,6 +131,11 @@ class Limits:
                 raise InputError(
                     f"the baseline is of the {what} {was!r}, and this is {used!r}. {_anew(self.key)}"
                 )
+
+        if (then.values, then.keep) != (now.values, now.keep):
+            raise InputError(
+                f"the baseline was made with {then.cut}, and this with {now.cut}. {_anew(self.key)}"
+            )
 
     def _doubts(self, now: _Result, then: _Result) -> Iterator[str]:
         """Two models or targets may have one name, as every model.onnx has."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.compiled import plan_model
-from ridgefuse.engine.source import Dims, Shapes
+from ridgefuse.engine.source import Dims, Outputs, Shapes, Values
 from ridgefuse.engine.specialise import Variant, Variants
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.results import Progress, silent
@@ -51,8 +52,11 @@ class Model:
 
         `inputs` holds arrays by name or in the model's order; a model's only input may be given bare.
         """
-        arrays = named_arrays(self._variants.specs, inputs)
-        return self._variants.fitting(arrays).on(self._device).run(arrays)
+        return self._run(inputs, None)
+
+    def _run(self, inputs: Inputs, outputs: Collection[str] | None) -> dict[str, Array]:
+        arrays = named_arrays(self._variants.specs, inputs, cut=self._variants.cut)
+        return self._variants.fitting(arrays).on(self._device).run(arrays, outputs)
 
     def profile(
         self, inputs: Inputs = None, *, runs: int | None = None, progress: Progress = silent
@@ -97,6 +101,8 @@ def compile(
     *,
     shapes: Shapes | None = None,
     dims: Dims | None = None,
+    values: Values | None = None,
+    outputs: Outputs | None = None,
     fusion: str | None = None,
     layout: str | None = None,
     precision: str | None = None,
@@ -112,7 +118,7 @@ def compile(
     none is opened until the first run, so that a bundle can be saved for any target anywhere.
     """
     options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
-    source = source_of(model).bound(dims, shapes)
+    source = source_of(model).bound(dims, shapes).cut(values, outputs)
     chosen = chosen_target(model, target)
     planned = model._planned if isinstance(model, Plan) else None
     if chosen:

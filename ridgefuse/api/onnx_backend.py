@@ -12,7 +12,10 @@ from onnx.backend import base
 from ridgefuse.api.model import Model, compile
 from ridgefuse.errors import InputError
 
-_OPTIONS = ("shapes", "dims", "target", "fusion", "layout", "precision", "fuse", "split", "fast_math")
+_OPTIONS = (
+    *("shapes", "dims", "values", "outputs"),
+    *("target", "fusion", "layout", "precision", "fuse", "split", "fast_math"),
+)
 
 
 class Prepared(base.BackendRep):

@@ -19,7 +19,7 @@ from ridgefuse.engine.prediction import (
     NodePrediction,
     UnsupportedNode,
 )
-from ridgefuse.engine.source import Dims, Shapes, Source
+from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 from ridgefuse.errors import InputError
 from ridgefuse.passes.options import Options
 from ridgefuse.target.schema import Target
@@ -67,6 +67,8 @@ def plan(
     *,
     shapes: Shapes | None = None,
     dims: Dims | None = None,
+    values: Values | None = None,
+    outputs: Outputs | None = None,
     fusion: str | None = None,
     layout: str | None = None,
     precision: str | None = None,
@@ -80,10 +82,11 @@ def plan(
     `fusion` is "auto" (the default), "rules" or "none"; `layout` "auto" or "plain"; `precision` "fp32"
     or "fp16". `fuse` and `split` force decisions by node name. `fast_math` allows rewrites whose rounding
     errors reach beyond an output's own inputs. Given a Plan, what is left out stays as it has it.
+    `values` fixes inputs, and `outputs` names the tensors to compute, which may be inner ones.
     `dump` is a folder for the text of every pass and kernel.
     """
     options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
-    source = source_of(model).bound(dims, shapes)
+    source = source_of(model).bound(dims, shapes).cut(values, outputs)
     _ = source.partial  # a fault in the model is reported before any device is opened
     chosen = chosen_target(model, target)
     used = chosen or (model.target if isinstance(model, Plan) else offline_target())

@@ -87,7 +87,7 @@ def profile(
 
     if runs is not None and (not isinstance(runs, int) or runs < 1):
         raise InputError(f"runs must be a whole number from 1 up, but is {runs!r}")
-    given = named_arrays(variants.specs, inputs, complete=False)
+    given = named_arrays(variants.specs, inputs, cut=variants.cut, complete=False)
     variant = variants.fitting(given)
     prediction, target = variant.prediction, variant.target
     if own_target and not (target.calibrated and target.device.identity == device.identity):

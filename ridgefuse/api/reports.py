@@ -22,9 +22,8 @@ def offline_plan(
     source: Source, target: TargetLike | None, device: DeviceLike, options: Options, dump: Path | None
 ) -> Planned:
     """Unsupported nodes are left out, and named."""
-    left_out = [f"  {o.name!r} ({o.op}): {o.unsupported}" for o in source.partial.operators if o.unsupported]
-    if left_out:
-        notify("\n".join(["the total is partial, since it leaves out these unsupported nodes:", *left_out]))
+    if refusal := source.partial.refusal:
+        notify(f"the total is partial, since {refusal}")
     return plan_model(source, offline_target(target, device), options, partial=True, dump=dump)
 
 

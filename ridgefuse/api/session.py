@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from ridgefuse.api.graph import ModelLike
 from ridgefuse.api.model import compile
 from ridgefuse.engine.arrays import Inputs
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.importer.file import declared
+from ridgefuse.importer.file import ModelFile, declared
 from ridgefuse.ir.types import Array
 
 
@@ -42,7 +43,7 @@ class InferenceSession:
         assert source
         graph, fed = source.file.proto.graph, {spec.name for spec in source.file.inputs}
         self._inputs = [_argument(value) for value in graph.input if value.name in fed]
-        self._outputs = [_argument(value) for value in graph.output]
+        self._outputs = [_argument(value) for value in _declared_outputs(source.file)]
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -64,7 +65,7 @@ class InferenceSession:
                 raise InputError(
                     f"the model has no output named {name!r}. It has {', '.join(map(repr, known))}."
                 )
-        outputs = self.model.run(input_feed)
+        outputs = self.model._run(input_feed, names)
         return [outputs[name] for name in names]
 
 
@@ -73,6 +74,18 @@ def _parsed(data: bytes) -> onnx.ModelProto:
         return onnx.load_model_from_string(data)
     except DecodeError:
         raise ModelError("the bytes given are not an ONNX model, or are cut short") from None
+
+
+def _declared_outputs(file: ModelFile) -> list[onnx.ValueInfoProto]:
+    """Exporters seldom declare inner tensors, so their types are inferred."""
+    graph = file.proto.graph
+    if not file.cut.kept:
+        return list(graph.output)
+    if not {value.name for value in graph.output}.issuperset(file.cut.kept):
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            graph = onnx.shape_inference.infer_shapes(file.proto).graph
+    known = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
+    return [known.get(name, onnx.ValueInfoProto(name=name)) for name in file.cut.kept]
 
 
 def _argument(value: onnx.ValueInfoProto) -> NodeArg:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from numbers import Integral, Real
@@ -11,11 +12,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from onnx import ModelProto
 
 from ridgefuse.api.graph import ModelLike
 from ridgefuse.api.planning import options_for
 from ridgefuse.api.targets import DeviceLike, TargetLike, named_target, offline_target
+from ridgefuse.engine.source import Outputs, Values
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Shape
 from ridgefuse.measure.results import Progress, silent
@@ -41,6 +44,8 @@ def sweep(
     *,
     shapes: ShapeChoices | None = None,
     dims: DimChoices | None = None,
+    values: Values | None = None,
+    outputs: Outputs | None = None,
     fusion: Choices = None,
     layout: Choices = None,
     precision: Choices = None,
@@ -54,14 +59,15 @@ def sweep(
     """Predict every combination, and return a row for each, in order. A bad model gives an error row.
 
     `models` holds paths, folders, ModelProtos or (name, model) pairs, and may be a generator. The options
-    are those of `plan`, each with one value or several. Rows stream to `output`, a .csv or .jsonl file,
-    and those that it has already are not planned again. `workers` processes do the planning, by default
-    one for each core, or else the Dask cluster whose `scheduler` has the address given.
+    are those of `plan`, each with one value or several, but for `values` and `outputs`, which hold for all.
+    Rows stream to `output`, a .csv or .jsonl file, and those that it has already are not planned again.
+    `workers` processes do the planning, by default one for each core, or else the Dask cluster whose
+    `scheduler` has the address given.
     """
     if output is not None and not isinstance(output, str | PathLike):
         raise InputError(f"output must be a path, but is {output!r}")
     chosen, budget_ms = workers_for(workers, scheduler), checked_budget(budget_ms)
-    axes = axes_for(target, shapes, dims, fusion, layout, precision, fast_math)
+    axes = cut_axes(axes_for(target, shapes, dims, fusion, layout, precision, fast_math), values, outputs)
     named = candidates(models)
     if not isinstance(models, Iterator):
         named = list(named)
@@ -111,6 +117,17 @@ def axes_for(
         targets=_targets(target, device),
         options=list(dict.fromkeys(options)),
     )
+
+
+def cut_axes(axes: Axes, values: Values | None, outputs: Outputs | None) -> Axes:
+    if values is not None and not isinstance(values, Mapping):
+        raise InputError(f'values must be a dictionary, such as {{"sr": 16000}}, but is {values!r}')
+    try:
+        arrays = {str(name): np.array(value) for name, value in (values or {}).items()}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"values must be numbers or arrays of them: {error}") from None
+    names = () if outputs is None else tuple(map(str, _listed("outputs", outputs)))
+    return replace(axes, values=arrays, outputs=names)
 
 
 def workers_for(workers: int | None, scheduler: str | None) -> Workers:

@@ -12,7 +12,7 @@ from ridgefuse.api.planning import Plan, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, calibrated_target, notify
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.compiled import plan_model
-from ridgefuse.engine.source import Dims, Shapes, Source
+from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.results import Progress, silent
@@ -31,6 +31,8 @@ def tune(
     inputs: Inputs = None,
     shapes: Shapes | None = None,
     dims: Dims | None = None,
+    values: Values | None = None,
+    outputs: Outputs | None = None,
     device: DeviceLike = None,
     fast_math: bool | None = None,
 ) -> Target:
@@ -40,8 +42,8 @@ def tune(
     device's stored calibration. A Target given as an object is not stored. For other options, give a Plan.
     """
     check_budget(budget)
-    source = source_of(model).bound(dims, shapes)
-    arrays = named_arrays(source.file.inputs, inputs, complete=False)
+    source = source_of(model).bound(dims, shapes).cut(values, outputs)
+    arrays = named_arrays(source.file.inputs, inputs, cut=source.file.cut, complete=False)
     source = source.specialised(arrays, Source.checked)
     options = options_for(model, fast_math=fast_math)
     spec = chosen_target(model, None) if target is None else target

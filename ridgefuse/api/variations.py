@@ -59,8 +59,9 @@ def _predict(source: Source, target: Target, options: Options) -> Prediction:
 def _batched(source: Source, factor: int) -> Source | None:
     """The batch is the first axis, in those inputs where the model leaves that open."""
     shapes = source.input_shapes
-    batched = [spec.name for spec in source.file.inputs if spec.shape and not isinstance(spec.shape[0], int)]
-    if not batched or source.values:
+    specs = [spec for spec in source.file.declared_inputs if spec.name not in source.file.cut.unused]
+    batched = [spec.name for spec in specs if spec.shape and not isinstance(spec.shape[0], int)]
+    if not batched or source.values or source.file.values.keys() & batched:
         return None
     larger = {name: (factor * shapes[name][0], *shapes[name][1:]) for name in batched}
     return replace(source, dims={}, shapes={**shapes, **larger})

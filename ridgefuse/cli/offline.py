@@ -18,6 +18,8 @@ def predict(
     model: o.Model,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
     layout: o.Layout = None,
@@ -44,14 +46,17 @@ def predict(
     from ridgefuse.api.reports import offline_plan, offline_report
     from ridgefuse.report.terminal.reports import print_prediction
 
-    files, source = ReportFiles(html, csv, trace, graph, roofline), o.read_source(model, shape, dim)
+    files, source = (
+        ReportFiles(html, csv, trace, graph, roofline),
+        o.read_source(model, shape, dim, value, keep),
+    )
     files.check(*o.files_read([source], target), dump, baseline)
     limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
     options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
     planned = offline_plan(source, target, device, options, dump)
     report = offline_report(planned, with_gains=gains or bool(html), with_glsl=bool(html))
     document = report.to_json()
-    failures = limits.failures(document)
+    failures = limits.failures(document, chosen_target=target is not None)
     files.write(report)
     if json:
         show_json(document)
@@ -64,6 +69,8 @@ def explain(
     model: o.Model,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
     layout: o.Layout = None,
@@ -90,7 +97,10 @@ def explain(
     from ridgefuse.report.terminal.reports import print_explanation
     from ridgefuse.runtime import open_device
 
-    files, source = ReportFiles(html, csv, trace, graph, roofline), o.read_source(model, shape, dim)
+    files, source = (
+        ReportFiles(html, csv, trace, graph, roofline),
+        o.read_source(model, shape, dim, value, keep),
+    )
     files.check(*o.files_read([source], target), dump)
     options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
     planned = offline_plan(source, target, device, options, dump)
@@ -113,6 +123,8 @@ def compare(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.", readable=False)],
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Targets = None,
     fusion: o.Fusions = None,
     layout: o.Layouts = None,
@@ -129,7 +141,7 @@ def compare(
     from ridgefuse.report.terminal.reports import print_comparison
 
     specs, fusions, layouts, precisions = map(o.choices, (target, fusion, layout, precision))
-    sources = [o.read_source(model, shape, dim) for model in models]
+    sources = [o.read_source(model, shape, dim, value, keep) for model in models]
     check_outputs([(html, PAGE)], o.files_read(sources, *specs))
     if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
         fusions = ["none", "rules", "auto"]

@@ -26,6 +26,12 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable
 Runnable = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a bundle.", readable=False)]
 Shapes = Annotated[Texts, Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.")]
 Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="An open dimension's size. Repeatable.")]
+Values = Annotated[
+    Texts, Option("--value", metavar="NAME=VALUE|FILE.npy", help="Fix an input's value. Repeatable.")
+]
+Keep = Annotated[
+    Texts, Option("--keep", metavar="NAME", help="Compute only this output or inner tensor. Repeatable.")
+]
 Target = Annotated[
     str | None,
     Option("--target", metavar="NAME|FILE", help="What to plan for. By default the device's calibration."),
@@ -72,8 +78,10 @@ Tolerance = Annotated[
 ]
 
 
-def read_source(model: Path, shapes: Texts, dims: Texts) -> Source:
+def read_source(model: Path, shapes: Texts, dims: Texts, values: Texts, keep: Texts) -> Source:
+    from ridgefuse.cli.values import kept_names, read_values
     from ridgefuse.engine.source import Source
+    from ridgefuse.importer.cut import value_names
 
     if is_bundle(model):
         raise InputError(
@@ -84,8 +92,10 @@ def read_source(model: Path, shapes: Texts, dims: Texts) -> Source:
     source = Source.read(model)
     names = [spec.name for spec in source.file.inputs]
     open_names = [extent for spec in source.file.inputs for extent in spec.shape if isinstance(extent, str)]
+    source = source.cut(read_values(values, names), keep and kept_names(keep, value_names(source.file)))
+    left = [spec.name for spec in source.file.inputs]
     named = [
-        (spelled_as(names, name) or only_input(names, "--shape NAME=1x3x224x224"), shape)
+        (spelled_as(names, name) or only_input(left, "--shape NAME=1x3x224x224"), shape)
         for name, shape in given
     ]
     bound = [(spelled_as(open_names, name), size) for name, size in sizes]

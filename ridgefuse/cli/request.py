@@ -13,6 +13,7 @@ from ridgefuse.api import model as api
 from ridgefuse.api.targets import calibrated_target, device_target, named_target
 from ridgefuse.cli import options as o
 from ridgefuse.cli.arrays import input_files, read_inputs
+from ridgefuse.cli.values import value_files
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import named_arrays
 from ridgefuse.engine.cache import compile_cached
@@ -26,7 +27,10 @@ from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
 from ridgefuse.target.schema import Target
 
-_PLANNING = ("shape", "dim", "target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "dump")
+_PLANNING = (
+    *("shape", "dim", "value", "keep"),
+    *("target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "dump"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Request:
     model: Path
     shape: o.Texts
     dim: o.Texts
+    value: o.Texts
+    keep: o.Texts
     inputs: o.Texts
     target: str | None
     fusion: str | None
@@ -49,11 +55,12 @@ class Request:
         """Those that the command reads, and the folder that it dumps to."""
         sources = [] if o.is_bundle(self.model) else [self._declared]
         named = o.files_read(sources, self.target if with_target else None)
-        return [self.model, self.dump, *named, *(path for _, path in input_files(self.inputs))]
+        inputs = [path for _, path in input_files(self.inputs)]
+        return [self.model, self.dump, *named, *inputs, *value_files(self.value)]
 
     @cached_property
     def _declared(self) -> Source:
-        return o.read_source(self.model, self.shape, self.dim)
+        return o.read_source(self.model, self.shape, self.dim, self.value, self.keep)
 
     @property
     def options(self) -> Options:
@@ -92,7 +99,7 @@ class Request:
         model = api.open(self.model, device=self.device)
         specs = model._variants.specs
         arrays = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
-        return model, named_arrays(specs, arrays, complete=complete)
+        return model, named_arrays(specs, arrays, cut=model._variants.cut, complete=complete)
 
     def _source(self, *, complete: bool) -> tuple[Source, dict[str, Array]]:
         source = self._declared
@@ -100,7 +107,7 @@ class Request:
         given = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
         if complete and (missing := [spec.name for spec in specs if spec.name not in given]) and not given:
             raise InputError(f"give the model's inputs: {' '.join(f'--input {n}=FILE.npy' for n in missing)}")
-        arrays = named_arrays(specs, given, complete=complete)
+        arrays = named_arrays(specs, given, cut=source.file.cut, complete=complete)
         return source.specialised(arrays, Source.checked), arrays
 
     def _target(self) -> Target:

@@ -18,6 +18,8 @@ def profile(
     model: o.Runnable,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     inputs: o.Inputs = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
@@ -56,7 +58,21 @@ def profile(
     from ridgefuse.report.terminal.reports import print_prediction
 
     request = Request(
-        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+        model,
+        shape,
+        dim,
+        value,
+        keep,
+        inputs,
+        target,
+        fusion,
+        layout,
+        precision,
+        fast_math,
+        fuse,
+        split,
+        device,
+        dump,
     )
     files = ReportFiles(html, csv, trace, graph, roofline)
     if timings and not o.is_bundle(model):
@@ -96,6 +112,8 @@ def compile_model(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.rfz", help="The bundle to write.")],
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
     layout: o.Layout = None,
@@ -114,7 +132,21 @@ def compile_model(
     from ridgefuse.report.text import plural
 
     request = Request(
-        model, shape, dim, None, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+        model,
+        shape,
+        dim,
+        value,
+        keep,
+        None,
+        target,
+        fusion,
+        layout,
+        precision,
+        fast_math,
+        fuse,
+        split,
+        device,
+        dump,
     )
     check_outputs([(output, BUNDLE)], request.files())
     compiled = request.compiled()
@@ -137,6 +169,8 @@ def run(
     output: Annotated[o.File, Option("--output", "-o", metavar="OUT.npz", help="Write the outputs.")] = None,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
     layout: o.Layout = None,
@@ -154,7 +188,21 @@ def run(
     from ridgefuse.report.export.document import FORMAT
 
     request = Request(
-        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+        model,
+        shape,
+        dim,
+        value,
+        keep,
+        inputs,
+        target,
+        fusion,
+        layout,
+        precision,
+        fast_math,
+        fuse,
+        split,
+        device,
+        dump,
     )
     check_outputs([(output, ARRAYS)], request.files())
     with progress_bar() as progress:
@@ -179,6 +227,8 @@ def verify(
     model: o.Model,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     inputs: o.Inputs = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
@@ -204,7 +254,21 @@ def verify(
     from ridgefuse.runtime import open_device
 
     request = Request(
-        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, dump
+        model,
+        shape,
+        dim,
+        value,
+        keep,
+        inputs,
+        target,
+        fusion,
+        layout,
+        precision,
+        fast_math,
+        fuse,
+        split,
+        device,
+        dump,
     )
     require_runtime()
     planned, arrays = request.planned()

@@ -28,6 +28,8 @@ def sweep(
         o.Texts, Option("--shape", metavar="NAME=1x3x224x224", help="Repeat a name to try several shapes.")
     ] = None,
     dim: Annotated[o.Texts, Option("--dim", metavar="NAME=N[,N]", help="Sizes to try. Repeatable.")] = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     target: o.Targets = None,
     fusion: o.Fusions = None,
     layout: o.Layouts = None,
@@ -46,7 +48,8 @@ def sweep(
     json: o.Json = False,
 ) -> None:
     """Predict every combination of models, shapes, targets and options."""
-    from ridgefuse.api.sweep import axes_for, candidates, checked_budget, workers_for
+    from ridgefuse.api.sweep import axes_for, candidates, checked_budget, cut_axes, workers_for
+    from ridgefuse.cli.values import kept_names, read_values
     from ridgefuse.sweeps.cases import cases
     from ridgefuse.sweeps.rows import FORMAT, Row
     from ridgefuse.sweeps.run import run_sweep
@@ -58,6 +61,7 @@ def sweep(
     shapes, dims = _by_name(shape, o.parse_shapes), _by_name(dim, o.parse_dimensions)
     fusions, layouts, precisions = o.choices(fusion), o.choices(layout), o.choices(precision)
     axes = axes_for(specs, shapes, dims, fusions, layouts, precisions, fast_math, device)
+    axes = cut_axes(axes, read_values(value, ()), kept_names(keep, ()))
     printing, total = not output and not json, len(named) * axes.size
     tally: Counter[str] = Counter()
     kept: dict[int, Row] = {}

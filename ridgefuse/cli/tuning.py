@@ -27,6 +27,8 @@ def tune(
     ] = None,
     shape: o.Shapes = None,
     dim: o.Dims = None,
+    value: o.Values = None,
+    keep: o.Keep = None,
     inputs: o.Inputs = None,
     target: o.Target = None,
     fusion: o.Fusion = None,
@@ -49,7 +51,21 @@ def tune(
 
     check_budget(budget)
     request = Request(
-        model, shape, dim, inputs, target, fusion, layout, precision, fast_math, fuse, split, device, None
+        model,
+        shape,
+        dim,
+        value,
+        keep,
+        inputs,
+        target,
+        fusion,
+        layout,
+        precision,
+        fast_math,
+        fuse,
+        split,
+        device,
+        None,
     )
     check_outputs([(output, TARGET)], request.files(with_target=False))
     options, (source, arrays) = request.options, request._source(complete=False)

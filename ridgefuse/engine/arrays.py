@@ -9,6 +9,8 @@ import numpy as np
 
 from ridgefuse.errors import InputError
 from ridgefuse.importer import InputSpec
+from ridgefuse.importer.cut import converted, spelled
+from ridgefuse.importer.file import Cut
 from ridgefuse.importer.refusals import listed
 from ridgefuse.ir.manifest import Port
 from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
@@ -18,9 +20,13 @@ Inputs = Any
 _KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 
 
-def named_arrays(specs: Sequence[InputSpec], inputs: Inputs, *, complete: bool = True) -> dict[str, Array]:
+def named_arrays(
+    specs: Sequence[InputSpec], inputs: Inputs, *, cut: Cut | None = None, complete: bool = True
+) -> dict[str, Array]:
     """The inputs in the model's order and types. Unless `complete`, some may be left out."""
     given, names = _by_name(specs, inputs), [spec.name for spec in specs]
+    if cut and (cut.fixed or cut.unused):
+        given = _remaining(given, cut)
     if unknown := [name for name in given if name not in names]:
         has = f"It has {_quoted(names)}." if names else "It has none."
         raise InputError(f"the model has no input named {_quoted(unknown)}. {has}")
@@ -44,6 +50,17 @@ def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
                 f"input {port.name!r} holds {value}, "
                 "which does not fit in the 32 bits that kernels compute with"
             )
+
+
+def _remaining(given: Mapping[str, Any], cut: Cut) -> dict[str, Any]:
+    """What feeds the whole model may feed it once it is cut, provided that the results would be the same."""
+    for name, fixed in cut.fixed.items():
+        if name in given and (text := spelled(converted(name, fixed.dtype, given[name]))) != fixed.text:
+            raise InputError(
+                f"input {name!r} was fixed at {fixed.text} when the model was compiled, "
+                f"but was given {text}. Leave it out, or compile the model with that value."
+            )
+    return {name: value for name, value in given.items() if name not in cut.fixed and name not in cut.unused}
 
 
 def _by_name(specs: Sequence[InputSpec], inputs: Inputs) -> Mapping[Any, Any]:

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ridgefuse.engine.dump import Dump
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
@@ -73,12 +75,14 @@ def plan_model(
     from ridgefuse.passes.pipeline import make_plan
 
     imported = source.partial if partial else source.whole
+
+    def priced(plan: Plan) -> Planned:
+        return Planned(source, plan, replace(predict(plan, imported, source.file.name), cut=source.file.cut))
+
     if dump is None:
-        plan = make_plan(imported.graph, target, options, resident=resident)
-        return Planned(source, plan, predict(plan, imported, source.file.name))
+        return priced(make_plan(imported.graph, target, options, resident=resident))
     folder = Dump(dump, source.file)
-    plan = make_plan(imported.graph, target, options, folder.observe, resident=resident)
-    planned = Planned(source, plan, predict(plan, imported, source.file.name))
+    planned = priced(make_plan(imported.graph, target, options, folder.observe, resident=resident))
     glsl = planned.glsl()
     for kernel in planned.prediction.kernels:
         folder.write(kernel.name, ".glsl", glsl[kernel.shader])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ridgefuse.costmodel.roofline import Bound
+from ridgefuse.importer.file import Cut
 from ridgefuse.target.schema import Basis, Counts, Roofs
 
 
@@ -116,6 +117,7 @@ class Prediction(Struct, frozen=True):
     unsupported: tuple[UnsupportedNode, ...]
     decisions: tuple[Decision, ...]
     layouts: tuple[LayoutDecision, ...]
+    cut: Cut = field(default_factory=Cut)
 
     @property
     def run_ms(self) -> float:

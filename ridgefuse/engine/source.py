@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -12,12 +12,15 @@ from onnx import ModelProto
 
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.importer import Imported, ModelFile, NeedsValues, import_model, read_model
+from ridgefuse.importer.cut import cut_model
 from ridgefuse.importer.dimensions import bind, named_sizes
 from ridgefuse.ir.constants import digest, literal
 from ridgefuse.ir.types import Array, Shape
 
 Dims = Mapping[str, int]
 Shapes = Mapping[str, Sequence[int]]
+Values = Mapping[str, object]  # arrays, numbers or lists of them, by input
+Outputs = str | Iterable[str]
 T = TypeVar("T")
 
 
@@ -27,7 +30,7 @@ class Source:
     on_disk: bool  # only then is its plan worth keeping for another process
     dims: Dims = field(default_factory=dict)
     shapes: Shapes = field(default_factory=dict)
-    values: Mapping[str, Array] = field(default_factory=dict)  # inputs that decide shapes
+    values: Mapping[str, Array] = field(default_factory=dict)  # a run's inputs that decide shapes
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
@@ -48,6 +51,14 @@ class Source:
         if not dims and not shapes:
             return self
         return replace(self, dims={**self.dims, **(dims or {})}, shapes={**self.shapes, **(shapes or {})})
+
+    def cut(self, values: Values | None, outputs: Outputs | None) -> Source:
+        """With more inputs fixed, or other outputs."""
+        if values is not None and not isinstance(values, Mapping):
+            raise InputError(f'values must be a dictionary, such as {{"sr": 16000}}, but is {values!r}')
+        if not values and outputs is None:
+            return self
+        return replace(self, file=cut_model(self.file, values or {}, outputs))
 
     def fitted(self, arrays: Mapping[str, Array]) -> Source:
         """With these arrays' shapes, which must agree with those that are fixed already."""
@@ -75,12 +86,13 @@ class Source:
     @cached_property
     def input_shapes(self) -> dict[str, Shape]:
         """Raises OpenDimensions until all are known."""
-        return bind(self.file.inputs, self.dims, self.shapes)[0]
+        return bind(self.file, self.dims, self.shapes)[0]
 
     @property
     def key(self) -> str:
-        values = sorted((name, literal(array).key) for name, array in self.values.items())
-        return digest(self.file.key, repr((self.file.name, sorted(self.input_shapes.items()), values)))
+        values = sorted((name, literal(a).key) for name, a in {**self.file.values, **self.values}.items())
+        shapes = sorted(self.input_shapes.items())
+        return digest(self.file.key, repr((self.file.name, shapes, values, self.file.cut.kept)))
 
     @cached_property
     def partial(self) -> Imported:

@@ -16,7 +16,7 @@ import platformdirs
 from ridgefuse.errors import InputError
 from ridgefuse.files.atomic import replacing
 
-Shelf = Literal["plans", "spirv", "pipelines", "extensions", "probes"]
+Shelf = Literal["plans", "weights", "spirv", "pipelines", "extensions", "probes"]
 
 LIMIT_BYTES = 2 << 30
 # Trimming lists every entry. So it leaves this share of the cap free, and is not due until that is filled.
@@ -59,9 +59,11 @@ def write_cached(shelf: Shelf, key: str, data: bytes) -> None:
             trim(path)
 
 
-def mark_used(entry: Path) -> None:
+def mark_used(entry: Path) -> bool:
+    """Whether it is there."""
     with suppress(OSError):
         os.utime(entry)
+    return os.path.isfile(entry)  # noqa: PTH113 (never raises)
 
 
 def trim(newest: Path) -> None:

@@ -14,7 +14,7 @@ from ridgefuse.importer.exact_steps import exact_before_steps
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_values, checked_when_read, for_device
-from ridgefuse.importer.refusals import MissingWeights, NeedsValues
+from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
@@ -100,7 +100,7 @@ class Builder:
             return self._recipes[tensor].value()
         if names := self.deciding_inputs(tensor):
             raise NeedsValues("it needs the values of inputs", names)
-        raise UnsupportedError(
+        raise NeedsData(
             f"its shape or mode depends on {tensor.name!r}, which is computed from the data of a run"
         )
 

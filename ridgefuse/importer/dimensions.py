@@ -10,7 +10,7 @@ from dataclasses import replace
 from numbers import Integral
 
 from ridgefuse.errors import InputError
-from ridgefuse.importer.file import InputSpec
+from ridgefuse.importer.file import InputSpec, ModelFile
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.refusals import OpenDimensions, listed
 from ridgefuse.ir.types import Shape
@@ -24,18 +24,23 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 
 
 def bind(
-    inputs: Sequence[InputSpec], dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    file: ModelFile, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """Every input's shape, and the value of every named dimension that has only one.
 
     Inputs may give one name several sizes, as ONNX Runtime lets them; the operators then judge the shapes.
+    Inputs that are fixed or unused may be named and do bind dimensions, but are not in the result.
     """
+    inputs = file.declared_inputs
     specs = {spec.name: spec for spec in inputs}
     named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
-    _check_names("open dimension", dims, list(dict.fromkeys(named)))
-    _check_names("input", shapes, list(specs))
+    check_names("open dimension", dims, list(dict.fromkeys(named)))
+    check_names("input", shapes, list(specs))
     bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
     result = {name: _fit(specs[name], shape) for name, shape in shapes.items()}
+    for name, array in file.values.items():
+        if result.setdefault(name, _fit(specs[name], array.shape)) != array.shape:
+            raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(result[name])}")
     _check_fixed(inputs, result, bound)
     ambiguous = set()
     for name, sizes in named_sizes(inputs, result).items():
@@ -44,7 +49,7 @@ def bind(
         else:
             ambiguous.add(name)
     unsettled = []
-    for spec in inputs:
+    for spec in file.inputs:
         shape = result[spec.name] if spec.name in result else resolve(spec, bound)
         if shape is None:
             unsettled.append(replace(spec, shape=tuple(None if e in ambiguous else e for e in spec.shape)))
@@ -53,7 +58,7 @@ def bind(
             result[spec.name] = shape
     if unsettled:
         raise OpenDimensions(_open_message(unsettled, bound))
-    return result, bound
+    return {spec.name: result[spec.name] for spec in file.inputs}, bound
 
 
 def named_sizes(
@@ -98,7 +103,7 @@ def _value(extent: int | str | None, bound: Mapping[str, int]) -> int | None:
         return None
 
 
-def _check_names(kind: str, chosen: Mapping[str, object], known: Sequence[str]) -> None:
+def check_names(kind: str, chosen: Mapping[str, object], known: Sequence[str]) -> None:
     for name in chosen:
         if name not in known:
             has = f"It has {listed([repr(other) for other in known])}." if known else "It has none."

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
+from msgspec import Struct
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
@@ -17,7 +18,7 @@ from ridgefuse.importer.limits import check_nodes, check_shape
 from ridgefuse.importer.structure import given, node_names, running_order, subgraphs
 from ridgefuse.importer.weights import LFS_POINTER, DataFile, check_tensor, dtype_name, locate
 from ridgefuse.ir.constants import digest
-from ridgefuse.ir.types import DType
+from ridgefuse.ir.types import Array, DType
 
 _MAX_FILE_BYTES = (1 << 31) - 1  # protobuf's own limit
 _ANONYMOUS = ("", "?", "None", "-1")  # what exporters write for a dimension that has no name
@@ -33,8 +34,27 @@ class InputSpec:
     ranked: bool = True  # if not, the model declares no shape at all, and `shape` is empty
 
 
+class Fixed(Struct, frozen=True):
+    dtype: DType
+    text: str  # the value, or a large one's digest
+
+
+class Cut(Struct, frozen=True):
+    """How a model differs from its file, by the user's choice. Predictions and bundles record it."""
+
+    fixed: dict[str, Fixed] = {}  # by input
+    kept: tuple[str, ...] = ()  # the outputs, if they were chosen
+    unused: tuple[str, ...] = ()  # the inputs that nothing needs any more
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {name: fixed.text for name, fixed in self.fixed.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class ModelFile:
+    """Once it is cut, `inputs`, `output_names` and `nodes` are those that are left. `proto` stays whole."""
+
     name: str
     path: Path | None
     proto_digest: str
@@ -43,11 +63,19 @@ class ModelFile:
     proto: ModelProto = field(repr=False)
     nodes: Mapping[str, NodeProto] = field(repr=False)  # by unique names, in an order in which they can run
     data_files: Mapping[str, DataFile] = field(repr=False)
+    cut: Cut = field(default_factory=Cut)
+    values: Mapping[str, Array] = field(default_factory=dict, repr=False)  # of the fixed inputs
+    uncut: ModelFile | None = field(default=None, repr=False)
 
     @cached_property
     def key(self) -> str:
         """A digest of the model and of the contents of its external data, as far as that is there."""
         return digest(self.proto_digest, *(file.digest() for file in self.data_files.values()))
+
+    @property
+    def declared_inputs(self) -> tuple[InputSpec, ...]:
+        """With those that are fixed or unused."""
+        return (self.uncut or self).inputs
 
     @property
     def paths(self) -> list[Path]:

@@ -18,8 +18,11 @@ from ridgefuse.ir.stage import Stage
 @dataclass(frozen=True, eq=False)
 class Imported:
     graph: StageGraph
-    operators: tuple[Operator, ...]  # every node of the model, in an order in which they can run
+    operators: tuple[
+        Operator, ...
+    ]  # every node that is refused or has shapes, in an order in which they can run
     edges: tuple[tuple[str, str], ...]  # from the name of an operator to that of one that reads it
+    refusal: str = ""  # why a partial import is only that, and what to do about it
 
     def to_networkx(self) -> Any:
         """A DiGraph of operator names. `shapes` are those of the outputs; `flops` and `bytes` are unfused."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from onnx import NodeProto
@@ -12,18 +13,19 @@ from onnx import NodeProto
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer.builder import Builder
 from ridgefuse.importer.containers import Container, contents
+from ridgefuse.importer.cut import converted
 from ridgefuse.importer.dimensions import bind, resolve
-from ridgefuse.importer.file import InputSpec, ModelFile, declared, opsets
+from ridgefuse.importer.file import ModelFile, declared, opsets
 from ridgefuse.importer.imported import Imported
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.narrow import check_type
 from ridgefuse.importer.nodes import Frame, NodeLowerer, domain_of, label
-from ridgefuse.importer.refusals import NeedsValues, listed
+from ridgefuse.importer.refusals import NeedsData, NeedsValues, listed, refusal
 from ridgefuse.importer.schemas import definition
 from ridgefuse.importer.structure import given, module_of, reads
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.graph import Operator
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import DEVICE_TYPES, Array
 
 # The inputs that always decide a shape. A lowering stops at the first that it lacks, and the nodes after
 # it are not reached, so this is what lets one NeedsValues name all of them.
@@ -48,18 +50,20 @@ def import_model(
 ) -> Imported:
     """The model as stages. The inputs in `values` become constants.
 
-    With `partial`, an unsupported node is kept without stages, provided that its shapes are known.
+    With `partial`, an unsupported node is kept without stages, and what lacks shapes after it is left out.
     """
     arrays = {name: np.asarray(array) for name, array in (values or {}).items()}
     shapes = dict(shapes or {})
     for name, array in arrays.items():
         if tuple(shapes.setdefault(name, array.shape)) != array.shape:
             raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(shapes[name])}")
-    input_shapes, bound = bind(file.inputs, dims or {}, shapes)
+    input_shapes, bound = bind(file, dims or {}, shapes)
     walk = _Walk(file, bound, partial)
+    for name, array in file.values.items():
+        walk.frame.values[name] = walk.builder.add_array(name, array)
     for spec in file.inputs:
         if spec.name in arrays:
-            tensor = walk.builder.add_array(spec.name, _converted(spec, arrays[spec.name]))
+            tensor = walk.builder.add_array(spec.name, converted(spec.name, spec.dtype, arrays[spec.name]))
         else:
             tensor = Tensor(spec.name, input_shapes[spec.name], spec.dtype)
             walk.builder.inputs[tensor] = None
@@ -80,33 +84,44 @@ class _Walk:
         self.operators: list[Operator] = []
         self.producers: dict[str, str] = {}
         self.edges: list[tuple[str, str]] = []
-        self.refused: dict[tuple[str, str], list[str]] = defaultdict(list)  # node names by operator and why
+        self.refused: list[tuple[str, str, str]] = []  # each node's name, its operator and why
         self.needed: dict[str, str] = {}  # the inputs whose values are needed, and a node that needs each
-        self.complete = True  # no node was passed over for want of its inputs' shapes
+        self.unreached: list[str] = []  # the nodes that were passed over for want of shapes
+        self.beyond: set[str] = set()  # the values of those and of refused nodes, and all that follow
+        self.before: dict[str, None] = {}  # the other values that those nodes read
 
     def visit(self, name: str, node: NodeProto) -> None:
         values, needs, unsupported = self.frame.values, reads(node), ""
-        results: dict[str, Tensor] = {}
+        results: dict[str, Tensor] | None = None
+        is_beyond = not self.beyond.isdisjoint(needs)
         self.builder.begin(name, next(filter(None, node.output), name))
         try:
             if all(need in values for need in needs):
                 results = self.builder.commit(self.lowerer.lower(node, self.frame))
             else:
-                self.complete = False
                 self.lowerer.find(node, self.frame)
                 self._note_deciding(name, node)
-                # Declared shapes let the search for unsupported nodes go on.
-                results = self._stand_ins(node) if self.refused else {}
         except NeedsValues as error:
             self.needed.update({need: name for need in error.names if need not in self.needed})
             self._note_deciding(name, node)
         except UnsupportedError as error:
-            unsupported = str(error)
-            self.refused[label(node), unsupported].append(name)
-            results = self._stand_ins(node)
+            # Past a refused node, a value that would have been folded looks like the data of a run.
+            if not (is_beyond and isinstance(error, NeedsData)):
+                unsupported = str(error)
+                self.refused.append((name, label(node), unsupported))
         except ModelError as error:
-            if not self.refused or self.partial:
+            if not is_beyond:  # there, declared shapes stand in, and may be wrong
                 raise type(error)(f"node {name!r} ({label(node)}): {error}") from error
+        if results is None or is_beyond:
+            self.before.update(dict.fromkeys(need for need in needs if need not in self.beyond))
+            self.beyond.update(node.output)
+        if results is None:
+            # Declared shapes let the search for unsupported nodes go on.
+            results = self._stand_ins(node) if self.refused else {}
+            if not unsupported:
+                self.unreached.append(name)
+                values.update(results)
+                return
         inputs = contents(values[need] for need in needs if need in values)
         self.operators.append(
             Operator(name, node.op_type, inputs, contents(results.values()), module_of(node), unsupported)
@@ -116,18 +131,19 @@ class _Walk:
         values.update(results)
 
     def finish(self) -> Imported:
-        complete = self.complete and all(name in self.frame.values for name in self.file.output_names)
-        if self.refused and not (self.partial and (complete or self.needed)):
+        if self.refused and not self.partial:
             raise UnsupportedError(self._refusal())
         if self.needed:
             names = [spec.name for spec in self.file.inputs if spec.name in self.needed]
             inputs = listed([f"input {name!r}" for name in names])
+            options = " ".join(f"--value {shlex.quote(f'{name}=VALUE')}" for name in names)
             raise NeedsValues(
                 f"the shapes at node {next(iter(self.needed.values()))!r} depend on the values of "
-                f"{inputs}. Run the model with them, or make them constants.",
+                f"{inputs}. Run the model with them, or fix them (values= in Python): {options}",
                 names,
             )
-        outputs = {name: self.frame.values[name] for name in self.file.output_names}
+        values = self.frame.values
+        outputs = {name: values[name] for name in self.file.output_names if name in values}
         for tensor in self.builder.inputs:
             if not self.refused:
                 check_type(f"input {tensor.name!r} is", tensor.dtype)
@@ -140,11 +156,19 @@ class _Walk:
                 )
             if not self.refused:
                 check_type(f"output {name!r}{origin} is", tensor.dtype)
-            if (spec := declared(self.declared[name])) and spec.dtype != tensor.dtype:
+            spec = declared(self.declared[name]) if name in self.declared else None
+            if spec and spec.dtype != tensor.dtype:
                 raise ModelError(f"output {name!r}{origin} is {tensor.dtype}, but is declared {spec.dtype}")
         kept = [tensor for operator in self.operators if operator.unsupported for tensor in operator.inputs]
-        graph = self.builder.graph(outputs, [t for t in kept if not self.builder.is_constant(t)])
-        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)))
+        kept = [
+            t
+            for t in (*kept, *contents(map(values.__getitem__, self.before)))
+            if not self.builder.is_constant(t)
+        ]
+        graph = self.builder.graph(outputs, kept)
+        graph = replace(graph, external_reads=frozenset(kept).intersection(s.output for s in graph.stages))
+        why = self._refusal() if self.refused else ""
+        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why)
 
     def _note_deciding(self, name: str, node: NodeProto) -> None:
         for place in (1,) if node.op_type.startswith("Reduce") else _DECIDING.get(node.op_type, ()):
@@ -171,22 +195,18 @@ class _Walk:
         return results
 
     def _refusal(self) -> str:
-        count = sum(map(len, self.refused.values()))
-        lines = [f"the model has {count} node{'s' * (count > 1)} that cannot be compiled:"]
-        for (op, reason), names in self.refused.items():
-            lines.append(f"  {', '.join(map(repr, names))} ({op}): {reason}")
-        if self.partial:
-            lines.append("The shapes after them are not known. Declare those in the model's value_info.")
-        else:
-            lines.append("Export the model without them, or cut it before them: onnx.utils.extract_model")
-        return "\n".join(lines)
-
-
-def _converted(spec: InputSpec, array: Array) -> Array:
-    """A copy of the array in the input's type, if that loses no more than a float's last digits."""
-    if array.dtype.kind in "biuf" or array.dtype.name == spec.dtype:
-        with np.errstate(all="ignore"):
-            result = array.astype(spec.dtype, order="C")
-        if result.dtype.kind == "f" or array.dtype == result.dtype or np.array_equal(result, array):
-            return result
-    raise InputError(f"input {spec.name!r} must be {spec.dtype}, which cannot hold the {array.dtype} given")
+        values, inner = self.frame.values, []
+        for name in self.before:
+            if isinstance(values[name], Container):
+                inner += [item.name for item in contents([values[name]])]
+            elif not self.builder.is_constant(values[name]):
+                inner.append(name)
+        outputs = [name for name in self.file.output_names if name not in self.beyond]
+        last = [
+            name
+            for name in dict.fromkeys((*outputs, *inner))
+            if name in self.producers
+            and values[name].dtype in DEVICE_TYPES
+            and not isinstance(values[name], Container)
+        ]
+        return refusal(self.refused, len(self.unreached), last)

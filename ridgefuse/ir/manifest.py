@@ -13,6 +13,7 @@ from ridgefuse.target.device import MatrixShape
 
 OFFSET_ALIGNMENT = 256  # no device may ask for more
 MOST_PIECES = 1 << 16
+WORTH_SHARING_BYTES = 1 << 16  # no kernel is slowed to spare a second copy of a smaller constant
 
 Role = Literal["constant", "arena", "input", "output", "status"]
 # "storage" is a storage buffer and "address" a device address; the rest are uniform texel buffers' formats.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,7 @@ from ridgefuse.runtime.timing import Timer, Timing
 from ridgefuse.runtime.transfer import download
 
 Arrays = Mapping[str, NDArray[Any]]
+_MOST_ENDINGS = 16  # command buffers live as long as the model, so further choices of outputs copy them all
 
 
 class Executable:
@@ -41,18 +42,20 @@ class Executable:
         self._bound = BoundDispatches(scope, self.manifest.dispatches, pipelines, regions)
         self._stream = Stream(scope)  # made last, so that closing first waits for the device
         self._timer = Timer(scope, self._stream, self._bound)
-        submissions = self._bound.submissions()
-        self._whole_run = [
-            self._record(pieces, first=pieces is submissions[0], last=pieces is submissions[-1])
-            for pieces in submissions
-        ]
+        *early, self._last = self._bound.submissions()
+        self._early = [self._record(pieces, first=pieces is early[0]) for pieces in early]
+        # The last submission, by the buffers that it copies back to the host.
+        self._all = self._ports.staged()
+        self._endings = {self._all: self._record(self._last, first=not early, staged=self._all)}
         self._lock = threading.Lock()
         self._runs = 0
         self._closed = False
         self._finaliser = weakref.finalize(self, scope.context.release, scope)
         self._finaliser.atexit = False  # the device closes what is left, in the right order
 
-    def _record(self, pieces: Sequence[Piece], *, first: bool, last: bool) -> Recording:
+    def _record(
+        self, pieces: Sequence[Piece], *, first: bool, staged: Collection[int] | None = None
+    ) -> Recording:
         dispatches = self.manifest.dispatches
         with self._stream.record() as recording:
             if first:
@@ -62,9 +65,15 @@ class Executable:
                 if piece.number or (piece.dispatch and dispatches[piece.dispatch].barrier):
                     compute_barrier(recording.handle)
                 self._bound.record(recording.handle, piece)
-            if last:
-                self._ports.record_after(recording.handle)
+            if staged is not None:
+                self._ports.record_after(recording.handle, staged)
         return recording
+
+    def _ending(self, outputs: Collection[str] | None) -> Recording:
+        staged = self._all if outputs is None else self._ports.staged(outputs)
+        if staged not in self._endings and len(self._endings) < _MOST_ENDINGS:
+            self._endings[staged] = self._record(self._last, first=not self._early, staged=staged)
+        return self._endings.get(staged) or self._endings[self._all]
 
     @cached_property
     def _before(self) -> Recording:
@@ -75,7 +84,7 @@ class Executable:
     @cached_property
     def _after(self) -> Recording:
         with self._stream.record() as recording:
-            self._ports.record_after(recording.handle)
+            self._ports.record_after(recording.handle, self._all)
         return recording
 
     @property
@@ -95,13 +104,13 @@ class Executable:
         if inputs is not None:
             self._ports.write(inputs)
 
-    def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
-        """Run on arrays that have their ports' shapes, and return new arrays."""
+    def run(self, inputs: Arrays, outputs: Collection[str] | None = None) -> dict[str, NDArray[Any]]:
+        """Run on arrays that have their ports' shapes, and return new arrays: of `outputs`, or of all."""
         with self._turn:
             self._begin(inputs)
-            self._stream.execute(self._whole_run)
+            self._stream.execute([*self._early, self._ending(outputs)])
             self._ports.check()
-            return self._ports.read()
+            return self._ports.read(outputs)
 
     def time(self, inputs: Arrays | None = None) -> Timing:
         """Time every dispatch of one run. None keeps the last inputs (zeros at first) and ignores faults."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,14 @@ from ridgefuse.runtime.commands import full_barrier
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle
 from ridgefuse.runtime.memory import Region, Use, allocate
+
+
+class RunFault(InputError):
+    """A kernel reported a fault, at this offset in the status buffer."""
+
+    def __init__(self, message: str, offset: int = 0) -> None:
+        super().__init__(message)
+        self.offset = offset
 
 
 def _words(port: Port, region: Region) -> NDArray[Any]:
@@ -45,6 +53,7 @@ class Ports:
             (port.name, _words(port, self._read[port.buffer]), np.dtype(port.dtype))
             for port in manifest.outputs
         ]
+        self._buffers = {port.name: port.buffer for port in manifest.outputs}
         self._messages = {fault.offset // 4: fault.message for fault in manifest.faults}
         self._status_words = [self._read[number].host().view(np.uint32) for number in self._status]
 
@@ -57,10 +66,14 @@ class Ports:
             self._regions[number].record_zeroing(commands)
         full_barrier(commands)
 
-    def record_after(self, commands: Handle) -> None:
+    def staged(self, outputs: Collection[str] | None = None) -> frozenset[int]:
+        """The buffers that must be copied before the host can read these outputs, or with None all."""
+        wanted = self._read if outputs is None else (*self._status, *map(self._buffers.__getitem__, outputs))
+        return frozenset(number for number in wanted if self._read[number] is not self._regions[number])
+
+    def record_after(self, commands: Handle, staged: Collection[int]) -> None:
         full_barrier(commands)
-        staged = [number for number, region in self._read.items() if region is not self._regions[number]]
-        for number in staged:
+        for number in sorted(staged):
             self._regions[number].record_copy(commands, self._read[number])
         if staged:
             full_barrier(commands)
@@ -78,9 +91,14 @@ class Ports:
         for words in self._status_words:
             if np.count_nonzero(words):
                 word = int(np.flatnonzero(words)[0])
-                raise InputError(self._messages.get(word, f"a kernel reported a fault in status word {word}"))
+                unknown = f"a kernel reported a fault in status word {word}"
+                raise RunFault(self._messages.get(word, unknown), 4 * word)
 
-    def read(self) -> dict[str, NDArray[Any]]:
+    def read(self, outputs: Collection[str] | None = None) -> dict[str, NDArray[Any]]:
         """Call it after `check`."""
         with np.errstate(over="ignore"):  # a float16 output overflows to infinity, as it does elsewhere
-            return {name: words.astype(dtype) for name, words, dtype in self._outputs}
+            return {
+                name: words.astype(dtype)
+                for name, words, dtype in self._outputs
+                if outputs is None or name in outputs
+            }

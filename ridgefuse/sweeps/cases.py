@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -15,8 +15,9 @@ from onnx import ModelProto
 from ridgefuse.engine.cache import compiler_digest
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, RidgefuseError
+from ridgefuse.importer.cut import spelled
 from ridgefuse.ir.constants import digest
-from ridgefuse.ir.types import Shape
+from ridgefuse.ir.types import Array, Shape
 from ridgefuse.passes.options import Options
 from ridgefuse.sweeps.job import Job
 from ridgefuse.sweeps.parcel import Parcel, pack
@@ -33,6 +34,9 @@ class Axes:
     shapes: Sequence[dict[str, Shape]]
     targets: Mapping[str, Target]  # by what rows call them
     options: Sequence[Options]
+    # These two hold for every combination.
+    values: dict[str, Array] = field(default_factory=dict)
+    outputs: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -49,6 +53,10 @@ class Case:
     digest: str  # of all that decides the figures
 
     @property
+    def values(self) -> dict[str, str]:
+        return {name: spelled(array) for name, array in sorted(self.job.values.items())}
+
+    @property
     def id(self) -> str:
         """Of the combination, by the names of its parts."""
         job = self.job
@@ -56,6 +64,7 @@ class Case:
         options = job.options.fusion, job.options.layout, job.options.precision
         # An option added later counts only where it is set, so that the rows in a file keep their ids.
         later = ["fast_math"] * job.options.fast_math
+        later += [ascii((self.values, sorted(job.outputs)))] * bool(job.values or job.outputs)
         return _tag(digest(ascii((self.model, sizes, self.target, options)), *later))
 
 
@@ -76,7 +85,7 @@ def cases(candidates: Iterable[Candidate], axes: Axes) -> Iterator[Case]:
             continue
         seen[name] = contents
         for dims, shapes, label, options in product(axes.dims, axes.shapes, targets, axes.options):
-            job = Job(parcel, dims, shapes, targets[label], options)
+            job = Job(parcel, dims, shapes, targets[label], options, axes.values, axes.outputs)
             yield Case(
                 number, name, label, job, refusal, _tag(digest(contents, keys[label], compiler_digest()))
             )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import shlex
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from time import monotonic
 from typing import Any
 
 from ridgefuse.engine.cache import compiler_digest
@@ -13,6 +15,7 @@ from ridgefuse.sweeps.cases import Case
 from ridgefuse.sweeps.job import Job, Outcome, evaluate
 
 _JOBS_PER_THREAD = 2  # one that runs, and one that is ready
+_PATIENCE_S = 60.0  # with no worker at all. A sweep that gives up can be resumed
 
 
 def run_on_cluster(cases: Iterable[Case], done: Callable[[Case, Outcome], None], address: str) -> None:
@@ -24,7 +27,16 @@ def run_on_cluster(cases: Iterable[Case], done: Callable[[Case, Outcome], None],
         busy: dict[Future[Outcome], Case] = {}
 
         def collect() -> None:
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+            staffed = monotonic()
+            while not (finished := wait(busy, _PATIENCE_S / 20, FIRST_COMPLETED).done):
+                if ask(client.nthreads):
+                    staffed = monotonic()
+                elif monotonic() - staffed > _PATIENCE_S:
+                    raise InputError(
+                        f"the cluster at {address!r} has had no worker for {_PATIENCE_S:g} s. Start one, and "
+                        f"run the sweep again to resume it: dask worker {shlex.quote(address)}"
+                    )
+            for future in finished:
                 try:
                     outcome = future.result()
                 except KilledWorker:

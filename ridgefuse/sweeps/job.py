@@ -10,7 +10,7 @@ from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.importer import MissingWeights
-from ridgefuse.ir.types import Shape
+from ridgefuse.ir.types import Array, Shape
 from ridgefuse.passes.options import Options
 from ridgefuse.report.export.document import totals_json
 from ridgefuse.sweeps.parcel import Parcel
@@ -24,6 +24,8 @@ class Job:
     shapes: dict[str, Shape]  # "" stands for a model's only input
     target: Target
     options: Options
+    values: dict[str, Array]
+    outputs: tuple[str, ...]  # none stands for the model's own
 
 
 class Outcome(Struct, frozen=True):
@@ -44,7 +46,8 @@ def evaluate(job: Job) -> Outcome:
     """An unsupported node is an error, since a partial total would rank too well."""
     try:
         with job.parcel.opened() as source:
-            bound = source.bound(job.dims, _named(job.shapes, source))
+            cut = source.cut(job.values, job.outputs or None)
+            bound = cut.bound(job.dims, _named(job.shapes, cut))
             prediction = plan_model(bound, job.target, job.options).prediction
     except MissingWeights:
         return Outcome(

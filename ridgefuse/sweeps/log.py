@@ -18,6 +18,7 @@ from ridgefuse.sweeps.rows import FORMAT, Row, outcome_of, run_ms
 from ridgefuse.sweeps.spellings import Csv, JsonLines, Spelling
 
 _SPELLINGS: dict[str, Callable[[], Spelling]] = {".csv": Csv, ".jsonl": JsonLines, ".ndjson": JsonLines}
+_DEFAULTS: Row = {"values": {}, "keep": [], "fast_math": False}  # of the columns that a file may lack
 _AS_THEY_ARE = "surrogateescape"  # bytes of an editor's own encoding pass through unchanged
 
 
@@ -106,7 +107,7 @@ class Log:
                 if row["format"] not in (FORMAT, str(FORMAT), str(float(FORMAT))):
                     raise ValueError(f"it has format {row['format']!r}, and this Ridgefuse writes {FORMAT}")
                 outcome = outcome_of(row)
-                later = {"run_ms": run_ms(outcome, outcome.predicted_ms), "fast_math": False}
+                later = {"run_ms": run_ms(outcome, outcome.predicted_ms), **_DEFAULTS}
                 rows[str(row["id"])] = row | {
                     k: v for k, v in spelling.spelled(later).items() if k not in row
                 }

@@ -18,7 +18,7 @@ REQUIRED = (
     *("predicted_ms", "low_ms", "high_ms", "transfer_ms", "kernel_count", "flops", "bytes", "memory_bytes"),
     *("budget_ms", "verdict", "error", "id", "digest"),
 )
-COLUMNS = (*REQUIRED, "run_ms", "fast_math")
+COLUMNS = (*REQUIRED, "run_ms", "values", "keep", "fast_math")
 Row = dict[str, Any]
 
 
@@ -29,6 +29,8 @@ def row_of(case: Case, outcome: Outcome, budget_ms: float | None) -> Row:
         "model": case.model,
         "dims": dict(job.dims),
         "shapes": {name: list(shape) for name, shape in job.shapes.items()},
+        "values": case.values,
+        "keep": list(job.outputs),
         "target": case.target,
         "calibrated": job.target.calibrated,
         **vars(job.options),

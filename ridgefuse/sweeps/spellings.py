@@ -142,6 +142,8 @@ def _joined(cells: Iterable[str]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, dict):
         value = " ".join(f"{name}={_sizes(size)}".removeprefix("=") for name, size in value.items())
+    if isinstance(value, list):
+        value = " ".join(value)
     if not isinstance(value, str):
         return "" if value is None else str(value).lower()
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
@@ -149,5 +151,5 @@ def _cell(value: Any) -> str:
     return "'" + shown if shown.lstrip().startswith(("=", "+", "-", "@")) else shown
 
 
-def _sizes(size: int | Iterable[int]) -> str:
-    return str(size) if isinstance(size, int) else "x".join(map(str, size))
+def _sizes(size: int | str | Iterable[int]) -> str:
+    return str(size) if isinstance(size, int | str) else "x".join(map(str, size))

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from msgspec.structs import replace
 from onnx import helper
 
 import ridgefuse as rf
+from ridgefuse.engine import specialise
 from ridgefuse.runtime import Device
 from ridgefuse.target.store import generic_target, stored_target
 from tests.api import tiny
@@ -117,6 +119,34 @@ def test_threads_share_a_model_while_it_specialises():
     model = rf.compile(tiny.dense("batch"))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda batch: check(model, batch), [2, 3] * 8))
+
+
+def test_a_compile_does_not_stall_shapes_that_are_ready(monkeypatch):
+    model, begun, allowed = rf.compile(tiny.dense("batch")), Event(), Event()
+    check(model, 2)
+    real = specialise.compile_cached
+    monkeypatch.setattr(specialise, "compile_cached", lambda *a: (begun.set(), allowed.wait(), real(*a))[2])
+    with ThreadPoolExecutor(2) as pool:
+        slow = pool.submit(check, model, 3)
+        try:
+            assert begun.wait(60)
+            pool.submit(check, model, 2).result(60)
+        finally:
+            allowed.set()
+        slow.result()
+
+
+def test_a_session_copies_only_the_outputs_asked_for(device):
+    info = replace(device.info, features=replace(device.info.features, unified_memory=False))
+    target = replace(generic_target(device.info), device=info)
+    session = rf.InferenceSession(tiny.dense(), target=target, outputs=["h", "y"])
+    x = tiny.rows()
+    session.run(None, {"x": x})
+    (y,) = session.run(["y"], {"x": -x})
+    np.testing.assert_allclose(y, tiny.dense_result(-x), atol=1e-5)
+    on_the_host = session.model._variants.latest().on(device)._ports.read()
+    np.testing.assert_allclose(on_the_host["h"], x @ tiny.WEIGHTS, atol=1e-5)  # still the first run's
+    np.testing.assert_allclose(session.run(None, {"x": -x})[0], -x @ tiny.WEIGHTS, atol=1e-5)
 
 
 def test_closing_frees_the_device_and_refuses_further_runs(device):

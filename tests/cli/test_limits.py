@@ -29,6 +29,17 @@ def test_a_limit_is_on_the_whole_run(command, baseline):
     command(f"{PREDICT} --max-ms {now['run_ms'] - now['transfer_ms'] / 2}", code=1)
 
 
+def test_a_limit_is_never_met_on_a_stand_in(command):
+    assert "stand-in" in command("predict m.onnx --max-ms 1e6", code=1).err
+    command(f"{PREDICT} --max-ms 1e6")
+
+
+@pytest.mark.device
+def test_a_limit_is_met_on_the_devices_calibration(command, calibrations):
+    command("calibrate")
+    command("predict m.onnx --max-ms 1e6")
+
+
 def test_a_baseline_judges_the_whole_run_and_the_kernels(command, baseline):
     now = baseline(run_ms=None)
     command(f"{PREDICT} --baseline b.json --tolerance 0")

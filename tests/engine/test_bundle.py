@@ -102,12 +102,14 @@ def test_only_paths_are_cached_and_each_change_has_its_own_entry(own_cache, tmp_
     assert len(list((own_cache / "plans").iterdir())) == 3
 
 
-def test_a_damaged_entry_is_rebuilt(own_cache, tmp_path):
+@pytest.mark.parametrize("shelf", ["plans", "weights"])
+@pytest.mark.parametrize("harm", [lambda entry: entry.write_bytes(bytes(99)), lambda entry: entry.unlink()])
+def test_a_damaged_or_missing_entry_is_rebuilt(own_cache, tmp_path, shelf, harm):
     path = tiny.saved(tiny.dense(), tmp_path)
     rf.compile(path).close()
-    (entry,) = (own_cache / "plans").iterdir()
+    (entry,) = (own_cache / shelf).iterdir()
     whole = entry.read_bytes()
-    rewrite(entry, lambda name, data: bytes(len(data)) if name.endswith(".bin") else data)
+    harm(entry)
     check(rf.compile(path))
     assert entry.read_bytes() == whole
 
@@ -117,8 +119,11 @@ def test_the_oldest_entry_goes_when_the_cache_is_full(own_cache, tmp_path, monke
     first = rf.compile(path)
     (oldest,) = (own_cache / "plans").iterdir()
     monkeypatch.setattr(cache, "LIMIT_BYTES", oldest.stat().st_size * 3 // 2)
+    monkeypatch.setattr(cache, "_room_bytes", {})
     rf.compile(path, layout="plain")
     assert not oldest.exists() and len(list((own_cache / "plans").iterdir())) == 1
+    for entry in (own_cache / "weights").iterdir():
+        entry.unlink()
     first.save(tmp_path / "m.rfz")
     check(rf.open(tmp_path / "m.rfz"))
 

@@ -64,9 +64,9 @@ def test_two_processes_share_an_empty_cache(tmp_path):
         for racer in racers:
             racer.stdin.close()
     assert [racer.returncode for racer in racers] == [0, 0]
-    (entry,) = (tmp_path / "cache" / "plans").iterdir()
-    assert read_bundle(entry).image.spirv
-    assert bundles[0].read_bytes() == bundles[1].read_bytes() == entry.read_bytes()
+    assert [len(list((tmp_path / "cache" / shelf).iterdir())) for shelf in ("plans", "weights")] == [1, 1]
+    assert read_bundle(bundles[0]).image.spirv
+    assert bundles[0].read_bytes() == bundles[1].read_bytes()
 
 
 def test_a_fresh_machine_without_glslc_runs_a_bundle_even_once_its_cache_is_damaged(tmp_path):

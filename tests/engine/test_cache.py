@@ -39,3 +39,23 @@ def test_all_entries_share_one_cap_and_other_files_stay(own_cache, monkeypatch):
         assert read_cached(*keys[0])
     assert [key for key in keys if read_cached(*key)] == [keys[0], *keys[-8:]]
     assert all(path.exists() for path in others)
+
+
+@pytest.mark.device
+def test_shapes_share_one_copy_of_the_weights_in_whatever_order_they_come(own_cache, tmp_path, monkeypatch):
+    weights = np.random.default_rng(0).standard_normal((192, 1536), np.float32)
+    ports = {"x": ("float32", ["n", 192])}, {"y": ("float32", ["n", 1536])}
+    path = tiny.saved(tiny.model([tiny.node("MatMul", "x w", "y")], *ports, w=weights), tmp_path)
+
+    def run(*sizes):
+        with rf.compile(path) as model:
+            for rows in sizes:
+                x = np.random.default_rng(rows).standard_normal((rows, 192), np.float32)
+                np.testing.assert_allclose(model.run(x)["y"], x @ weights, atol=1e-3)
+
+    run(128, 17, 40)
+    monkeypatch.setattr("ridgefuse.passes.pipeline.make_plan", lambda *_, **__: pytest.fail("it planned"))
+    run(128, 40, 17)
+    (entry,) = (own_cache / "weights").iterdir()
+    assert max(plan.stat().st_size for plan in (own_cache / "plans").iterdir()) < weights.nbytes
+    assert entry.stat().st_size > weights.nbytes

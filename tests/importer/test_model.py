@@ -98,8 +98,16 @@ def test_partial_imports_go_past_nodes_of_known_shape():
     result = import_model(read_model(parsed(text % "<float[n, 3, 3] t>")), dims={"n": 2}, partial=True)
     assert [operator.name for operator in result.operators if operator.unsupported] == ["own", "det"]
     assert [stage.output.name for stage in result.graph.stages] == ["r", "y"]
-    with pytest.raises(UnsupportedError, match="value_info"):
-        import_model(read_model(parsed(text % "")), dims={"n": 2}, partial=True)
+    result = import_model(read_model(parsed(text % "")), dims={"n": 2}, partial=True)
+    assert [stage.output.name for stage in result.graph.stages] == ["r"]
+    assert result.refusal.endswith("--keep r")
+
+
+def test_a_node_that_only_lacks_a_shape_is_no_blocker():
+    text = "g (float[2] x) => (y) <int64[2] s> { t = my.Thing(x) s = Shape(t) y = Expand(x, s) }"
+    with pytest.raises(UnsupportedError, match="has 1 node that") as caught:
+        import_model(read_model(parsed(text)))
+    assert "Expand" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

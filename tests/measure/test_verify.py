@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ridgefuse.cli import verdict
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.source import Source
@@ -78,6 +79,10 @@ def test_the_first_kernel_to_overflow_in_fp16_is_named(device):
     proto = model(nodes, {"x": tall}, {"y": tall}, w=WEIGHTS * 300)
     result = verify(device, planned(device, proto, precision="fp16", fusion="none"), {})
     assert result.first_difference.overflow and result.first_difference.nodes == ("B",)
+    assert not result.ok and "overflows the range of fp16" in verdict.failures(result)[0]
+    assert verdict.to_json(result)["outputs"] == [
+        {"name": "y", "error": None, "tolerance": 2e-2, "ok": False}
+    ]
 
 
 @pytest.mark.device

@@ -115,6 +115,17 @@ def test_a_clusters_worker_is_killed_midway(cluster, tmp_path):
     assert workers[0].wait(10) < 0 and workers[1].poll() is None
 
 
+def test_a_cluster_without_workers_is_given_up_on(monkeypatch):
+    monkeypatch.setattr("ridgefuse.sweeps.cluster._PATIENCE_S", 0.3)
+    with (
+        LocalCluster(
+            n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
+        ) as empty,
+        pytest.raises(rf.InputError, match=r"no worker for.*dask worker"),
+    ):
+        rf.sweep(tiny.dense(), "t4", scheduler=empty.scheduler_address)
+
+
 def test_without_dask_the_error_says_what_to_install(cluster, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(rf.InputError, match=r"pip install 'dask\[distributed\]'"):

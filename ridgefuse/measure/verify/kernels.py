@@ -17,6 +17,8 @@ from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.compiled import Planned
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Op, Tensor
+from ridgefuse.ir.faults import MESSAGES
+from ridgefuse.ir.manifest import Manifest
 from ridgefuse.ir.stage import Box, Stage
 from ridgefuse.ir.types import Array, arithmetic, is_float
 from ridgefuse.measure.inputs import valid_inputs
@@ -24,6 +26,7 @@ from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.verify.reference import reference_values, require_runtime
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime.ports import RunFault
 
 # Relative L2 errors: some hundreds of float32's rounding errors, and some tens of float16's.
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
@@ -78,8 +81,20 @@ def verify(
     loading = planned.compile().load(device, lambda done, total: progress("compiling", done, total))
     with loading as executable:
         check_ports(executable.manifest.inputs, given)
-        inputs = valid_inputs(executable.manifest.inputs, source.whole.graph, given, executable.run, seed)
-        outputs = executable.run(inputs)
+
+        def attempt(arrays: Mapping[str, Array]) -> dict[str, Array] | RunFault:
+            """An overflow of float16 is a finding, and no sign of bad inputs."""
+            try:
+                return executable.run(arrays)
+            except RunFault as fault:
+                if not str(fault).startswith(MESSAGES["half_overflow"]):
+                    raise
+                return fault
+
+        inputs = valid_inputs(executable.manifest.inputs, source.whole.graph, given, attempt, seed)
+        outputs = attempt(inputs)
+        if isinstance(outputs, RunFault):
+            return _overflowed(device, planned, executable.manifest, outputs, tolerance)
         stored = _stored_tensors(planned, executable, inputs, progress)
     judge = _Judge(planned, inputs, stored, tolerance)
     cuts = judge.named_values()
@@ -100,6 +115,31 @@ def verify(
         worst_error=max((relative_error(actual, expected) for _, actual, expected in tensors), default=0.0),
         outputs=checks,
         first_difference=first,
+    )
+
+
+def _overflowed(
+    device: Device, planned: Planned, manifest: Manifest, fault: RunFault, tolerance: float | None
+) -> Verification:
+    """The run gave no results to compare. Status words are in the kernels' order, so `fault` is the first."""
+    number = next(
+        number
+        for number, dispatch in enumerate(manifest.dispatches)
+        for binding in dispatch.bindings
+        if manifest.buffers[binding.buffer].role == "status"
+        and binding.offset <= fault.offset < binding.offset + binding.bytes
+    )
+    kernel, written = planned.prediction.kernels[number], planned.plan.kernels[number].group.outputs
+    tensor = next((tensor for tensor in written if tensor.dtype == "float16"), written[0])
+    limit = TOLERANCES["float16"] if tolerance is None else tolerance
+    return Verification(
+        ok=False,
+        device=device.identity.name,
+        kernels=len(manifest.dispatches),
+        tensors=0,
+        worst_error=math.inf,
+        outputs=tuple(OutputCheck(port.name, math.inf, limit, ok=False) for port in manifest.outputs),
+        first_difference=Difference(kernel.name, kernel.nodes, tensor.name, math.inf, limit, overflow=True),
     )
 
 

@@ -10,7 +10,7 @@ from onnx import ModelProto, helper, numpy_helper
 
 from ridgefuse.errors import InputError, UnsupportedError
 from ridgefuse.importer import ModelFile
-from ridgefuse.importer.structure import Names, given
+from ridgefuse.importer.structure import Names, given, reads
 from ridgefuse.importer.weights import is_external, read_tensor
 from ridgefuse.ir.types import Array
 
@@ -49,17 +49,32 @@ def reference_values(
     # Exporters often leave declared shapes that hold only for the example that they traced.
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted.values())
-    return dict(zip(wanted, _run(model, {**inputs, **cuts}), strict=True))
+    arrays = {**inputs, **file.values, **cuts}
+    feeds = {value.name: arrays[value.name] for value in graph.input if value.name in arrays}
+    return dict(zip(wanted, _run(model, feeds), strict=True))
 
 
 def _self_contained(file: ModelFile) -> ModelProto:
     model = ModelProto()
     model.CopyFrom(file.proto)
     model.ir_version = min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+    if file.uncut:
+        _cut(model.graph, file)
     attached = [attribute.t for node in model.graph.node for attribute in node.attribute]
     for tensor in filter(is_external, (*model.graph.initializer, *attached)):
         tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, file.data_files), tensor.name))
     return model
+
+
+def _cut(graph: onnx.GraphProto, file: ModelFile) -> None:
+    """What was cut away may be something that ONNX Runtime cannot run either."""
+    needed = set(file.output_names).union(*map(reads, file.nodes.values()))
+    del graph.node[:]
+    graph.node.extend(file.nodes.values())
+    for values in (graph.input, graph.initializer):
+        for place in reversed(range(len(values))):
+            if values[place].name not in needed:
+                del values[place]
 
 
 def _run(model: ModelProto, feeds: Mapping[str, Array]) -> list[Array]:

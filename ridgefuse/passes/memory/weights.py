@@ -10,6 +10,7 @@ import numpy as np
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.ir.constants import Computed, Constant, digest
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.manifest import WORTH_SHARING_BYTES
 from ridgefuse.ir.program import Region
 from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
 from ridgefuse.passes.fusion.groups import Group
@@ -18,7 +19,7 @@ from ridgefuse.passes.tiling.search import Choice, Tiler
 
 # A kernel may be this much slower to spare a second copy of its weights. Smaller ones are just copied.
 _SHARING_SLOWDOWN = 1.5
-_WORTH_SHARING_WORDS = 1 << 14
+_WORTH_SHARING_WORDS = WORTH_SHARING_BYTES // 4
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ def totals_json(prediction: Prediction) -> dict[str, Any]:
         "model": prediction.model,
         "target": target_json(prediction.target),
         **_fields(prediction, "options", "predicted_ms", "interval_ms", "transfer_ms", "run_ms"),
+        "values": prediction.cut.values,
+        "keep": prediction.cut.kept,
         "partial": bool(prediction.unsupported),
         "flops": flops,
         "bytes": moved,
