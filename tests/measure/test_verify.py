@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
 from ridgefuse.cli import verdict
 from ridgefuse.engine.assemble import Assembler
@@ -37,6 +38,13 @@ def joined():
     return model(nodes, {"x": ROWS}, {"y": ("float32", [32, 8])}, **LAYERS)
 
 
+def branching():
+    """As in a merged decoder, the branches' values have the name of the If's own."""
+    branch = helper.make_graph([node("MatMul", "a w1", "y")], "branch", [], [onnx.ValueInfoProto(name="y")])
+    nodes = [node("MatMul", "x w0", "a"), node("If", "on", "y", then_branch=branch, else_branch=branch)]
+    return model(nodes, {"x": ROWS}, {"y": ROWS}, on=True, **LAYERS)
+
+
 def planned(device, proto, **options):
     return plan_model(Source.read(proto), generic_target(device.info), Options(**options))
 
@@ -54,7 +62,7 @@ def spoil(monkeypatch, plan, node_name):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("proto", [layers, quantised, joined, embedding])
+@pytest.mark.parametrize("proto", [layers, quantised, joined, embedding, branching])
 def test_a_right_plan_passes(device, proto):
     result = verify(device, planned(device, proto()), {})
     assert result.ok and result.first_difference is None and result.worst_error < 1e-4

@@ -10,7 +10,7 @@ from onnx import ModelProto, helper, numpy_helper
 
 from ridgefuse.errors import InputError, UnsupportedError
 from ridgefuse.importer import ModelFile
-from ridgefuse.importer.structure import Names, given, reads
+from ridgefuse.importer.structure import Names, given, reads, subgraphs
 from ridgefuse.importer.weights import is_external, read_tensor
 from ridgefuse.ir.types import Array
 
@@ -39,19 +39,27 @@ def reference_values(
     model = _self_contained(file)
     graph = model.graph
     names = Names(given(graph).union(*(node.output for node in graph.node)))
-    computed = {name: names.fresh(f"{name}:reference") for name in cuts}
-    for node in graph.node:
-        node.output[:] = [computed.get(name, name) for name in node.output]
+    # Readers are renamed and not writers, since a branch may use its If's output names for its own values.
+    fed = {name: names.fresh(f"{name}:device") for name in cuts}
+    _redirect(graph, fed)
     for name, array in cuts.items():
         element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        graph.input.append(helper.make_tensor_value_info(name, element_type, array.shape))
-    wanted = {name: computed.get(name, name) for name in (*file.output_names, *cuts)}
+        graph.input.append(helper.make_tensor_value_info(fed[name], element_type, array.shape))
+    wanted = list(dict.fromkeys((*file.output_names, *cuts)))
     # Exporters often leave declared shapes that hold only for the example that they traced.
     del graph.output[:], graph.value_info[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted.values())
-    arrays = {**inputs, **file.values, **cuts}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+    arrays = {**inputs, **file.values, **{fed[name]: array for name, array in cuts.items()}}
     feeds = {value.name: arrays[value.name] for value in graph.input if value.name in arrays}
     return dict(zip(wanted, _run(model, feeds), strict=True))
+
+
+def _redirect(graph: onnx.GraphProto, fed: Mapping[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [fed.get(name, name) for name in node.input]
+        for inner in subgraphs(node):
+            own = given(inner).union(*(each.output for each in inner.node))
+            _redirect(inner, {name: new for name, new in fed.items() if name not in own})
 
 
 def _self_contained(file: ModelFile) -> ModelProto:
