@@ -14,7 +14,7 @@ import numpy as np
 from ridgefuse.cli.options import only_input, spelled_as
 from ridgefuse.errors import InputError
 from ridgefuse.files.outputs import ARRAYS, writing
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import CARRIERS, Array, working
 
 # What numpy raises on a file that is damaged, or is of another kind.
 _DAMAGE = (ValueError, EOFError, TypeError, SyntaxError, RuntimeError, OverflowError, MemoryError)
@@ -70,6 +70,10 @@ def _read(path: Path) -> Array | dict[str, Array]:
 
 def write_outputs(arrays: Mapping[str, Array], path: Path) -> None:
     """Not by numpy.savez, which takes names as keywords and so cannot store an output named "file"."""
+    # A .npy file cannot name the types that numpy does not have itself, such as bfloat16.
+    arrays = {
+        name: a.astype(working(a.dtype.name)) if a.dtype.name in CARRIERS else a for name, a in arrays.items()
+    }
     with writing(path, ARRAYS) as file:
         if path.suffix == ".npy":
             np.save(file, next(iter(arrays.values())))

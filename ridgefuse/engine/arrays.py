@@ -13,7 +13,7 @@ from ridgefuse.importer.cut import converted, spelled
 from ridgefuse.importer.file import Cut
 from ridgefuse.importer.refusals import listed
 from ridgefuse.ir.manifest import Port
-from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+from ridgefuse.ir.types import Array, past_word, working
 
 # Arrays by name, arrays in the model's order, or the one array of a model with one input.
 Inputs = Any
@@ -45,7 +45,7 @@ def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
                 f"input {port.name!r} must have the shape {list(port.shape)}, "
                 f"but was given {list(array.shape)}"
             )
-        if port.dtype == "int64" and (value := _outside(array, INT_MIN, INT_MAX)) is not None:
+        if (value := past_word(array)) is not None:
             raise InputError(
                 f"input {port.name!r} holds {value}, "
                 "which does not fit in the 32 bits that kernels compute with"
@@ -85,7 +85,7 @@ def _converted(spec: InputSpec, value: Any) -> Array:
     wanted = np.dtype(spec.dtype)
     if array.dtype == wanted:
         return array
-    kind, wanted_kind = _KINDS.get(array.dtype.kind), _KINDS.get(wanted.kind)
+    kind, wanted_kind = _KINDS.get(array.dtype.kind), _KINDS.get(np.dtype(working(spec.dtype)).kind)
     # Python's own numbers carry no intended type: [1, 2] is a fine float input.
     untyped = not hasattr(value, "dtype") and (kind != "float" or not array.size)
     if not kind or not wanted_kind or not (kind == wanted_kind or untyped):
@@ -93,15 +93,10 @@ def _converted(spec: InputSpec, value: Any) -> Array:
         raise InputError(f"input {spec.name!r} must be {spec.dtype}, but was given {array.dtype}.{hint}")
     with np.errstate(all="ignore"):
         result = array.astype(wanted)
-    lost = np.isinf(result) & np.isfinite(array) if kind == "float" else result != array
+    lost = ~np.isfinite(result) & np.isfinite(array) if kind == "float" else result != array
     if lost.any():
         raise InputError(f"input {spec.name!r} must be {spec.dtype}, which cannot hold {array[lost].flat[0]}")
     return result
-
-
-def _outside(array: Array, low: int, high: int) -> int | None:
-    ends = (int(array.min()), int(array.max())) if array.size else ()
-    return next((end for end in ends if not low <= end <= high), None)
 
 
 def _quoted(names: Sequence[object]) -> str:

@@ -183,11 +183,13 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
             assembler.places[tensor] = assembler.buffer(buffer), 0
     for name, kernel in zip(names, plan.kernels, strict=True):
         assembler.add(name, kernel, graph.constants)
+    types = graph.port_types
     inputs = [
-        Port(tensor.name, tensor.dtype, tensor.shape, assembler.places[tensor][0]) for tensor in graph.inputs
+        Port(tensor.name, types.get(tensor.name, tensor.dtype), tensor.shape, assembler.places[tensor][0])
+        for tensor in graph.inputs
     ]
     outputs = [
-        Port(name, declared.dtype, declared.shape, assembler.places[graph.outputs[name]][0])
+        Port(name, types.get(name, declared.dtype), declared.shape, assembler.places[graph.outputs[name]][0])
         for name, declared in plan.outputs.items()
     ]
     return Assembly(assembler, tuple(inputs), tuple(outputs))

@@ -19,7 +19,7 @@ from ridgefuse.engine.prediction import Prediction
 from ridgefuse.errors import ModelError
 from ridgefuse.files.outputs import BUNDLE, writing
 from ridgefuse.ir.manifest import Image, Manifest
-from ridgefuse.ir.types import DEVICE_TYPES, Array
+from ridgefuse.ir.types import PORT_TYPES, Array
 from ridgefuse.target.schema import Target
 from ridgefuse.target.stale import completed
 
@@ -167,7 +167,7 @@ def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
     prediction = _parsed(archive, "prediction.json", Prediction)
     if len(prediction.kernels) != len(manifest.dispatches):
         raise ValueError("its prediction is of other kernels")
-    if any(port.dtype not in DEVICE_TYPES for port in (*manifest.inputs, *manifest.outputs)):
+    if any(port.dtype not in PORT_TYPES for port in (*manifest.inputs, *manifest.outputs)):
         raise ValueError("an input or output has an unknown type")
     for number in _constants(manifest):
         archive.getinfo(f"weights/{number}.bin")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,10 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from ridgefuse.errors import UnsupportedError
+from ridgefuse.importer.carriers import with_carriers
 from ridgefuse.importer.exact_steps import exact_before_steps
+from ridgefuse.importer.fitting import Fitter
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
-from ridgefuse.importer.narrow import check_values, checked_when_read, for_device
+from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Constant, computed, literal
@@ -35,12 +38,12 @@ from ridgefuse.ir.expr import (
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
-from ridgefuse.ir.types import DEVICE_TYPES, Array
+from ridgefuse.ir.types import CARRIERS, PORT_TYPES, Array
 
 SMALL_ELEMENTS = 1024  # constants up to this size are evaluated at once
 _SHAPE_LIKE_ELEMENTS = 64  # a float input up to this size may decide a shape, as Resize's scales do
 _MAX_RECIPE_DEPTH = 48  # recipes are evaluated by recursion
-_COMPACT_TYPES = ("int8", "uint8", "float16")
+_COMPACT_TYPES = ("int8", "uint8", "float16", *(name for name in CARRIERS if np.dtype(name).itemsize < 4))
 _DEQUANTISING = ("cast", "unrounded", "add", "sub", "mul", "div")
 _SELECTING = ("cast", "where", "neg", "abs", "min", "max")  # these make float16 values of float16 values
 
@@ -63,6 +66,7 @@ class Builder:
         self._uniform: dict[Tensor, Const] = {}
         self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
         self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
+        self._fitter = Fitter(self._some_values)
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
         check_shape("its result", shape)
@@ -167,15 +171,23 @@ class Builder:
                     self._recipes[new], self._depths[new] = self._recipes[tensor], self._depths[tensor]
                     self._stored_bytes[new] = self._stored_bytes[tensor]
         rename = read_replacer(lambda read: Read(renamed.get(read.tensor, read.tensor), read.indices))
+        stages = ChainMap({}, self._stages)
         for stage in self._pending:
             stale = len(made) > 1 and any(read in renamed for read in stage.inputs)
             output = renamed.get(stage.output, stage.output)
-            self._stages[output] = Stage(output, rename(stage.body) if stale else stage.body, stage.nodes)
+            body = rename(stage.body) if stale else stage.body
+            stages[output] = self._fitter.fitted(Stage(output, body, stage.nodes), stages)
+        self._stages.update(stages.maps[0])
         self._pending = []
         return {name: renamed.get(tensor, tensor) for name, tensor in results.items()}
 
     def graph(self, outputs: Mapping[str, Tensor], also_needed: Iterable[Tensor]) -> StageGraph:
         """The stages and constants that the outputs need."""
+        for name, tensor in outputs.items():
+            stage = self._stages.get(tensor)
+            stands_in = not (stage or tensor in self._recipes or tensor in self.inputs)  # for a refused node
+            if not stands_in and (checked := self._fitter.as_output(f"output {name!r}", tensor, stage)):
+                self._stages[tensor] = checked
         live = dict.fromkeys((*outputs.values(), *also_needed), "")
         stages = []
         for stage in reversed(exact_before_steps(sharpen_log_sums(self._stages, self.fresh_name))):
@@ -191,7 +203,14 @@ class Builder:
                 elif tensor.dtype == "int64":
                     recipe = checked_when_read(what, recipe)
                 constants[tensor] = recipe
-        return StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
+        return with_carriers(
+            StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
+        )
+
+    def _some_values(self, tensor: Tensor) -> Array | None:
+        """Every value that a constant holds, if those are at hand."""
+        uniform = self._uniform.get(tensor)
+        return np.asarray(uniform.value) if uniform else self._arrays.get(tensor)
 
     def _with_unrounded(self, stage: Stage) -> Stage:
         """Arithmetic on float16 constants keeps the precision and range that it would have in a run."""
@@ -220,8 +239,7 @@ class Builder:
         return replace(stage, body=read_replacer(inline)(stage.body))
 
     def _emit(self, stage: Stage) -> None:
-        body = for_device(stage.body)
-        stage = stage if body is stage.body else replace(stage, body=body)
+        check_types(stage.body)
         for read in stage.inputs:
             if read in self._arrays:
                 check_values(f"its constant {read.name!r}", self._arrays[read])
@@ -255,7 +273,7 @@ class Builder:
             return 0
         for node in walk([stage.body]):
             dear = isinstance(node, Reduce) or (isinstance(node, Op) and node.name not in _DEQUANTISING)
-            if dear or (isinstance(node, Expr) and node.dtype not in DEVICE_TYPES):
+            if dear or (isinstance(node, Expr) and (node.dtype not in PORT_TYPES or node.dtype == "float64")):
                 return 0
         return min(sizes)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgefuse.importer.carriers import carried
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor
 from ridgefuse.ir.graph import Operator, StageGraph
 from ridgefuse.ir.node import Node
@@ -54,7 +55,7 @@ def _work(operator: Operator, stages: Sequence[Stage]) -> tuple[int, int]:
     flops = sum(_count(stage.body, stage.output.size, reads) for stage in stages)
     made = {stage.output for stage in stages}
     elements = {tensor: min(count, tensor.size) for tensor, count in reads.items() if tensor not in made}
-    elements.update({tensor: tensor.size for tensor in operator.outputs if tensor in made})
+    elements.update({tensor: tensor.size for tensor in map(carried, operator.outputs) if tensor in made})
     return flops, sum(count * np.dtype(tensor.dtype).itemsize for tensor, count in elements.items())
 
 

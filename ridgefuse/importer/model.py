@@ -12,6 +12,7 @@ from onnx import NodeProto
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.carriers import carried
 from ridgefuse.importer.containers import Container, contents
 from ridgefuse.importer.cut import converted
 from ridgefuse.importer.dimensions import bind, resolve
@@ -166,7 +167,9 @@ class _Walk:
             if not self.builder.is_constant(t)
         ]
         graph = self.builder.graph(outputs, kept)
-        graph = replace(graph, external_reads=frozenset(kept).intersection(s.output for s in graph.stages))
+        graph = replace(
+            graph, external_reads=frozenset(map(carried, kept)).intersection(s.output for s in graph.stages)
+        )
         why = self._refusal() if self.refused else ""
         return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why)
 

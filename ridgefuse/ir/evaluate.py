@@ -15,7 +15,7 @@ from ridgefuse.ir.index import Div, Index, Mod, Var, flatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.stage import Stage, axes
-from ridgefuse.ir.types import Array, DType
+from ridgefuse.ir.types import Array, is_float, working
 
 # Larger grids are evaluated in halves, which bounds the memory of index arrays and keeps them in cache.
 _GRID_ELEMENTS = 1 << 20
@@ -54,10 +54,6 @@ def _fill(result: Array, body: Expr, ranges: Ranges, flat: Mapping[Tensor, Array
         _fill(result[(slice(None),) * axis + (half,)], body, {**ranges, var: ranges[var][half]}, flat)
 
 
-def _working(dtype: DType) -> DType:
-    return "float32" if dtype == "float16" else dtype
-
-
 class _Grid:
     """Values over a grid of variables. The last variable is the last axis of every array."""
 
@@ -84,18 +80,18 @@ class _Grid:
             case Lookup():
                 return np.clip(np.asarray(self.value(node.value), np.int64), 0, node.high)
             case Const():
-                return np.asarray(node.value, _working(node.dtype))
+                return np.asarray(node.value, working(node.dtype))
             case IndexValue():
                 return np.asarray(self.value(node.index), np.int32)
             case Read():
                 position = self.value(flatten(node.indices, node.tensor.shape))
-                return np.asarray(self.flat[node.tensor].take(position, mode="clip"), _working(node.dtype))
+                return np.asarray(self.flat[node.tensor].take(position, mode="clip"), working(node.dtype))
             case Op(name="cast", args=(Op(name="unrounded") as value,)):
                 return self.value(value)
             case Op(name="cast"):
-                return np.asarray(self.value(node.args[0]).astype(node.dtype), _working(node.dtype))
+                return np.asarray(self.value(node.args[0]).astype(node.dtype), working(node.dtype))
             case Op():
-                return np.asarray(OPS[node.name].numpy(*map(self.value, node.args)), _working(node.dtype))
+                return np.asarray(OPS[node.name].numpy(*map(self.value, node.args)), working(node.dtype))
             case Guard():
                 index = self.value(node.index)
                 inside = (index >= 0) & (index < node.extent)
@@ -117,7 +113,7 @@ class _Grid:
         body, combine = node.body, OPS[node.reducer].numpy
         assert isinstance(combine, np.ufunc)
         product = node.reducer == "add" and isinstance(body, Op) and body.name == "mul"
-        parts = body.children if product and body.dtype.startswith("float") else (body,)
+        parts = body.children if product and is_float(body.dtype) else (body,)
         size = max(math.prod(len(ranges[var]) for var in part.variables) for part in parts)
         widest = max(over, key=lambda var: len(over[var]))
         if size > 4 * _GRID_ELEMENTS and (middle := len(over[widest]) // 2):
@@ -133,4 +129,4 @@ class _Grid:
             values.append(np.broadcast_to(value, reduced + kept).reshape(-1, *kept))
         if len(values) == 2:
             return np.asarray(np.einsum("k...,k...->...", *values, optimize=True))
-        return np.asarray(combine.reduce(values[0], axis=0, dtype=_working(node.dtype)))
+        return np.asarray(combine.reduce(values[0], axis=0, dtype=working(node.dtype)))

@@ -13,7 +13,7 @@ import numpy as np
 from ridgefuse.ir.index import Atom, Index, Var, abridged, as_index, constant
 from ridgefuse.ir.node import Node, Rewrite
 from ridgefuse.ir.scalar import OPS
-from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float
+from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float, working
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
@@ -366,7 +366,7 @@ def _expr(node: Any) -> Expr:
 
 
 def _array(value: Any) -> Any:
-    return np.asarray(value.value, "float32" if value.dtype == "float16" else value.dtype)
+    return np.asarray(value.value, working(value.dtype))
 
 
 def _identity(name: str, args: tuple[Expr, ...]) -> Expr | None:

@@ -11,7 +11,7 @@ from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.stage import Stage
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import Array, DType
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class StageGraph:
     stages: tuple[Stage, ...]
     constants: Mapping[Tensor, Constant] = field(default_factory=dict)
     external_reads: frozenset[Tensor] = frozenset()  # what unsupported operators read
+    # By name, the model's types of those inputs and outputs that a tensor of another type carries.
+    port_types: Mapping[str, DType] = field(default_factory=dict)
 
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]
@@ -49,7 +51,9 @@ class StageGraph:
 
 def interpret(graph: StageGraph, inputs: Mapping[str, Array]) -> dict[Tensor, Array]:
     """Every tensor's value by numpy: the reference that lowerings, rewrites and kernels are checked by."""
-    values = {tensor: inputs[tensor.name] for tensor in graph.inputs}
+    values = {
+        tensor: np.asarray(inputs[tensor.name]).astype(tensor.dtype, copy=False) for tensor in graph.inputs
+    }
     values.update({tensor: constant.value() for tensor, constant in graph.constants.items()})
     for stage in graph.stages:
         result = evaluate(stage, values)

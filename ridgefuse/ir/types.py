@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+import ml_dtypes  # noqa: F401 - gives numpy the names of the small types
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,8 +13,17 @@ Shape = tuple[int, ...]
 DType = str
 Arithmetic = Literal["float", "int", "bool"]
 
-# The types that kernels can hold. Other numpy types may appear only where constants are folded.
+# The types that kernels hold.
 DEVICE_TYPES = ("float32", "float16", "int64", "int32", "int16", "uint16", "int8", "uint8", "bool")
+_SMALL_FLOATS = (
+    "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn"
+)
+# The importer puts one of those in the place of each of these. Any other may appear only in constants.
+CARRIERS = {
+    **dict.fromkeys(("float64", *_SMALL_FLOATS.split()), "float32"),
+    **{"uint32": "int32", "int4": "int8", "int2": "int8", "uint4": "uint8", "uint2": "uint8"},
+}
+PORT_TYPES = (*DEVICE_TYPES, *CARRIERS)  # those of a model's inputs and outputs
 INT_MIN, INT_MAX = -(1 << 31), (1 << 31) - 1
 
 
@@ -24,6 +34,27 @@ def is_float(dtype: DType) -> bool:
 def arithmetic(dtype: DType) -> Arithmetic:
     """The 32-bit GLSL type that computes with `dtype`."""
     return "float" if is_float(dtype) else "bool" if dtype == "bool" else "int"
+
+
+def carrier(dtype: DType) -> DType:
+    return CARRIERS.get(dtype, dtype)
+
+
+def working(dtype: DType) -> DType:
+    """The type of numpy's own that holds every value of `dtype`, and in which numpy computes with it."""
+    return dtype if dtype in ("float64", "uint32") else "float32" if dtype == "float16" else carrier(dtype)
+
+
+def past_word(array: Array) -> float | None:
+    """A value of a 64-bit array that is outside the range of 32 bits, if there is one."""
+    if array.dtype == "int64" and array.size:
+        return next(
+            (end for end in (int(array.min()), int(array.max())) if not INT_MIN <= end <= INT_MAX), None
+        )
+    if array.dtype == "float64":
+        with np.errstate(over="ignore"):
+            return next(map(float, array[np.isinf(array.astype(np.float32)) & np.isfinite(array)]), None)
+    return None
 
 
 def per_word(dtype: DType) -> int:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from ridgefuse.errors import InputError
@@ -86,7 +87,7 @@ def _array(port: Port, use: _Use, rng: np.random.Generator, narrowing: int) -> A
         if port.shape:
             mask[..., port.shape[-1] - port.shape[-1] // _PADDING_SHARE :] = 0
         return mask
-    most = int(np.iinfo(port.dtype).max) + 1
+    most = int(ml_dtypes.iinfo(port.dtype).max) + 1
     limit = min(use.extent or (_PLAIN_LIMIT if is_wide else most), most) // narrowing
     low = int(use.divides)
     return np.asarray(rng.integers(low, max(limit, low + 1), port.shape), port.dtype)

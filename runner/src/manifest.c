@@ -136,7 +136,15 @@ static size_t element_count(const rf_tensor *tensor) {
 static bool read_tensor(reader *in, const cJSON *item, void *place) {
     rf_tensor *tensor = place;
     tensor->name = rf_json_text(&in->json, item, "name");
-    tensor->dtype = DTYPES[rf_json_choice(&in->json, item, "dtype", DTYPES, RF_COUNT(DTYPES))];
+    const char *dtype = rf_json_text(&in->json, item, "dtype");
+    tensor->dtype = NULL;
+    for (size_t i = 0; i < RF_COUNT(DTYPES); i++)
+        if (!strcmp(dtype, DTYPES[i]))
+            tensor->dtype = DTYPES[i];
+    REQUIRE(in, tensor->dtype != NULL,
+            "tensor '%.100s' is %.30s, which this runner cannot convert. Run the bundle from Python, or "
+            "export the model with a Cast from or to float32 or int32 there",
+            tensor->name, dtype);
     tensor->is_float = strstr(tensor->dtype, "float") != NULL;
     RF_TRY(READ_LIST(in, item, "shape", read_count, tensor->shape, tensor->rank));
     REQUIRE(in, tensor->rank <= HIGHEST_RANK, "tensor '%.100s' has too many axes", tensor->name);

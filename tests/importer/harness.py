@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper, parser
 from ridgefuse.errors import RidgefuseError
 from ridgefuse.importer import NeedsValues, import_model, read_model
 from ridgefuse.ir.graph import interpret
+from ridgefuse.ir.types import CARRIERS
 
 
 def lower(model, feeds):
@@ -32,7 +33,7 @@ def lower(model, feeds):
 def run(model, feeds):
     graph = lower(model, feeds)
     values = interpret(graph, feeds)
-    return [values[graph.outputs[output.name]] for output in model.graph.output]
+    return [values[t].astype(graph.port_types.get(name, t.dtype)) for name, t in graph.outputs.items()]
 
 
 def reference(model, feeds):
@@ -45,7 +46,12 @@ def reference(model, feeds):
 
 def assert_same(got, want, rtol=1e-4, atol=1e-5):
     for ours, theirs in zip(got, want, strict=True):
-        if theirs.dtype.kind == "f":
+        if theirs.dtype.name in CARRIERS and theirs.itemsize < 4:
+            assert ours.dtype == theirs.dtype
+            # bfloat16 has the tolerance that onnx's own runner gives it, and smaller types have none.
+            close = (max(rtol, 2**-6), atol) if theirs.dtype == "bfloat16" else (0, 0)
+            np.testing.assert_allclose(ours.astype("float32"), theirs.astype("float32"), *close, strict=True)
+        elif theirs.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=atol, strict=True)
         else:
             np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -83,7 +83,7 @@ def test_a_shape_from_real_data_is_refused():
 
 def test_all_unsupported_nodes_are_in_one_error():
     body = (
-        "[one] a = Det(x) [two] b = Cast<to=11>(a) [three] c = NonZero(x) [fine] d = Abs(c) "
+        "[one] a = Det(x) [two] b = Cast<to=13>(a) [three] c = NonZero(x) [fine] d = Abs(c) "
         "[four] e = my.Thing(d) [five] y = Relu<leak=1.0>(x)"
     )
     with pytest.raises(UnsupportedError) as caught:
@@ -204,8 +204,8 @@ def test_int64_past_32_bits_is_refused_unless_it_cannot_matter():
 def test_types_that_no_kernel_has():
     with pytest.raises(UnsupportedError, match=r"'act'.*float64"):
         imported("[act] y = Relu(x)", {"x": noise(2, dtype="float64")})
-    with pytest.raises(UnsupportedError, match="input 'x' is uint32"):
-        imported("y = Identity(x)", {"x": np.ones(2, "uint32")})
+    with pytest.raises(UnsupportedError, match="input 'x' is uint64"):
+        imported("y = Identity(x)", {"x": np.ones(2, "uint64")})
 
 
 def test_local_functions_with_attributes_and_absent_inputs():

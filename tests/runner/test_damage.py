@@ -165,7 +165,7 @@ def test_a_wrong_entry_with_a_right_checksum_is_refused(sanitized, folder, entri
         (("inputs", 0, "shape"), [2**32, 2**32], "does not fit"),
         (("outputs", 0, "shape"), [1] * 65, "too many axes"),
         (("outputs", 0, "buffer"), 5, "does not fit"),
-        (("outputs", 0, "dtype"), "float64", "known name"),
+        (("outputs", 0, "dtype"), "float64", "is float64, which this runner cannot convert"),
         (("faults",), [{"offset": 0, "message": ""}], "no word of the status buffer"),
     ],
 )

@@ -11,7 +11,7 @@ from ridgefuse.importer.context import Context
 from ridgefuse.importer.refusals import MissingWeights
 from ridgefuse.ir.expr import Expr, Tensor, cast
 from ridgefuse.ir.index import ZERO, Index, flatten, unflatten
-from ridgefuse.ir.types import Array, Shape
+from ridgefuse.ir.types import Array, Shape, working
 
 T = TypeVar("T")
 
@@ -87,8 +87,8 @@ def transpose(context: Context, tensor: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def widened(value: Expr) -> Expr:
-    """A float16 value as float32, for sums and long formulas; any other as it is."""
-    return cast(value, "float32") if value.dtype == "float16" else value
+    """A smaller float as float32, for sums and long formulas; any other as it is."""
+    return cast(value, "float32") if working(value.dtype) == "float32" else value
 
 
 def integers(context: Context, tensor: Tensor) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and conversions, element by element."""
+"""Arithmetic, comparisons and logic, element by element."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import numpy as np
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, elementwise, known, single, widened
-from ridgefuse.importer.weights import dtype_name
 from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, op
-from ridgefuse.ir.types import DType, is_float
+from ridgefuse.ir.types import is_float
 
 # Vulkan guarantees four bindings, and one is the result's.
 MAX_READS = 3
@@ -172,40 +171,6 @@ def clip(
         return value
 
     return elementwise(context, clamp, x)
-
-
-def _convert(context: Context, x: Tensor, dtype: DType) -> Tensor:
-    if dtype == x.dtype:
-        return x
-    if dtype != "bfloat16" and (np.dtype(dtype).isbuiltin != 1 or np.dtype(dtype).kind not in "biuf"):
-        raise UnsupportedError(f"conversion to {'string' if dtype == 'object' else dtype} is not supported")
-    return elementwise(context, lambda value: cast(value, dtype), x)
-
-
-# `saturate` and `round_mode` matter only for conversions to 8-bit floats, which are refused.
-@lowers("Cast")
-def cast_(context: Context, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    choice("round_mode", round_mode, "up", "down", "nearest")
-    return _convert(context, x, dtype_name(to))
-
-
-@lowers("CastLike")
-def cast_like(
-    context: Context, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up"
-) -> Tensor:
-    choice("round_mode", round_mode, "up", "down", "nearest")
-    return _convert(context, x, like.dtype)
-
-
-@lowers("BitCast")
-def bit_cast(context: Context, x: Tensor, *, to: int) -> Tensor:
-    source, target = np.dtype(x.dtype), np.dtype(dtype_name(to))
-    if source.itemsize == target.itemsize and source.isbuiltin == target.isbuiltin == 1:
-        if source == target or (source.kind in "biu" and target.kind in "iu"):
-            return _convert(context, x, target.name)
-        if target.kind in "iuf" and context.is_constant(x):
-            return context.constant(context.value(x).view(target))
-    raise UnsupportedError(f"reading the bits of {source} as {target} is not supported")
 
 
 @lowers("Identity")

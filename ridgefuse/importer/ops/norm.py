@@ -204,7 +204,7 @@ def batch_normalization(
 
         y = _affine(context, unit, scale, bias, read, x.dtype)
         return [y, running(mean, seen_mean, 1), running(variance, squares, rows.length)]
-    real = "float32" if x.dtype == "float16" else x.dtype
+    real = "float32" if x.dtype in ("float16", "bfloat16") else x.dtype
     factor = context.stage(
         scale.shape, lambda *c: cast(scale[c], real) * (1 / op("sqrt", cast(variance[c], real) + epsilon))
     )

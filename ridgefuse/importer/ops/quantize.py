@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import helper
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
+from ridgefuse.importer.ops.casts import converted
 from ridgefuse.importer.ops.common import at as broadcast_read
 from ridgefuse.importer.ops.common import (
     broadcast_shapes,
@@ -23,11 +25,13 @@ from ridgefuse.importer.ops.conv import convolution, with_bias
 from ridgefuse.importer.ops.linear import Loader, matrix_product
 from ridgefuse.importer.ops.quantize_rounding import clamped, rounded_quotient, upper_half
 from ridgefuse.importer.ops.reduce_rows import Indices, need_floats, need_shape, rows_along
+from ridgefuse.importer.small_floats import POWERS
 from ridgefuse.ir.expr import Expr, Tensor, cast, const, op
 from ridgefuse.ir.index import ZERO, Index
-from ridgefuse.ir.types import DType, Shape, is_float
+from ridgefuse.ir.types import PORT_TYPES, DType, Shape, is_float
 
-_QUANTISED = ("int8", "uint8", "int16", "uint16")
+_QUANTISED = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2", "uint2")
+_HALVES = ("float16", "bfloat16")
 # Finds the scale or zero point of the element at some indices.
 Finder = Callable[[Tensor, Indices], Expr]
 
@@ -69,11 +73,11 @@ def _finder(shape: Shape, axis: int, block_size: int = 0) -> Finder:
 
 def _span(dtype: DType) -> int:
     """A distance from any zero point beyond which every value saturates."""
-    return 1 << np.iinfo(dtype).bits
+    return 1 << int(ml_dtypes.iinfo(dtype).bits)
 
 
 def _saturated(context: Context, steps: Tensor, zero: Tensor | None, find: Finder, dtype: DType) -> Tensor:
-    limits = np.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)
 
     def element(*i: Index) -> Expr:
         value = steps[i] if zero is None else steps[i] + cast(find(zero, i), "int32")
@@ -93,8 +97,10 @@ def _steps(context: Context, x: Tensor, scale: Tensor, find: Finder, limit: int)
     return context.stage(x.shape, element)
 
 
-def _as_half(value: Expr) -> Expr:
-    return cast(cast(value, "float16"), "float32")
+def _quotient(dividend: Expr, divisor: Expr, real: DType) -> Expr:
+    """As a float32, with the roundings of a division in `real`."""
+    dividend, divisor = (cast(cast(value, real), "float32") for value in (dividend, divisor))
+    return cast(cast(dividend / divisor, real), "float32")
 
 
 def _nearest(value: Expr, limit: int) -> Expr:
@@ -125,10 +131,20 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     dtype = _type_named(output_dtype) if output_dtype else "uint8" if zero is None else zero.dtype
-    _need_quantised(dtype)
     _need_zero_type(zero, dtype)
-    find, limit = _finder(x.shape, axis, block_size), _span(dtype)
-    real = _type_named(precision) if precision else scale.dtype if is_float(scale.dtype) else "float32"
+    find = _finder(x.shape, axis, block_size)
+    real = _type_named(precision) if precision else scale.dtype if scale.dtype in _HALVES else "float32"
+    if real not in (*_HALVES, "float32"):
+        raise UnsupportedError(f"it divides in {real}: use a precision of float32, float16 or bfloat16")
+    if dtype.startswith(("float8", "float4")) and dtype in PORT_TYPES:
+
+        def element(*i: Index) -> Expr:
+            value = _quotient(x[i], find(scale, i), real)
+            return converted(value + cast(find(zero, i), "float32") if zero else value, dtype, bool(saturate))
+
+        return context.stage(x.shape, element)
+    _need_quantised(dtype)
+    limit = _span(dtype)
     source = context.dequantised.get(x)
     if source and (real, source[0].dtype, source[1:]) == (
         "float32",
@@ -136,14 +152,10 @@ def quantize_linear(
         _exact_grid(context, scale, zero),
     ):
         return source[0]
-    if real == "float16":
-        steps = context.stage(
-            x.shape, lambda *i: _nearest(_as_half(_as_half(x[i]) / _as_half(find(scale, i))), limit)
-        )
-    elif real == "float32":
-        steps = _steps(context, x, scale, find, limit)
+    if real in _HALVES:
+        steps = context.stage(x.shape, lambda *i: _nearest(_quotient(x[i], find(scale, i), real), limit))
     else:
-        raise UnsupportedError(f"it divides in {real}: use a float32 or float16 scale and precision")
+        steps = _steps(context, x, scale, find, limit)
     return _saturated(context, steps, zero, find, dtype)
 
 
@@ -158,7 +170,8 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    need_floats(scale)
+    if scale.dtype != POWERS:
+        need_floats(scale)
     _need_zero_type(zero, x.dtype)
     dtype = _type_named(output_dtype) if output_dtype else scale.dtype
     find, exact = _finder(x.shape, axis, block_size), "float32" if is_float(x.dtype) else "int32"
@@ -171,7 +184,7 @@ def dequantize_linear(
         return cast(cast(steps, "float32") * cast(find(scale, i), "float32"), dtype)
 
     result = context.stage(x.shape, element)
-    if dtype == "float32" and (grid := _exact_grid(context, scale, zero)):
+    if dtype == "float32" and not is_float(x.dtype) and (grid := _exact_grid(context, scale, zero)):
         context.dequantised[result] = x, *grid
     return result
 

@@ -80,7 +80,7 @@ def need_one_type(*tensors: Tensor | None) -> None:
     dtypes = list(dict.fromkeys(tensor.dtype for tensor in tensors if tensor is not None))
     if len(dtypes) > 1 or dtypes == ["bool"]:
         raise ModelError(f"it needs inputs of one numeric type, but they are {' and '.join(dtypes)}")
-    if dtypes and is_float(dtypes[0]) and dtypes[0] not in ("float16", "float32", "float64"):
+    if dtypes and is_float(dtypes[0]) and dtypes[0] not in ("bfloat16", "float16", "float32", "float64"):
         raise UnsupportedError(f"it cannot compute with {dtypes[0]}: export the model in float32 or float16")
 
 

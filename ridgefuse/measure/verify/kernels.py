@@ -261,7 +261,8 @@ def _part(array: Array, start: Sequence[int], shape: Sequence[int]) -> Array:
 
 def rounds_values(kernel: Priced) -> bool:
     return any(
-        node.name in ("round", "floor", "ceil") or (node.name == "cast" and arithmetic(node.dtype) == "int")
+        node.name in ("round", "floor", "ceil", "bits")
+        or (node.name == "cast" and arithmetic(node.dtype) == "int")
         for node in kernel.group.kernel.nodes
         if isinstance(node, Op) and is_float(node.args[0].dtype)
     )
