@@ -180,8 +180,9 @@ def test_matmul_nbits_with_groups_and_real_zero_points(zeros, order):
 
 def test_matmul_nbits_keeps_its_weights_packed():
     inputs, settings = nbits(4, 256, 64)
-    constants = lower(*node("MatMulNBits", *inputs, whole(64, 8), **settings)).constants
-    assert sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in constants) <= 256 * 64
+    graph = lower(*node("MatMulNBits", *inputs, whole(64, 8), **settings))
+    assert len(graph.stages) == 1
+    assert sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in graph.constants) <= 256 * 64
 
 
 @pytest.mark.parametrize(

@@ -16,12 +16,24 @@ from ridgefuse.ir.index import Index
 
 
 def _code(packed: Tensor, at: Indices, bits: int) -> Expr:
-    """An element of a tensor whose last axis is packed into bytes, lowest bits first."""
-    per_byte = 8 // bits
-    byte = cast(packed[*at[:-1], at[-1] // per_byte], "int32")
-    if per_byte == 1:
-        return byte
-    return op("and", op("shr", byte, value_of(at[-1] % per_byte * bits)), (1 << bits) - 1)
+    """An element of a tensor whose last axis is packed into its integers, lowest bits first."""
+    count = np.iinfo(packed.dtype).bits // bits
+    unit = cast(packed[*at[:-1], at[-1] // count], "int32")
+    if count == 1:
+        return unit
+    return op("and", op("shr", unit, value_of(at[-1] % count * bits)), (1 << bits) - 1)
+
+
+def _words(context: Context, packed: Tensor) -> Tensor:
+    """Rows of bytes as rows of words, from which one shift takes any element."""
+
+    def word(n: Index, w: Index) -> Expr:
+        value = cast(packed[n, 4 * w], "int32")
+        for place in (1, 2, 3):
+            value = op("or", value, op("shl", cast(packed[n, 4 * w + place], "int32"), 8 * place))
+        return value
+
+    return context.stage((packed.shape[0], packed.shape[1] // 4), word)
 
 
 def _blocks(length: int, block_size: int) -> int:
@@ -67,7 +79,7 @@ def matmul_nbits(
     per_byte, blocks = 8 // choice("bits", bits, 2, 4, 8), _blocks(K, block_size)
     need_shape("A", a, (*a.shape[:-1], K))
     need_shape("the bias", bias, [N])
-    packed = reshape(context, b, (N, blocks * block_size // per_byte))
+    packed = _words(context, reshape(context, b, (N, blocks * block_size // per_byte)))
     scale = reshape(context, scales, (N, blocks))
     groups = _shuffled(context, g_idx, K, block_size)
     table = None
