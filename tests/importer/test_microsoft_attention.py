@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import ridgefuse as rf
 from ridgefuse.errors import UnsupportedError
 from tests.importer.harness import assert_same, check, noise
 from tests.importer.microsoft import agree, node, ours, theirs, whole
@@ -29,6 +30,19 @@ def test_attention(form, causal, cached):
     inputs = X, W, BIAS, masks(3 + cached)[form], past
     outputs = "y,present" if cached else "y"
     agree("Attention", *inputs, outputs=outputs, fed=(0, 3, 4), num_heads=2, unidirectional=causal)
+
+
+def test_a_sequence_that_is_all_padding():
+    agree("Attention", X, W, BIAS, ints(0, 2), fed=(0, 3), num_heads=2, tolerance=1e-2)
+
+
+def test_attention_is_recognised_as_one():
+    x, w, bias = noise(1, 64, 32), noise(32, 96), noise(96)
+    model, _ = node("Attention", x, w, bias, ints(50), fed=(0, 3), num_heads=2)
+    plan = rf.plan(model, "t4")
+    # Where the cost model keeps its parts apart, it says so.
+    declined = any(fusion.kind == "attention" for fusion in plan._planned.plan.fusions)
+    assert declined or any("attention" in kernel.schedule for kernel in plan.kernels)
 
 
 def test_attention_with_every_setting():

@@ -2,9 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import ridgefuse as rf
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.passes.rewrite.int8_products import byte_products
-from tests.importer.harness import assert_same, lower, noise
+from tests.importer.harness import assert_same, lower, noise, reference
 from tests.importer.microsoft import agree, node, ours, theirs, whole
 
 BYTES = pytest.mark.parametrize("dtype", ["uint8", "int8"])
@@ -214,3 +215,24 @@ def test_gather_from_four_bit_types(dtype, axis, along, blocks):
     data, zeros = ((whole(*shape) % 16).astype(dtype) for shape in ((20, 40), blocks))
     inputs = data, np.array([19, -2, 0, 99], "int32"), noise(*blocks), zeros
     agree("GatherBlockQuantized", *inputs, fed=(1,), gather_axis=axis, quantize_axis=along, block_size=16)
+
+
+@pytest.mark.parametrize(("bits", "rows"), [(2, 1), (4, 20), (8, 3)])
+def test_matmul_nbits_on_the_device(bits, rows):
+    (_, *packed), settings = nbits(bits, 200, 24)
+    model, feeds = node("MatMulNBits", noise(rows, 200), *packed, whole(24, -(-13 * bits // 8)), **settings)
+    assert_same(list(rf.compile(model).run(feeds).values()), reference(model, feeds), atol=1e-4)
+
+
+@BYTES
+def test_quantised_embeddings(dtype):
+    ids, segments, mask = np.array(
+        [[[5, 1, 0], [2, 2, 6]], [[0, 1, 1], [0, 0, 1]], [[1, 1, 0], [1, 0, 0]]], "int32"
+    )
+    tables = [
+        whole(*shape, dtype=dtype, seed=seed)
+        for seed, shape in enumerate([(7, 8), (4, 8), (2, 8), (8,), (8,)])
+    ]
+    scales, zeros = zip(*(grid(0.01 * n, n, dtype) for n in range(1, 6)), strict=True)
+    inputs = ids, segments, *tables, mask, *scales, *zeros
+    agree("QEmbedLayerNormalization", *inputs, outputs="y,lengths", fed=(0, 1, 7), epsilon=0.1)

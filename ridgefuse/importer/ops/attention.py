@@ -112,6 +112,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
+    mask_is_finite: bool = False,  # no attribute: a caller's promise, which spares the care for hidden rows
 ) -> list[Tensor | None]:
     need_floats(query, value)
     need_one_type(query, key, past_key)
@@ -147,9 +148,8 @@ def attention(
     scores = _banded(
         context, scores, keys - new, lengths, left_window_size, 0 if is_causal else right_window_size
     )
-    weights = _probabilities(
-        context, scores, mask is not None or lengths is not None or left_window_size >= 0
-    )
+    hides = (mask is not None and not mask_is_finite) or lengths is not None or left_window_size >= 0
+    weights = _probabilities(context, scores, hides)
     mixed = context.stage(
         (batch, heads, queries, v.shape[3]),
         lambda b, h, i, d: reduce(

@@ -3,6 +3,7 @@
 from ridgefuse.importer.ops.microsoft import (  # noqa: F401 - registers the lowerings
     attention,
     blocks,
+    embedding,
     fused,
     group_query,
     integer_products,

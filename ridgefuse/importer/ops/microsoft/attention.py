@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context
@@ -55,6 +57,8 @@ def _attend(
     penalty: float,
 ) -> list[Tensor | None]:
     q, k, v = projected
+    if q.rank != 3:
+        raise ModelError(f"the queries need three axes, but have the shape {list(q.shape)}")
     keys = split_heads(context, k, heads).shape[2] + (past[0].shape[2] if past[0] else 0)
     if bias is not None and bias.shape[-1:] != (keys,):
         raise ModelError(f"attention_bias has the shape {list(bias.shape)}, but there are {keys} keys")
@@ -75,13 +79,28 @@ def _attend(
         kv_num_heads=heads,
         qk_matmul_output_mode=2,
         scale=scale or None,
+        mask_is_finite=bias is None and math.isfinite(penalty),
     )
+
+
+def _thirds(context: Context, weights: Tensor, widths: Sequence[int]) -> list[Callable[[Tensor], Tensor]]:
+    """For Q, K and V, what takes their columns from the weights, or from a value for each column."""
+    widths = widths or [weights.shape[-1] // 3] * 3
+    if weights.rank != 2 or len(widths) != 3 or min(widths) < 1 or sum(widths) != weights.shape[1]:
+        raise ModelError(f"the weights {list(weights.shape)} do not hold Q, K and V of widths {list(widths)}")
+
+    def part(number: int, x: Tensor) -> Tensor:
+        if x.size == 1:
+            return x
+        need_shape("a bias, scale or zero point", x, (*x.shape[:-1], sum(widths)))
+        return columns(context, x, sum(widths[:number]), widths[number])
+
+    return [partial(part, number) for number in range(3)]
 
 
 def _attend_to_self(
     context: Context,
-    merged: Tensor,
-    widths: Sequence[int],
+    projected: Sequence[Tensor],
     past: Tensor | None,
     mask: Tensor | None,
     bias: Tensor | None,
@@ -90,13 +109,7 @@ def _attend_to_self(
     scale: float,
     penalty: float,
 ) -> list[Tensor | None]:
-    """From queries, keys and values side by side. Keys and values are stacked in the past and the present."""
-    widths = widths or [merged.shape[-1] // 3] * 3
-    if merged.rank != 3 or len(widths) != 3 or sum(widths) != merged.shape[2]:
-        raise ModelError(
-            f"the projection {list(merged.shape)} does not hold Q, K and V of widths {list(widths)}"
-        )
-    projected = [columns(context, merged, sum(widths[:part]), widths[part]) for part in range(3)]
+    """Here keys and values are stacked into one past, and into one present."""
 
     def earlier(part: int) -> Tensor | None:
         if past is None:
@@ -138,9 +151,12 @@ def projecting_attention(
         past_present_share_buffer=past_present_share_buffer,
         past_sequence_length=past_sequence_length,
     )
-    merged = plus(context, standard(context, "MatMul", x, weights), bias)
+    projected = [
+        plus(context, standard(context, "MatMul", x, part(weights)), bias and part(bias))
+        for part in _thirds(context, weights, qkv_hidden_sizes)
+    ]
     settings = num_heads, unidirectional, scale, mask_filter_value
-    return _attend_to_self(context, merged, qkv_hidden_sizes, past, mask_index, attention_bias, *settings)
+    return _attend_to_self(context, projected, past, mask_index, attention_bias, *settings)
 
 
 @extension("QAttention", "ABTTTIABT")
@@ -164,9 +180,21 @@ def quantised_attention(
     unidirectional: int = 0,
 ) -> list[Tensor | None]:
     refuse_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    merged = matmul_integer_to_float(context, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    projected = [
+        matmul_integer_to_float(
+            context,
+            x,
+            part(weights),
+            x_scale,
+            part(weight_scale),
+            x_zero,
+            weight_zero and part(weight_zero),
+            part(bias),
+        )
+        for part in _thirds(context, weights, ())
+    ]
     settings = num_heads, unidirectional, scale, mask_filter_value
-    return _attend_to_self(context, merged, (), past, mask_index, None, *settings)
+    return _attend_to_self(context, projected, past, mask_index, None, *settings)
 
 
 def _unpacked(context: Context, packed: Tensor, parts: int) -> list[Tensor]:
@@ -209,8 +237,6 @@ def multi_head_attention(
         projected = _unpacked(context, query, 3)
     else:
         projected = [query, key, value] if value else [query, *_unpacked(context, key, 2)]
-    if projected[0].rank != 3:
-        raise ModelError(f"the query needs three axes, but has the shape {list(query.shape)}")
     if bias is not None:
         widths = [x.shape[-1] * (num_heads if x.rank == 4 else 1) for x in projected]
         need_shape("the bias", bias, [sum(widths)])

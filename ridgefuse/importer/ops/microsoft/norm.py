@@ -1,20 +1,18 @@
-"""Normalisations, with the sums or the embeddings before them."""
+"""Normalisations, with the sums before them."""
 
 from __future__ import annotations
 
-import numpy as np
-
-from ridgefuse.errors import ModelError, UnsupportedError
+from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.extensions import extension
 from ridgefuse.importer.ops.activations import swish
 from ridgefuse.importer.ops.common import choice, reshape
-from ridgefuse.importer.ops.microsoft.common import from_channels_first, plus, standard, to_channels_first
+from ridgefuse.importer.ops.microsoft.common import from_channels_first, plus, to_channels_first
 from ridgefuse.importer.ops.norm import group_normalization, layer_normalization, rms_normalised
-from ridgefuse.importer.ops.reduce_rows import converted, need_shape
-from ridgefuse.ir.expr import Tensor, cast, const, op, reduce
+from ridgefuse.importer.ops.reduce_rows import converted
+from ridgefuse.ir.expr import Tensor, const
 
-_EPSILON = 1e-12  # BERT's
+EPSILON = 1e-12  # BERT's
 _FLOAT = 1  # ONNX's number for float32
 
 # ONNX Runtime writes it at the opsets before ONNX had it.
@@ -46,7 +44,7 @@ def skip_layer_normalization(
     beta: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
 ) -> list[Tensor]:
     total = plus(context, x, bias, skip)
     return [*layer_normalization(context, total, gamma, beta, epsilon=epsilon), total]
@@ -60,48 +58,11 @@ def skip_simplified_layer_normalization(
     gamma: Tensor,
     bias: Tensor | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
 ) -> list[Tensor]:
     total = plus(context, x, bias, skip)
     y, inverse = simplified_layer_normalization(context, total, gamma, epsilon=epsilon)
     return [y, context.stage(inverse.shape, lambda *_: const(0, "float32")), inverse, total]
-
-
-@extension("EmbedLayerNormalization", "IITTTTTII")
-def embed_layer_normalization(
-    context: Context,
-    input_ids: Tensor,
-    segment_ids: Tensor | None,
-    word_embedding: Tensor,
-    position_embedding: Tensor,
-    segment_embedding: Tensor | None,
-    gamma: Tensor,
-    beta: Tensor,
-    mask: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    *,
-    epsilon: float = _EPSILON,
-    mask_index_type: int = 1,
-) -> list[Tensor]:
-    choice("mask_index_type", mask_index_type, 0, 1)  # it only says whether the second output is wanted
-    if (segment_ids is None) != (segment_embedding is None):
-        raise ModelError("segment_ids and segment_embedding must be given together")
-    batch, tokens = input_ids.shape
-    need_shape("the mask", mask, input_ids.shape)
-    position_ids = position_ids or context.constant(np.arange(tokens, dtype="int32"))
-    total = plus(
-        context,
-        standard(context, "Gather", word_embedding, input_ids),
-        standard(context, "Gather", position_embedding, position_ids),
-        segment_ids and standard(context, "Gather", segment_embedding, segment_ids),
-    )
-    if mask is None:
-        lengths = context.constant(np.zeros(batch, "int32"))
-    else:
-        lengths = context.stage(
-            [batch], lambda b: reduce("add", [tokens], lambda t: cast(op("eq", mask[b, t], 1), "int32"))
-        )
-    return [layer_normalization(context, total, gamma, beta, epsilon=epsilon)[0], lengths, total]
 
 
 @extension("GroupNorm", "TVV")
