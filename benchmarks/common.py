@@ -59,11 +59,15 @@ def geometric_mean(values: Iterable[float]) -> float | None:
 
 def reference_outputs(path: Path, inputs: Arrays) -> Arrays:
     """What ONNX Runtime computes on the CPU, operator by operator as the file says."""
+    import onnx
     import onnxruntime
+
+    from ridgefuse.measure.verify.unsigned import with_unsigned_weights
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    model = with_unsigned_weights(onnx.load(path)).SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))
 

@@ -94,8 +94,6 @@ class Quantised:
             Batches(),
             quant_format=quantization.QuantFormat[self.form],
             per_channel=True,
-            # Without VNNI, ONNX Runtime's integer products of 8-bit weights saturate, and are no reference.
-            reduce_range=self.form == "QOperator",
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )

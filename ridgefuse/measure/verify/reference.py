@@ -13,6 +13,7 @@ from ridgefuse.importer import ModelFile
 from ridgefuse.importer.structure import Names, given, reads, subgraphs
 from ridgefuse.importer.weights import is_external, read_tensor
 from ridgefuse.ir.types import Array
+from ridgefuse.measure.verify.unsigned import with_unsigned_weights
 
 # From 4 on, weights need not be inputs. ONNX Runtime refuses a number newer than it knows, whatever is used.
 _IR_VERSIONS = (4, 10)
@@ -51,7 +52,7 @@ def reference_values(
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
     arrays = {**inputs, **file.values, **{fed[name]: array for name, array in cuts.items()}}
     feeds = {value.name: arrays[value.name] for value in graph.input if value.name in arrays}
-    return dict(zip(wanted, _run(model, feeds), strict=True))
+    return dict(zip(wanted, _run(with_unsigned_weights(model), feeds), strict=True))
 
 
 def _redirect(graph: onnx.GraphProto, fed: Mapping[str, str]) -> None:
