@@ -47,6 +47,9 @@ class Assign(NamedTuple):
     reducer: Reducer | None = None
     strips: Strips | None = None
 
+    def map(self, rewrite: Rewrite) -> Assign:
+        return self._replace(value=rewrite(self.value))
+
 
 class Store(NamedTuple):
     """Write the values that `value` takes over `lanes` as one vector, where `condition` holds."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ridgefuse.codegen.loops.nest import stride
-from ridgefuse.ir.expr import Op, Read, Reduce, Tensor, as_result, cast, is_unrounded, read_replacer
+from ridgefuse.ir.expr import Op, Read, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.ir.kernel import Kernel, operations
+from ridgefuse.ir.kernel import operations
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
@@ -36,7 +36,18 @@ def feature_axes(graph: StageGraph) -> dict[Tensor, int]:
             fixed.add(stage.output)
         elif (axis := _feature_axis(stage, fixed, found)) is not None:
             found.setdefault(stage.output, axis)
+        for tensor, axis in _summed_axes(stage):
+            found.setdefault(tensor, axis)
     return found
+
+
+def _summed_axes(stage: Stage) -> Iterator[tuple[Tensor, int]]:
+    """A float16 operand that no weights made, such as a copy of an input, has its channels summed."""
+    if isinstance(stage.body, Reduce) and len(stage.body.over) > 1:
+        for read in walk([stage.body]):
+            if isinstance(read, Read) and read.dtype == "float16":
+                summed = [axis for axis, index in enumerate(read.indices) if index.factor(stage.body.over[0])]
+                yield from ((read.tensor, axis) for axis in summed[:1])
 
 
 def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
@@ -118,10 +129,9 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
     readers = [group for group in flow.readers[tensor] if group.kernel.reductions]
     if not readers or len(readers) > _MOST_NEIGHBOURS or tensor.size <= 1:
         return []
-    dtype = "float16" if all(_is_multiplied_in_half(group, tensor) for group in readers) else tensor.dtype
-    stage = define(f"{tensor.name}:converted", tensor.shape, lambda *at: as_result(tensor[at], dtype))
-    copy, converted = replace(group_of(stage, ()), nodes=readers[0].nodes[:1]), stage.output
-    rewired = [_reading(group, tensor, converted) for group in readers]
+    copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
+    copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
+    rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
     times, sketched = _best_layout(converted, alternatives(converted, None), [copy, *rewired], pricer)
     times[plain(tensor.rank)] = pricer.ms(readers)
     best = min(times, key=times.__getitem__)
@@ -130,25 +140,6 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
         for old, new in zip(readers, rewired, strict=True):
             flow.add(new, flow.remove(old))
     return [LayoutChoice(tensor, copy.nodes, best, times, sketched, conversion)]
-
-
-def _is_multiplied_in_half(group: Group, tensor: Tensor) -> bool:
-    """Whether the kernel takes the tensor as float16 wherever it reads it."""
-    own = group.kernel.inputs[group.inputs.index(tensor)]
-    parents = [n for n in group.kernel.nodes if any(type(c) is Read and c.tensor is own for c in n.children)]
-    return bool(parents) and all(map(is_unrounded, parents))
-
-
-def _reading(group: Group, tensor: Tensor, other: Tensor) -> Group:
-    """The group, with another tensor of the same values in place of one of its inputs."""
-    kernel, place = group.kernel, group.inputs.index(tensor)
-    old, new = kernel.inputs[place], Tensor(kernel.inputs[place].name, other.shape, other.dtype)
-    rewrite = read_replacer(lambda r: cast(Read(new, r.indices), r.dtype) if r.tensor is old else r)
-    writes = tuple(write._replace(value=rewrite(write.value)) for write in kernel.writes)
-    kernel = Kernel(
-        kernel.shape, writes, tuple(new if t is old else t for t in kernel.inputs), kernel.constants
-    )
-    return replace(group, kernel=kernel, inputs=tuple(other if t is tensor else t for t in group.inputs))
 
 
 def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int]) -> int | None:
@@ -172,18 +163,28 @@ def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int])
 def _blocks(block: int) -> Scheme:
     def scheme(tensor: Tensor, axis: int) -> Layout:
         extent = tensor.shape[axis]
-        if extent < 4 or math.prod(tensor.shape[axis + 1 :]) == 1:
+        if (extent < 4 and tensor.dtype != "float16") or math.prod(tensor.shape[axis + 1 :]) == 1:
             return _channels_last(tensor, tensor.rank - 1)
-        return blocked(tensor.rank, axis, max(block if extent % block == 0 else 4, _vector(tensor)))
+        return blocked(
+            tensor.rank,
+            axis,
+            block
+            if extent % block == 0 and block >= _vector(tensor)
+            else _vector(tensor)
+            if extent > 4
+            else 4,
+        )
 
     return scheme
 
 
 def _channels_last(tensor: Tensor, axis: int) -> Layout:
-    """Rows are padded to whole vectors, unless they are so short that this would waste much."""
+    """Rows are padded to whole vectors. Of short ones, which waste much, only float16 channels are."""
     layout = innermost(tensor.rank, axis)
-    ragged = tensor.shape[axis] % _vector(tensor) and tensor.size > tensor.shape[axis] > 16
-    return replace(layout, block_axis=axis, block=_vector(tensor)) if ragged else layout
+    extent, vector = tensor.shape[axis], _vector(tensor) if tensor.shape[axis] > 4 else 4
+    pads = extent > 16 or (tensor.dtype == "float16" and axis < tensor.rank - 1)
+    ragged = extent % vector and pads and tensor.size > extent
+    return replace(layout, block_axis=axis, block=vector) if ragged else layout
 
 
 def _vector(tensor: Tensor) -> int:

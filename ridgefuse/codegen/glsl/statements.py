@@ -49,6 +49,7 @@ from ridgefuse.ir.values import (
 )
 
 Value = tuple[str, int]  # a GLSL name or literal, and the depth of the loop in which it is known
+ROLLED = "[[dont_unroll]] "
 _FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 
 
@@ -134,7 +135,9 @@ class _Printer:
         if odometer:
             self._advance(odometer)
         lines = self.scopes.pop().lines
-        self._line(f"for (int {var} = 0; {var} < {stop}; {var}++) {{")
+        # Unrolled, a loop of barriers or matrices gains nothing, and takes a driver long to compile.
+        rolled = any(isinstance(each, Barrier | MatrixAssign) for each in loop.body)
+        self._line(f"{ROLLED * rolled}for (int {var} = 0; {var} < {stop}; {var}++) {{")
         self.scopes[-1].lines += lines
         self._line("}")
 

@@ -14,7 +14,6 @@ from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.ir.expr import (
     Const,
     Expr,
-    FaultKind,
     Guard,
     Read,
     Reducer,
@@ -31,11 +30,12 @@ from ridgefuse.ir.program import FAULT_WORDS, Launch, Program, converts
 from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
 from ridgefuse.ir.types import DType, per_word
 from ridgefuse.ir.values import TRUE, Component, Fold, Load, Register, Shuffle, Unrolled, in_range
-from ridgefuse.target.device import DeviceInfo, Features
+from ridgefuse.target.device import DeviceInfo
 
 Bound = tuple[Index, int]
 # A team adds up its parts in shared memory this many at a time.
 TEAM_RADIX = 16
+_OVERFLOWED = Register("overflowed", constant(0), "bool", None)
 
 
 def unrolled(name: str, size: int) -> tuple[tuple[Var, ...], Index]:
@@ -55,11 +55,6 @@ def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statemen
 
 def slot_of(tile: Sequence[Var]) -> Index:
     return flatten([var.index for var in tile], [var.extent for var in tile])
-
-
-def shuffled_team(features: Features, lanes: int, team: int, invocations: int) -> int:
-    """How many of a team combine their parts by shuffles, in subgroups of `lanes`."""
-    return min(team, lanes) if features.subgroup_shuffle and lanes and invocations % lanes == 0 else 1
 
 
 def start_value(reducer: Reducer, dtype: DType) -> Const:
@@ -152,7 +147,7 @@ class Builder:
             statements.append(self.memory.flag(FAULT_WORDS.index(kind), over, condition))
         return statements
 
-    def narrowed(self, stores: Sequence[Store], live: Expr) -> list[Store]:
+    def narrowed(self, stores: Sequence[Store], live: Expr) -> list[Store | Assign]:
         """Stores of one value. Where they pack it as float16, a `live` one that overflows is a fault."""
         value, over = stores[0].value, (*stores[0].over, *stores[0].lanes)
         if not converts(stores[0]):
@@ -160,10 +155,10 @@ class Builder:
         wide = cast(value, "float32")
         if not self.device.features.float16:
             stores = [store._replace(value=cast(wide, "float16")) for store in stores]
-        return [*stores, *self.flagged("half_overflow", over, op("past_half", wide), live)]
+        return [*stores, *self.overflowing(over, op("past_half", wide), live)]
 
-    def flagged(self, kind: FaultKind, over: Sequence[Var], condition: Expr, live: Expr) -> list[Store]:
-        """One store that raises a fault if the condition holds for any `live` element of a tile."""
+    def overflowing(self, over: Sequence[Var], condition: Expr, live: Expr) -> list[Store | Assign]:
+        """Note whether the condition holds for any `live` element of a tile. The end raises the fault."""
 
         def anywhere(value: Expr, variables: frozenset[Var]) -> Expr:
             folded = tuple(var for var in over if var in variables)
@@ -172,8 +167,15 @@ class Builder:
         found = op("and", anywhere(condition, condition.variables - live.variables), live)
         if found is const(False, "bool"):
             return []
-        self.faults[kind] = None
-        return [self.memory.flag(FAULT_WORDS.index(kind), (), anywhere(found, found.variables))]
+        self.faults["half_overflow"] = None
+        return [Assign((), _OVERFLOWED, anywhere(found, found.variables), "max")]
+
+    def across_lanes(self, value: Expr, reducer: Reducer, lanes: int, apart: int = 1) -> Expr:
+        """Combine the values of so many lanes of a subgroup, which lie this far apart. All get the result."""
+        self.uses_subgroups |= lanes > 1
+        for bit in range(lanes.bit_length() - 1):
+            value = op(reducer, value, Shuffle(value, constant(apart << bit), True))
+        return value
 
     def team_total(
         self, part: Register, reducer: Reducer, tile: tuple[Var, ...], team: int, invocation: Var
@@ -181,11 +183,11 @@ class Builder:
         """Combine the parts that each `team` of neighbouring invocations holds. All get the result."""
         if team == 1:
             return part
-        total: Expr = part
-        near = shuffled_team(self.device.features, self.lane.extent, team, invocation.extent)
-        self.uses_subgroups |= near > 1
-        for bit in range(near.bit_length() - 1):
-            total = op(reducer, total, Shuffle(total, constant(1 << bit), True))
+        features, lanes = self.device.features, self.lane.extent
+        near = (
+            min(team, lanes) if features.subgroup_shuffle and lanes and invocation.extent % lanes == 0 else 1
+        )
+        total = self.across_lanes(part, reducer, near)
         row = part.slot * (invocation.extent // team) + invocation.index // team
         member, parts = invocation.index % team, team // near
         writes = in_range(member % near, 1)
@@ -205,6 +207,9 @@ class Builder:
 
     def finish(self, schedule: str, workgroup: Var, invocation: Var, registers: int | None = None) -> Program:
         limits = self.device.limits
+        if "half_overflow" in self.faults:
+            self.body.insert(0, Assign((), _OVERFLOWED, const(False, "bool")))
+            self.body.append(self.memory.flag(FAULT_WORDS.index("half_overflow"), (), _OVERFLOWED))
         launch = Launch(
             workgroup,
             invocation,

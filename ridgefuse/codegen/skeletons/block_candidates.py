@@ -108,7 +108,7 @@ def _tiles(most: int, lanes: int, *, half_sums: bool) -> Family | None:
     found = []
     workers = 4, 8, 16, 32
     for tile_rows, tile_columns, down, across, slices, steps, ahead in product(
-        (4, 8), (4, 8), workers, workers, (1, 2, 4, 8), (8, 16, 32), (0, 1, 2)
+        (4, 8), (4, 8), workers, workers, (1, 2, 4), (8, 16, 32), (0, 1, 2)
     ):
         depth = steps * slices * (1 + half_sums)
         sizes = down * tile_rows, across * tile_columns, depth, tile_rows, tile_columns
@@ -131,7 +131,7 @@ def _fragments(shape: MatrixShape, subgroup_sizes: tuple[int, ...], most: int) -
     found = []
     counts, steps = (1, 2, 4), shape.row_words if shape.of_bytes else shape.k
     for size, tall, wide, down, across, slices, products, ahead in product(
-        subgroup_sizes, *[counts] * 6, (0, 1, 2)
+        subgroup_sizes, *[counts] * 4, (1, 2, 4, 8), counts, (0, 1, 2)
     ):
         tile = tall * shape.m, wide * shape.n
         each = BlockSchedule(

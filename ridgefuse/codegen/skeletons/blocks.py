@@ -20,13 +20,13 @@ from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.ir.expr import Expr, cast, guard, op, substitute, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, constant, unflatten
 from ridgefuse.ir.node import walk
-from ridgefuse.ir.statements import Barrier, Fetch, Loop, Odometer, Statement, Store
+from ridgefuse.ir.statements import Assign, Barrier, Fetch, Loop, Odometer, Statement, Store
 from ridgefuse.ir.types import DType, per_word
-from ridgefuse.ir.values import Access, Load, Unrolled, in_range
+from ridgefuse.ir.values import Access, Load, Unrolled
 from ridgefuse.target.device import DeviceInfo
 
 # Vectors of four words in one pass over shared memory's 32 banks.
-_BANK_VECTORS = 8
+BANK_VECTORS = 8
 # Which of a block's two copies a fill goes to.
 COPY = Var("copy", 2)
 
@@ -89,7 +89,7 @@ class Block:
     def _skew(self) -> Any:
         """Invocations that turn a piece write a cell of steps apart, so each cell starts on other banks."""
         turned = self.by_steps and not self.across
-        return np.maximum(_BANK_VECTORS * self.piece[1] // self.depth, 1) if turned else 0
+        return np.maximum(BANK_VECTORS * self.piece[1] // self.depth, 1) if turned else 0
 
 
 def fragment_block(
@@ -154,11 +154,11 @@ class Blocked(Builder):
         places = self.invocation.extent // cells
         if places_first:
             return number % places, number // places
-        place, together = number // cells, _BANK_VECTORS // cells
-        if not block.by_steps and together > 1 and places >= _BANK_VECTORS:
+        place, together = number // cells, BANK_VECTORS // cells
+        if not block.by_steps and together > 1 and places >= BANK_VECTORS:
             # The lines that one pass over the banks writes lie as far apart as fills each bank once.
             place = (
-                place // _BANK_VECTORS * _BANK_VECTORS + place % together * cells + place // together % cells
+                place // BANK_VECTORS * BANK_VECTORS + place % together * cells + place // together % cells
             )
         return place, number % cells
 
@@ -171,27 +171,26 @@ class Blocked(Builder):
         trips: Trips | None = None,
         *,
         places_first: bool = False,
-    ) -> list[Store]:
+    ) -> list[Store | Assign]:
         """The stores that stash a block, given the element at each of its places and steps."""
         (wide, deep), invocations = block.piece, self.invocation.extent
         places, cells = block.size // wide, block.depth // deep
         round_ = Unrolled("round", block.rounds(invocations))
+        # Spare invocations repeat others' work. A driver would sink the loads into a store's branch.
         # Weights are packed by the variables that their reads have, so those stand in for the invocation's.
-        if block.across or invocations % cells:
+        if block.across or invocations % cells or places * cells % min(invocations, places * cells):
             number = Var("piece", min(invocations, places * cells))
-            piece = round_.index * invocations + number.index
+            piece = (round_.index * invocations + number.index) % (places * cells)
             along, cell = (
                 (piece % places, piece // places) if block.across else (piece // cells, piece % cells)
             )
             own = {number: self.invocation.index % number.extent}
-            stores = in_range(round_.index * invocations + self.invocation.index, places * cells)
         else:
             mine, my_cell = self.cell_of(block, places_first=places_first)
             row, layer = Var("place", min(mine.high + 1, places)), Var("cell", cells)
             along, cell = round_.index * (mine.high + 1) + row.index, layer.index
             own = {row: mine % row.extent, layer: my_cell}
             own = dict(reversed(own.items())) if places_first else own
-            stores = in_range(round_.index * (mine.high + 1) + mine, places)
         digits = [
             Unrolled(name, extent)
             for name, extent in zip(
@@ -213,21 +212,14 @@ class Blocked(Builder):
         position = block.position(first_place, first_step) + COPY.index * int(
             block.vectors * (block.copies - 1)
         )
-        store = Store(
-            over,
-            access,
-            position,
-            lanes,
-            value if block.dtype == "float16" else cast(value, block.dtype),
-            stores,
-        )
+        store = Store(over, access, position, lanes, cast(value, block.dtype))
         rewrite = substituter(own)
         return [each.map(rewrite) for each in self.narrowed([store], found.needed)]
 
     def main_loop(
         self,
         trips: Trips,
-        fills: Sequence[Store],
+        fills: Sequence[Store | Assign],
         multiply: Multiply,
         ahead: int,
         *,
@@ -239,7 +231,7 @@ class Blocked(Builder):
         A trip stashes what it fetched: a driver sinks loads that cross a loop's back edge below the products.
         """
 
-        def filled(indices: Mapping[Var, Index], copy: Index) -> list[Store]:
+        def filled(indices: Mapping[Var, Index], copy: Index) -> list[Store | Assign]:
             rewrite = substituter({**indices, COPY: copy})
             return [store.map(rewrite) for store in fills]
 
@@ -247,13 +239,15 @@ class Blocked(Builder):
         first, copies = min(ahead, 1), max(ahead, 1)
         loop = Var("k", trips.length - first * peeled)
         counting = len(trips.digits) > 1 and loop.extent > 1
-        odometer = Odometer(trips.digits, trips.start + first * trips.step, trips.step) if counting else None
-        stash = filled({} if counting else trips.at(loop.index + first), (loop.index + first) % copies)
+        # Peeled, the sum's ragged end comes first, so that the loop needs no guards for it.
+        opening, lead = (trips.length - 1, 0) if peeled else (0, first)
+        odometer = Odometer(trips.digits, trips.start + lead * trips.step, trips.step) if counting else None
+        stash = filled({} if counting else trips.at(loop.index + lead), (loop.index + first) % copies)
         products = multiply(loop, loop.index % copies, False)
         body: list[Statement]
         if ahead:
-            self.body += [*filled(trips.at(ZERO), ZERO), Barrier()]
-            fetches = [_fetch(store) for store in stash if store.access.form == "shared"]
+            self.body += [*filled(trips.at(constant(opening)), ZERO), Barrier()]
+            fetches = [_fetch(store) for store in stash if isinstance(store, Store)]
             body = [*fetches, *products, *[Barrier()] * (ahead == 1), *stash, Barrier()]
         else:
             body = [*stash, Barrier(), *products, *[Barrier()] * (trips.length > 1)]

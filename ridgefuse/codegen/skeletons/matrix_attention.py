@@ -18,13 +18,13 @@ from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element, Trips, f
 from ridgefuse.codegen.skeletons.matrix_tile import fragment
 from ridgefuse.codegen.skeletons.products import Operand, is_half, unflattened
 from ridgefuse.codegen.skeletons.schedule import AttentionSchedule
-from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reducer, cast, const, guard, op, rewriter, substitute
-from ridgefuse.ir.index import ZERO, Index, Var, constant
+from ridgefuse.ir.expr import Const, Expr, Guard, Op, cast, const, guard, op, rewriter, substitute
+from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import BASE_REGISTERS, Program
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.ir.statements import Assign, Barrier, MatrixAssign, MatrixStore, Statement, Store, Sums
-from ridgefuse.ir.values import Component, Fold, Fragment, Load, Place, Register, Shuffle, Unrolled, in_range
+from ridgefuse.ir.values import Component, Fold, Fragment, Load, Place, Register, Unrolled, in_range
 from ridgefuse.target.device import DeviceInfo
 
 _CELL = 8
@@ -223,11 +223,6 @@ class _MatrixAttention(Blocked):
             Load(self.scores, self.row * self.blocking.pitch + column // 4, extent, version), column % 4
         )
 
-    def _of_row(self, reducer: Reducer, value: Expr) -> Expr:
-        for bit in range(self.team.bit_length() - 1):
-            value = op(reducer, value, Shuffle(value, constant(1 << bit), True))
-        return value
-
     def _trip(self, trip: Var, _copy: Index, _short: bool) -> list[Statement]:
         shape, keys = self.shape, self.schedule.keys
         scored, weighed = Var("scored", 1), Var("weighed", 1)
@@ -278,7 +273,7 @@ class _MatrixAttention(Blocked):
         place = vector.index * self.team + self.member
         return [
             Assign(over, score, self.lower(masked, [trip], over)),
-            Assign((), new, op("max", old, self._of_row("max", Fold("max", over, score)))),
+            Assign((), new, op("max", old, self.across_lanes(Fold("max", over, score), "max", self.team))),
             Assign((), self.total, shrink, "mul"),
             Assign(over, self.total, weight, "add"),
             *self.narrowed([weights], const(False, "bool")),
@@ -298,7 +293,7 @@ class _MatrixAttention(Blocked):
         attention, shape = self.attention, self.shape
         highest, summed, weighted = (reduction.result for reduction in attention.sweep.reductions)
         total = Register("whole", ZERO, "float32", None)
-        self.body.append(Assign((), total, self._of_row("add", self.total)))
+        self.body.append(Assign((), total, self.across_lanes(self.total, "add", self.team)))
         # As many fragments at a time as give each lane 16 bytes of float16.
         within = Unrolled("within", math.gcd(max(_CELL * self.team // shape.n, 1), self.column.extent))
         turn, width = Var("turn", self.column.extent // within.extent), within.extent * shape.n

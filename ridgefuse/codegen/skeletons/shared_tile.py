@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ridgefuse.codegen.loops.builder import looped, slot_of
 from ridgefuse.codegen.skeletons.block_product import Blocking, BlockProduct
+from ridgefuse.codegen.skeletons.blocks import BANK_VECTORS
 from ridgefuse.codegen.skeletons.products import Operand
 from ridgefuse.ir.expr import Expr, cast, const, op
 from ridgefuse.ir.index import Index, Var, constant, unflatten
@@ -26,7 +27,10 @@ class _SharedTile(BlockProduct):
         tiles = schedule.tile_rows, schedule.tile_columns
         workers = schedule.rows // tiles[0], schedule.columns // tiles[1]
         # Neighbouring invocations take neighbouring runs of columns, so that their stores coalesce.
-        *workers_at, self.slice = unflatten(self.invocation.index, (*workers, schedule.slices))
+        # Those that shared memory serves together are of one slice, since slices would meet in its banks.
+        apart, number = max(min(BANK_VECTORS, self.lane.extent // schedule.slices), 1), self.invocation.index
+        self.slice = number // apart % schedule.slices
+        workers_at = unflatten(number // (apart * schedule.slices) * apart + number % apart, workers)
         digits: list[Var] = []
         self.places = []
         for side, run in sorted(
@@ -48,11 +52,11 @@ class _SharedTile(BlockProduct):
         self.body += [Assign(self.tile, sums, const(0, sums.dtype)) for sums in self.sums]
         self.sum_blocks(self._multiply)
         for (reduction, _, _), sums in zip(product.terms, self.sums, strict=True):
-            total = self.team_total(sums, "add", self.tile, schedule.slices, self.invocation)
+            total = self.across_lanes(sums, "add", schedule.slices, apart)
             self.registers[reduction.result] = total
             if schedule.half_sums:
                 broken = op("or", op("isinf", total), op("isnan", total))
-                self.body += self.flagged("half_overflow", self.tile, broken, self._is_live())
+                self.body += self.overflowing(self.tile, broken, self._is_live())
         self.body += self.results(self.places[0], self.places[1], digits, (self.slice, 1))
         return self.finished()
 

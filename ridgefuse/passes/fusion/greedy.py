@@ -24,6 +24,9 @@ _MOST_RECOMPUTATIONS = 8
 _NEAR_SIBLINGS = 4
 # A merge that loses by less than this share may only have been given a poor tile, so it is priced again.
 _CLOSE = 0.12
+# Work between a load and its stash can make a compiler wait for the load before the products, which counts
+# do not show. So in a product that lasts this many dispatches, a prologue must save this share.
+_LARGE_DISPATCHES, _PROLOGUE_GAIN = 8, 0.3
 # Gives a tensor the layout that suits these groups best, and says whether that changed it.
 Relayout = Callable[[Tensor, Sequence[Group]], bool]
 
@@ -180,6 +183,10 @@ class Fuser:
         ):
             apart = self._priced(candidate.groups, QUICK)
         faster = total_ms(together) < total_ms(apart)
+        if faster and _burdens_matrices(candidate, apart, together):
+            return decided(
+                False, "it gains too little to put other work into the matrix units' loop", forced=True
+            )
         return decided(faster, f"predicted {'faster' if faster else 'slower'} fused")
 
     def apply(self, candidate: Candidate, decision: Fusion) -> list[Group]:
@@ -271,6 +278,15 @@ class Fuser:
         for group in (*reversed(candidate.between), first):
             others = [merge(group, other, self._kept(candidate)) for other in others]
         return others
+
+
+def _burdens_matrices(candidate: Candidate, apart: Sequence[Priced], together: Sequence[Priced]) -> bool:
+    """Whether a prologue would gain a large product on the matrix units too little."""
+    if candidate.kind not in ("prologue", "recompute") or not candidate.first.activations[:-1]:
+        return False
+    products = [kernel for kernel in apart[1:] if kernel.choice.schedule.skeleton == "matrix"]
+    large = any(kernel.ms > _LARGE_DISPATCHES * kernel.choice.estimate.dispatch_ms for kernel in products)
+    return large and total_ms(together) > (1 - _PROLOGUE_GAIN) * total_ms(apart)
 
 
 def _is_long(group: Group) -> bool:

@@ -92,11 +92,33 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
         lambda r: cast(Read(stored[r.tensor], r.indices), "float32") if r.tensor in stored else r
     )
 
+    narrowed = {*stored.values(), *graph.constants}
+    copies: dict[Tensor, Stage] = {}
+    stages: list[Stage] = []
+
     def operand(value: Expr, dense: bool) -> Expr:
         if type(value) is Guard:
             return guard(
                 value.index, value.extent, operand(value.inside, dense), operand(value.outside, dense)
             )
+        core = core_of(value)
+        if (
+            dense
+            and type(core) is Read
+            and core.tensor.size >= _FEWEST_ELEMENTS
+            and core.tensor not in narrowed
+        ):
+            # A port has a word for each value, and some readers need float32, so the product gets a copy.
+            source = core.tensor
+            if source not in copies:
+                copies[source] = define(
+                    f"{source.name}:fp16",
+                    source.shape,
+                    lambda *at: as_result(source[at], "float16"),
+                    stage.nodes[-1:],
+                )
+                stages.append(copies[source])
+            return cast(Read(copies[source].output, core.indices), "float32")
         if is_half(value):
             return value
         if type(value) is Read and value.tensor in graph.constants:
@@ -106,7 +128,6 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
             return cast(Read(half, value.indices), "float32")
         return cast(as_result(value, "float16"), "float32") if dense and type(value) is not Const else value
 
-    stages = []
     for stage in graph.stages:
         body = rewrite(stage.body)
         if stage in chosen and isinstance(body, Reduce):

@@ -256,21 +256,16 @@ class _Sketch:
                 load_counts(self.target, self.forms, 4 if wide else 1, False),
                 values / sharing if aligned else values,
             )
-            # A line serves a row's pieces where memory runs along them, and otherwise one piece.
-            lines = values / (run if aligned else 1) * self.target.machine.lanes
-            span = (
-                (block.size if block.across else block.depth) * 4 / sharing
-                if operand.stride(along) == 1
-                else 4
+            # Each load uses the part of its lines that neighbouring invocations' vectors cover.
+            each = min(16, 4 * run / sharing) if wide else 4 if aligned else 4 / sharing
+            together = (
+                (block.size if block.across else block.depth) / run if operand.stride(along) == 1 else 1
             )
-            used = np.minimum(span, min(4 * along.extent / sharing, LINE_BYTES))
-            work.add(
-                {
-                    "scatter": np.minimum(
-                        values * self.target.machine.lanes * 4 / sharing * (1 / used - 1 / LINE_BYTES), lines
-                    )
-                }
+            pieces = np.minimum(
+                together, max(min(along.extent * 4 / sharing, LINE_BYTES) / (4 * run / sharing), 1)
             )
+            lines = self.target.machine.lanes * np.maximum(1 / pieces - each / LINE_BYTES, 0)
+            work.add({"scatter": lines}, values * 4 / sharing / each)
         copied = (
             block.dtype == "float16"
             and type(core_of(operand.value)) is Read
