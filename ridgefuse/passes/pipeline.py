@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -30,6 +32,7 @@ from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.passes.tiling.tuned import with_winners
 from ridgefuse.target.schema import Target
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 # Called after each pass with its name and what it made. Text is asked for only if it is wanted.
 Observer = Callable[[str, Callable[[], str]], None]
 
@@ -47,6 +50,21 @@ class Plan:
     layouts: tuple[LayoutChoice, ...]
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Planning keeps most of what it makes, so at the usual rate an eighth of its time goes on collecting."""
+    usual = gc.get_threshold()
+    if usual[0] not in range(1, _OBJECTS_BETWEEN_COLLECTIONS):
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def make_plan(
     source: StageGraph,
     target: Target,

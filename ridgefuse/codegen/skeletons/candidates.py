@@ -66,9 +66,14 @@ class Family:
     fixed: tuple[tuple[int, int], ...] = ()  # axes whose tile size is settled
 
     def tiles(self, extents: Sizes) -> Iterator[Sizes]:
-        for parts in product(*(_growths(direction, extents) for direction in self.directions)):
-            sizes = {axis: size for part in parts for axis, size in part.items()} | dict(self.fixed)
-            yield tuple(sizes.get(axis, 1) for axis in range(len(extents)))
+        ones = dict.fromkeys(range(len(extents)), 1)
+        for parts in product(
+            *(_growths(direction, extents) for direction in self.directions), [dict(self.fixed)]
+        ):
+            sizes = ones.copy()
+            for part in parts:
+                sizes.update(part)
+            yield tuple(sizes.values())
 
 
 def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:

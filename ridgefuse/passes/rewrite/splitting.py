@@ -9,6 +9,7 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import is_float
+from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.rewrite.cuts import cut, in_parts
 from ridgefuse.passes.tiling.pricing import Pricer
 
@@ -62,8 +63,15 @@ def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
         if whole_ms < math.inf and outputs > 16 * invocations:
             return [stage]
         counts = [n for n in (4, 16, 64, 1024) if 16 * n <= longest and n * outputs <= _MOST_PARTIAL_RESULTS]
-        options = [[stage], *(in_parts(stage, body, parts) for parts in counts)]
-        return min(options, key=lambda option: pricer.stages_ms(option, graph.constants))
+        options = [in_parts(stage, body, parts) for parts in counts]
+        if whole_ms < math.inf:
+            rough = [
+                pricer.rough_ms(group_of(part, graph.constants) for part in option) for option in options
+            ]
+            options = [
+                option for option, ms in zip(options, rough, strict=True) if ms == min(rough) < whole_ms
+            ]
+        return min([[stage], *options], key=lambda option: pricer.stages_ms(option, graph.constants))
 
     return replace(graph, stages=tuple(part for stage in graph.stages for part in best(stage)))
 

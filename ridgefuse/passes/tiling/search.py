@@ -19,15 +19,15 @@ from ridgefuse.ir.expr import Read
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
-from ridgefuse.passes.tiling.shortlist.ranking import Ranking, ranked, rankings
-from ridgefuse.passes.tiling.shortlist.rough import load_counts
+from ridgefuse.passes.tiling.shortlist.ranking import kinds_of, ranked
+from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, load_counts
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 
 # How many of the sketch's best schedules are built and counted: while deciding, and for the final plan.
 QUICK, THOROUGH = 1, 5
-# A schedule that the sketch puts this far behind its best is not worth building.
-_SKETCH_MARGIN = 1.3
+# A schedule that the sketch puts this far behind its best is not worth building. It counts blocks closely.
+_TILE_MARGIN, _BLOCK_MARGIN = 1.25, 1.04
 _MOST_REFUSALS = 8
 _MOST_PACKINGS = 40
 _TYPICAL_REGISTERS = 108  # of a 4×16 tile with eight steps unrolled
@@ -102,26 +102,25 @@ class Tiler:
 class _Search:
     def __init__(self, tiler: Tiler, kernel: Kernel, layouts: Layouts) -> None:
         self.tiler, self.built, self.refusal = tiler, list[Choice](), ""
-        self.tried, self.rough_ms = 0, float("inf")
-        self.best: list[tuple[float, AnySchedule]] = []
+        self.waiting: list[tuple[float, AnySchedule]] = []  # shortlisted and not yet built, likeliest first
+        self.leaders: list[tuple[float, AnySchedule]] = []  # the likeliest of each kind
+        self.unranked: list[Kind] = []
         self.ordered: dict[Choice, Choice] = {}
         try:
             self.nest = nest_of(kernel, layouts)
         except Refused as refusal:
             self.refusal = str(refusal)
         else:
-            each = rankings(self.nest, tiler.target, tiler.forms[0], half_sums=tiler.half_sums)
-            leaders = [list(islice(ranking, _MOST_REFUSALS)) for ranking in each]
-            self.best = sorted((pair for pairs in leaders for pair in pairs), key=lambda pair: pair[0])
-            self.leaders = [pairs[0] for pairs in leaders if pairs]
-            self.rough_ms = self.best[0][0]
+            self.unranked = kinds_of(self.nest, tiler.target, tiler.forms[0], half_sums=tiler.half_sums)
+        self.rough_ms = self._next_ms()
 
     def choices(self, effort: int) -> list[Choice]:
-        while len(self.built) < effort and self.tried < len(self.best):
-            rough_ms, schedule = self.best[self.tried]
-            if self.built and rough_ms > _SKETCH_MARGIN * self.rough_ms:
+        while len(self.built) < effort and (rough_ms := self._next_ms()) < math.inf:
+            schedule = self.waiting[0][1]
+            margin = _TILE_MARGIN if isinstance(schedule, Schedule) else _BLOCK_MARGIN
+            if self.built and rough_ms > margin * self.rough_ms:
                 break
-            self.tried += 1
+            del self.waiting[0]
             for variant in self._variants(schedule):
                 try:
                     self.built.append(self.tiler.price(self.nest, variant))
@@ -131,6 +130,17 @@ class _Search:
         if not self.built:
             raise Refused(self.refusal)
         return [*self.built[:effort], *self._rivals]
+
+    def _next_ms(self) -> float:
+        """The rough time of the likeliest schedule that has not been built."""
+        while self.unranked and not (self.waiting and self.waiting[0][0] <= self.unranked[0].floor_ms):
+            self._rank()
+        return self.waiting[0][0] if self.waiting else math.inf
+
+    def _rank(self) -> None:
+        best = list(islice(self.unranked.pop(0).ranked(), _MOST_REFUSALS))
+        self.waiting = sorted((*self.waiting, *best), key=lambda pair: pair[0])
+        self.leaders += best[:1]
 
     def in_best_order(self, choice: Choice) -> Choice:
         """The order of its multiply-adds is priced where it matters, which is where they spill."""
@@ -165,8 +175,11 @@ class _Search:
     def _rivals(self) -> list[Choice]:
         """The best of each other kind of kernel, where rough counts flattered the first choice."""
         first, rivals = self.built[0], []
+        busy_ms = first.estimate.ms - first.estimate.dispatch_ms
+        while self.unranked and self.unranked[0].floor_ms < busy_ms:
+            self._rank()
         for rough_ms, schedule in self.leaders:
-            if schedule is not self.best[0][1] and rough_ms < first.estimate.ms - first.estimate.dispatch_ms:
+            if self.rough_ms < rough_ms < busy_ms / _BLOCK_MARGIN:
                 with suppress(Refused):
                     rivals.append(self.tiler.price(self.nest, schedule))
         return rivals

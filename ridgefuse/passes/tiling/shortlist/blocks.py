@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,37 +24,60 @@ from ridgefuse.codegen.skeletons.products import Operand, Product, core_of, prod
 from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, TransposeSchedule
 from ridgefuse.codegen.skeletons.transpose import transpose_of
 from ridgefuse.costmodel.counts import LONG_BODY, counts_of, operation_counts, product_class
-from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Div, Mod, Var
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.program import BASE_REGISTERS
-from ridgefuse.passes.tiling.shortlist.rough import NARROWING, UNFIT, Work, load_counts, read_bytes, rough_ms
+from ridgefuse.passes.tiling.shortlist.rough import (
+    NARROWING,
+    UNFIT,
+    Kind,
+    Ranking,
+    Work,
+    load_counts,
+    products_ms,
+    read_bytes,
+    rough_ms,
+)
 from ridgefuse.target.classes import LINE_BYTES, MATRIX_PRODUCT, MATRIX_VALUES, matrix_classes
 from ridgefuse.target.device import MatrixShape
 from ridgefuse.target.schema import Target
 
-Ranking = Iterator[tuple[float, AnySchedule]]
+# What the largest tile loads from shared memory, in vectors for each multiply-add.
+_FEWEST_SHARED_LOADS = 1 / 24
 
 
-def ranked_blocks(nest: Nest, target: Target, forms: Forms, *, half_sums: bool) -> list[Ranking]:
+def block_kinds(nest: Nest, target: Target, forms: Forms, *, half_sums: bool) -> Iterator[Kind]:
+    """Those for which the Target has costs."""
     sketch = _Sketch(nest, target, Forms(forms.varying, forms.varying, False, forms.wide))
-    product, rankings = product_of(nest), list[Ranking]()
-    try:
-        for family in block_families(nest, target.device, half_sums=half_sums):
-            assert product is not None
-            rankings.append(sketch.ranked(family.members, sketch.product_ms(product, family)))
-        if blockings := list(attention_schedules(nest, target.device)):
-            rankings.append(
-                sketch.ranked(
-                    [each.schedule for each in blockings], list(map(sketch.attention_ms, blockings))
-                )
-            )
-        if schedules := transpose_schedules(nest, target.device):
-            rankings.append(sketch.ranked(schedules, list(map(sketch.transpose_ms, schedules))))
-    except Unpriced:  # the families that need matrix units come last
-        pass
-    return rankings
+    product, priced = product_of(nest), target.costs_ns.keys()
+    for family in block_families(nest, target.device, half_sums=half_sums):
+        assert product is not None
+        if shape := family.table.shape:
+            steps = (4 if shape.of_bytes else 1) * target.machine.lanes / MATRIX_PRODUCT
+            work = dict(zip(matrix_classes(shape), (steps, 0, 0), strict=True))
+        else:
+            kind = "fma16" if family.table.half_sums else "dot" if product.kind == "int8" else "fma"
+            work = {
+                kind: 1 / (1 + family.table.half_sums),
+                "load.shared4": _FEWEST_SHARED_LOADS / (1 + family.table.half_sums),
+            }
+        if priced >= work.keys():
+            yield Kind(products_ms(nest, target, work), partial(sketch.products, product, family))
+    blockings = [
+        each
+        for each in attention_schedules(nest, target.device)
+        if priced >= {*matrix_classes(each.schedule.shape)}
+    ]
+    if blockings:
+        yield Kind(
+            0,
+            lambda: sketch.ranked(
+                [each.schedule for each in blockings], list(map(sketch.attention_ms, blockings))
+            ),
+        )
+    if schedules := transpose_schedules(nest, target.device):
+        yield Kind(0, lambda: sketch.ranked(schedules, list(map(sketch.transpose_ms, schedules))))
 
 
 class _Sketch:
@@ -64,6 +88,9 @@ class _Sketch:
         for row in np.argsort(times_ms, kind="stable"):
             if times_ms[row] < math.inf:
                 yield float(times_ms[row]), replace(schedules[row], forms=self.forms)
+
+    def products(self, product: Product, family: Family) -> Ranking:
+        return self.ranked(family.members, self.product_ms(product, family))
 
     def product_ms(self, product: Product, family: Family) -> Any:
         each, blocking = family.table, Blocking(self.nest, product, family.table)

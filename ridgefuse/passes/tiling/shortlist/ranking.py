@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from functools import partial
 
 from ridgefuse.codegen.loops.nest import Nest
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms
-from ridgefuse.passes.tiling.shortlist.blocks import ranked_blocks
+from ridgefuse.codegen.skeletons.schedule import Forms
+from ridgefuse.passes.tiling.shortlist.blocks import block_kinds
+from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, products_ms
 from ridgefuse.passes.tiling.shortlist.tiles import ranked_tiles
 from ridgefuse.target.schema import Target
 
-Ranking = Iterator[tuple[float, AnySchedule]]
 
-
-def rankings(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> list[Ranking]:
-    """One for each kind of kernel: schedules and their rough ms, less the dispatch, quickest first."""
-    return [ranked_tiles(nest, target, forms), *ranked_blocks(nest, target, forms, half_sums=half_sums)]
+def kinds_of(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> list[Kind]:
+    """The one that could be quickest comes first."""
+    in_registers = Kind(products_ms(nest, target), partial(ranked_tiles, nest, target, forms))
+    kinds = [in_registers, *block_kinds(nest, target, forms, half_sums=half_sums)]
+    return sorted(kinds, key=lambda kind: kind.floor_ms)
 
 
 def ranked(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> Ranking:
-    return heapq.merge(*rankings(nest, target, forms, half_sums=half_sums), key=lambda pair: pair[0])
+    rankings = (kind.ranked() for kind in kinds_of(nest, target, forms, half_sums=half_sums))
+    return heapq.merge(*rankings, key=lambda pair: pair[0])

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from ridgefuse.codegen.loops.nest import Nest
-from ridgefuse.codegen.skeletons.schedule import Forms
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms
+from ridgefuse.costmodel.counts import product_class
 from ridgefuse.costmodel.timing import predicted_ms
 from ridgefuse.costmodel.traffic import COLD
 from ridgefuse.ir.expr import Read
@@ -24,6 +25,17 @@ _LENGTH_PENALTY = 0.04  # so that of two schedules that tie, the shorter wins
 UNFIT = 1e6
 # The instructions that convert, pack and check one value that is rounded to float16.
 NARROWING = 6.5
+
+
+# Schedules and their rough milliseconds, less the dispatch, quickest first.
+Ranking = Iterator[tuple[float, AnySchedule]]
+
+
+class Kind(NamedTuple):
+    """The schedules of one skeleton and arithmetic. They are ranked only where they could be the quickest."""
+
+    floor_ms: float
+    ranked: Callable[[], Ranking]
 
 
 class Work(defaultdict[str, Any]):
@@ -45,6 +57,18 @@ def load_counts(target: Target, forms: Forms, width: int, uniform: bool) -> dict
     form = forms.uniform if uniform else forms.varying
     width = 8 if width == 4 and forms.wide and form == "storage" else width
     return {load_class(form, width, uniform): 1 / width, "index": 1 / width}
+
+
+def products_ms(nest: Nest, target: Target, each: Mapping[str, float] | None = None) -> float:
+    """The least time for a kernel's multiply-adds, with `each` as the work of one, or else its own class."""
+    ns = 0.0
+    for sweep in nest.sweeps:
+        for reduction in sweep.reductions:
+            if kind := product_class(reduction.reducer, reduction.body):
+                count = sweep.length * math.prod(var.extent for var in nest.result_axes[reduction.result])
+                work = ({kind: 1} if each is None else each).items()
+                ns += count * sum(times * target.costs_ns.get(name, math.inf) for name, times in work)
+    return ns / target.machine.lanes / target.machine.units / 1e6
 
 
 def read_bytes(nest: Nest, read: Read) -> float:
