@@ -271,6 +271,8 @@ class Fuser:
         first = candidate.first
         if _is_long(first) and len(candidate.others) > 1 and any(map(_is_long, candidate.others)):
             raise Refused("a long reduction would be repeated inside another")
+        if not self.pricer.pinned.isdisjoint(first.outputs) and candidate.kind != "siblings":
+            raise Refused("the steps of its algorithm would repeat each other's work")
         self._delayed(candidate)
         others = list(candidate.others)
         if candidate.kind == "siblings" and (shape := common_shape(first, others[0])):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -112,8 +112,12 @@ def _candidates(
         tiles = [
             tile for tile in dict.fromkeys(family.tiles(extents)) if math.prod(tile) <= MOST_ACCUMULATORS
         ]
-        rows += product([family], tiles, unrolls, family.teams)
         tile, unroll, team = np.indices((len(tiles), len(unrolls), len(family.teams))).reshape(3, -1)
+        # Each multiply-add is at least one instruction of the kernel's code.
+        longest = np.array([max(map(math.prod, way), default=1) for way in unrolls])[unroll]
+        short = (np.array(tiles, float).prod(1)[tile] * longest <= MOST_CODE) | (longest == 1)
+        tile, unroll, team = tile[short], unroll[short], team[short]
+        rows += compress(product([family], tiles, unrolls, family.teams), short.tolist())
         roles = [
             1 if axis in family.lanes else 0 if axis in family.groups else 2 for axis in range(len(extents))
         ]
@@ -323,7 +327,8 @@ class _Sketch:
         if others:
             repeats = np.where(each.looped[:, others], 1, each.steps[:, others]).prod(1)
             spread = np.where(each.in_lanes[:, others], each.steps[:, others], 1).prod(1)
-            first = np.where(np.isin(each.fastest, axes), each.steps[np.arange(len(spread)), each.fastest], 1)
+            own = np.array([var in read.variables for var in nest.axes] + [False])[each.fastest]
+            first = np.where(own, each.steps[np.arange(len(spread)), each.fastest], 1)
             together = np.minimum(spread, np.maximum(each.invocations / each.team / first, 1))
             self.again_bytes = self.again_bytes + read_bytes(nest, read) * (repeats / together - 1)
 
