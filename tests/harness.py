@@ -7,6 +7,8 @@ from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.assemble import assemble
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.pipeline import make_plan
+from ridgefuse.target.datasheet import Datasheet
+from ridgefuse.target.derive import derive
 from ridgefuse.target.device import DeviceInfo, Identity, Limits
 from ridgefuse.target.generic import software_target
 from ridgefuse.target.store import resolve_target
@@ -46,9 +48,29 @@ def target_named(name, info=MINIMUM, seed=0):
     return replace(target, costs_ns=costs, roofs=roofs, machine=machine)
 
 
-def eager(info=MINIMUM):
+def gpu_shaped(info, dispatch_us=3):
+    """A GPU's speeds within this device's limits, with matrix units so quick that small products use them."""
+    device = compilable(software_target(info)).device
+    lanes = device.features.subgroup_size or 8
+    sheet = Datasheet(
+        name="gpu-shaped",
+        units=80,
+        lanes_per_unit=4 * lanes,
+        clock_mhz=1700,
+        memory_gb_per_s=230,
+        fp16_ratio=2,
+        matrix_ratio=32,
+        subgroup_size=lanes,
+        registers=255,
+        dispatch_us=dispatch_us,
+        features=device.features,
+    )
+    return replace(derive(sheet), device=replace(device, identity=Identity(sheet.name, "software")))
+
+
+def eager(info=MINIMUM, matrices=False):
     """A Target on which a dispatch is so dear that whatever can be fused is."""
-    target = software_target(info)
+    target = gpu_shaped(info) if matrices else software_target(info)
     return replace(target, roofs=replace(target.roofs, dispatch_us=1e6))
 
 

@@ -172,7 +172,7 @@ def rewrite(
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))
     graph = shown("padded", choose_padding(graph, pricer))
     unpack_ragged(graph, pricer)
-    graph = splitting.split_reductions(graph, pricer)
+    graph = splitting.split_reductions(graph, pricer, fusing=options.fusion == "auto")
     return shown("split", split_large(graph, pricer)), pricer
 
 

@@ -41,7 +41,7 @@ def feeds_of(queries=13, keys=70, width=24, heads=(2, 2), dtype="float32"):
 
 
 def attentions(plan):
-    return [kernel for kernel in plan.kernels if kernel.choice.schedule.skeleton == "attention"]
+    return [kernel for kernel in plan.kernels if "attention" in kernel.choice.schedule.skeleton]
 
 
 @pytest.mark.device
@@ -82,7 +82,7 @@ def test_schedules_agree(device):
     kinds = {}
     for forms in random.sample(tiler.forms, 2):
         for _, schedule in tiler.ranked(nest, forms):
-            if np.prod(schedule.tile) * np.prod(schedule.unroll) <= 160:
+            if schedule.skeleton == "attention" and np.prod(schedule.tile) * np.prod(schedule.unroll) <= 160:
                 kinds.setdefault((schedule.team, bool(schedule.groups)), []).append(schedule)
     assert len(kinds) >= 3
     for schedules in kinds.values():

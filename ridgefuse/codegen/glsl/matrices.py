@@ -5,12 +5,6 @@ from __future__ import annotations
 from ridgefuse.ir.values import Place, Use
 from ridgefuse.target.device import MatrixShape
 
-# subgroupBarrier() would also wait for global memory, where earlier results are on their way.
-SUBGROUP_BARRIER = (
-    "controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, "
-    "gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);"
-)
-
 
 def fragment_type(shape: MatrixShape, use: Use) -> str:
     operand, accumulator = ("int8_t", "int") if shape.of_bytes else ("float16_t", "float")

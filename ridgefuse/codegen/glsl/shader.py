@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ridgefuse.codegen.glsl.scalars import comment, library
-from ridgefuse.codegen.glsl.statements import ROLLED, array_name, statement_lines, vector_type
+from ridgefuse.codegen.glsl.statements import (
+    ROLLED,
+    SUBGROUP_BARRIER,
+    array_name,
+    statement_lines,
+    vector_type,
+)
 from ridgefuse.ir.program import Binding, Program, view_of
 
 # What a shader compiler must know for each feature that a Program can need.
@@ -22,6 +28,7 @@ EXTENSIONS = {
         "GL_EXT_shader_explicit_arithmetic_types_int8",
     ),
 }
+_SPELLED_WITH = {ROLLED: "GL_EXT_control_flow_attributes", SUBGROUP_BARRIER: "GL_KHR_memory_scope_semantics"}
 
 
 def workgroup_grid(workgroups: int, per_axis: int) -> tuple[int, int, int]:
@@ -34,8 +41,8 @@ def to_glsl(program: Program, per_axis: int, header: Sequence[str] = ()) -> str:
     body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body)])
     top = ["#version 450", *map(comment, (*header, program.schedule))]
     extensions = dict.fromkeys(name for feature in program.features for name in EXTENSIONS[feature])
+    extensions |= {name: None for text, name in _SPELLED_WITH.items() if text in body}
     top += [f"#extension {name} : require" for name in extensions]
-    top += ["#extension GL_EXT_control_flow_attributes : require"] * (ROLLED in body)
     size = f"layout(local_size_x = {program.launch.invocation.extent}) in;"
     parts = ["\n".join(top), "\n".join([size, *_declarations(program)]), *library(body)]
     return "\n\n".join([*parts, f"void main() {{\n{body}\n}}\n"])

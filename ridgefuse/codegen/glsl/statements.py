@@ -10,7 +10,7 @@ from itertools import islice, product
 
 from ridgefuse.codegen.glsl import scalars as spelling
 from ridgefuse.codegen.glsl.exactness import exact_operations
-from ridgefuse.codegen.glsl.matrices import SUBGROUP_BARRIER, arrangement, fragment_type
+from ridgefuse.codegen.glsl.matrices import arrangement, fragment_type
 from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, substitute
 from ridgefuse.ir.index import Atom, Div, Index, Mod, Var, constant, unflatten
 from ridgefuse.ir.node import Node
@@ -49,6 +49,11 @@ from ridgefuse.ir.values import (
 )
 
 Value = tuple[str, int]  # a GLSL name or literal, and the depth of the loop in which it is known
+# subgroupBarrier() would also wait for global memory, where earlier results are on their way.
+SUBGROUP_BARRIER = (
+    "controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, "
+    "gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);"
+)
 ROLLED = "[[dont_unroll]] "
 _FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 

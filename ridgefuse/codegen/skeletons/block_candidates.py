@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.skeletons.block_attention import AttentionBlocking, attention_of
 from ridgefuse.codegen.skeletons.block_product import Blocking
-from ridgefuse.codegen.skeletons.matrix_attention import AttentionBlocking, attention_of
 from ridgefuse.codegen.skeletons.products import product_of
 from ridgefuse.codegen.skeletons.schedule import AttentionSchedule, BlockSchedule, TransposeSchedule
 from ridgefuse.codegen.skeletons.transpose import transpose_of
@@ -68,19 +68,21 @@ def block_schedules(nest: Nest, device: DeviceInfo, *, half_sums: bool = False) 
 
 
 def attention_schedules(nest: Nest, device: DeviceInfo) -> Iterator[AttentionBlocking]:
-    attention = attention_of(nest)
-    shapes = _shapes(device.features, "float16") if attention else []
-    for shape, size, subgroups, keys, ahead in product(
-        shapes, device.features.full_subgroup_sizes, (1, 2, 4, 8), (16, 32, 64), (0, 1)
+    attention, features, limits = attention_of(nest), device.features, device.limits
+    if attention is None or not features.subgroup_shuffle:
+        return
+    shapes = _shapes(features, "float16") if attention.halves else []
+    for shape, size, rows, keys, ahead in product(
+        [*shapes, None], features.full_subgroup_sizes, (8, 16, 32, 64, 128), (16, 32, 64), (0, 1)
     ):
-        assert attention is not None
-        blocking = AttentionBlocking(attention, AttentionSchedule(subgroups, keys, ahead, size, shape))
-        # The lanes of a row share its keys, eight or more to each.
-        fits = size % shape.m == 0 and keys >= max(shape.n, shape.k, 8 * size // shape.m)
+        each = AttentionSchedule(rows, keys, ahead, size, shape)
+        # The lanes of a row are in one subgroup, and each has whole vectors of its keys.
+        fewest_keys = max(shape.n, shape.k, 8 * each.team) if shape else 4 * each.team
+        whole = 0 < each.team <= size <= each.invocations <= min(limits.invocations, _MOST_INVOCATIONS)
         if (
-            fits
-            and subgroups * size <= device.limits.invocations
-            and blocking.shared_bytes <= device.limits.shared_bytes
+            whole
+            and keys >= fewest_keys
+            and (blocking := AttentionBlocking(attention, each)).shared_bytes <= limits.shared_bytes
         ):
             yield blocking
 

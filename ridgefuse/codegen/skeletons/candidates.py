@@ -12,12 +12,9 @@ from ridgefuse.codegen.loops.nest import Nest, stride
 from ridgefuse.codegen.loops.reductions import FOLD_TERMS, Sweep
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.attention import build_attention
+from ridgefuse.codegen.skeletons.block_attention import AttentionBlocking, attention_of
 from ridgefuse.codegen.skeletons.block_product import Blocking
-from ridgefuse.codegen.skeletons.matrix_attention import (
-    AttentionBlocking,
-    attention_of,
-    build_matrix_attention,
-)
+from ridgefuse.codegen.skeletons.matrix_attention import build_matrix_attention
 from ridgefuse.codegen.skeletons.matrix_tile import build_matrix_tile
 from ridgefuse.codegen.skeletons.products import Sides, product_of, sides_of
 from ridgefuse.codegen.skeletons.register_tile import build_tiled
@@ -30,6 +27,7 @@ from ridgefuse.codegen.skeletons.schedule import (
     Skeleton,
     TransposeSchedule,
 )
+from ridgefuse.codegen.skeletons.shared_attention import build_shared_attention
 from ridgefuse.codegen.skeletons.shared_tile import build_shared_tile
 from ridgefuse.codegen.skeletons.transpose import build_transpose, transpose_of
 from ridgefuse.ir.expr import Read
@@ -86,8 +84,12 @@ def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
             return (build_matrix_tile if shape else build_shared_tile)(
                 Blocking(nest, found, schedule), device
             )
-        case AttentionSchedule() if attention := attention_of(nest):
-            return build_matrix_attention(nest, AttentionBlocking(attention, schedule), device)
+        case AttentionSchedule(shape=shape) if (attention := attention_of(nest)) and (
+            attention.halves or not shape
+        ):
+            return (build_matrix_attention if shape else build_shared_attention)(
+                nest, AttentionBlocking(attention, schedule), device
+            )
         case TransposeSchedule() if transpose := transpose_of(nest):
             return build_transpose(nest, transpose, schedule, device)
     raise Refused(f"it is not what the {schedule.skeleton} skeleton computes")

@@ -31,7 +31,7 @@ class Sides:
 
     @property
     def extents(self) -> list[int]:
-        return [math.prod(var.extent for var in own) for own in self.own]
+        return list(map(extent_of, self.own))
 
 
 def sides_of(nest: Nest) -> Sides | None:
@@ -168,6 +168,10 @@ def is_half(value: Expr) -> bool:
     if type(value) is Op and value.name == "cast" and value.dtype == "float32":
         return value.args[0].dtype == "float16"
     return type(value) is Const and value.value == 0
+
+
+def extent_of(axes: Sequence[Var]) -> int:
+    return math.prod(var.extent for var in axes)
 
 
 def core_of(operand: Expr) -> Expr:

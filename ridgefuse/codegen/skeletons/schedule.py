@@ -84,7 +84,7 @@ class BlockSchedule:
         return self.workers * self.subgroup_size if self.shape else self.workers
 
     def __str__(self) -> str:
-        parts = [f"contraction in {f'{self.shape} cooperative matrices' if self.shape else 'shared memory'}"]
+        parts = [f"contraction in {_units(self.shape)}"]
         parts += [
             f"block {self.rows}x{self.columns}x{self.depth}",
             f"tile {self.tile_rows}x{self.tile_columns}",
@@ -95,24 +95,34 @@ class BlockSchedule:
 
 @dataclass(frozen=True)
 class AttentionSchedule:
-    """Attention on the matrix units. Each subgroup has one matrix's rows of queries."""
+    """Attention from blocks in shared memory, and with a `shape` on the matrix units."""
 
-    subgroups: int
+    rows: int  # queries of a workgroup
     keys: int  # in one trip
     ahead: int
     subgroup_size: int
-    shape: MatrixShape
+    shape: MatrixShape | None = None
     forms: Forms = Forms()
 
-    skeleton = "matrix attention"
+    @property
+    def skeleton(self) -> str:
+        return "matrix attention" if self.shape else "shared attention"
+
+    @property
+    def team(self) -> int:
+        """The lanes that share a query. Without matrices they share four."""
+        return self.subgroup_size // self.shape.m if self.shape else 8
 
     @property
     def invocations(self) -> int:
-        return self.subgroups * self.subgroup_size
+        return self.rows * self.team // (1 if self.shape else 4)
 
     def __str__(self) -> str:
-        block = f"{self.subgroups * self.shape.m} queries by {self.keys} keys"
-        parts = [f"attention in {self.shape} cooperative matrices", block, *_pipeline(self)]
+        parts = [
+            f"attention in {_units(self.shape)}",
+            f"{self.rows} queries by {self.keys} keys",
+            *_pipeline(self),
+        ]
         return ", ".join(filter(None, [*parts, f"{self.forms.varying} loads"]))
 
 
@@ -144,6 +154,10 @@ def reordered(schedule: AnySchedule) -> list[Schedule]:
     orders = [replace(schedule, steps_outside=outside, strips=False) for outside in (False, True)]
     orders += [] if schedule.forms.shuffled else [in_strips(schedule)]
     return [order for order in orders if order != schedule]
+
+
+def _units(shape: MatrixShape | None) -> str:
+    return f"{shape} cooperative matrices" if shape else "shared memory"
 
 
 def _pipeline(schedule: BlockSchedule | AttentionSchedule) -> list[str]:

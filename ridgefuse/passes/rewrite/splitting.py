@@ -44,10 +44,13 @@ def split_concats(graph: StageGraph, pricer: Pricer, *, fusing: bool) -> StageGr
     return replace(graph, stages=tuple(stages))
 
 
-def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
+def split_reductions(graph: StageGraph, pricer: Pricer, *, fusing: bool = False) -> StageGraph:
     """Sum a long reduction in parts and then add the parts (split-K), where that is quicker or truer."""
     machine = pricer.target.machine
     invocations = machine.units * machine.saturating_subgroups * machine.lanes
+
+    # An attention can be fused only while its second product is whole. Fusion then splits its keys.
+    attending = _softmax_weights(graph) if fusing else set()
 
     def best(stage: Stage) -> list[Stage]:
         body, outputs = stage.body, math.prod(stage.shape)
@@ -60,7 +63,8 @@ def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
                 first, second = in_parts(stage, body, parts)
                 return [*best(first), second]
         whole_ms = pricer.stages_ms([stage], graph.constants)
-        if whole_ms < math.inf and outputs > 16 * invocations:
+        attends = len(stage.inputs) == 2 and not attending.isdisjoint(stage.inputs)
+        if whole_ms < math.inf and (outputs > 16 * invocations or attends):
             return [stage]
         counts = [n for n in (4, 16, 64, 1024) if 16 * n <= longest and n * outputs <= _MOST_PARTIAL_RESULTS]
         options = [in_parts(stage, body, parts) for parts in counts]
@@ -74,6 +78,22 @@ def split_reductions(graph: StageGraph, pricer: Pricer) -> StageGraph:
         return min([[stage], *options], key=lambda option: pricer.stages_ms(option, graph.constants))
 
     return replace(graph, stages=tuple(part for stage in graph.stages for part in best(stage)))
+
+
+def _softmax_weights(graph: StageGraph) -> set[Tensor]:
+    """Exponentials of scores less their peak, and what is made of them element by element."""
+    peaks, found = set[Tensor](), set[Tensor]()
+    for stage in graph.stages:
+        if isinstance(stage.body, Reduce):
+            peaks.update(
+                [stage.output] * (stage.body.reducer == "max" and stage.body.length >= _LONG_REDUCTION)
+            )
+        elif any(
+            tensor in peaks or (tensor in found and tensor.size == stage.output.size)
+            for tensor in stage.inputs
+        ):
+            found.add(stage.output)
+    return found
 
 
 def _drifts(body: Reduce) -> bool:

@@ -6,11 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.skeletons.block_attention import AttentionBlocking
 from ridgefuse.codegen.skeletons.block_candidates import (
     Family,
     attention_schedules,
@@ -19,8 +21,7 @@ from ridgefuse.codegen.skeletons.block_candidates import (
 )
 from ridgefuse.codegen.skeletons.block_product import Blocking
 from ridgefuse.codegen.skeletons.blocks import Block
-from ridgefuse.codegen.skeletons.matrix_attention import AttentionBlocking, extent_of
-from ridgefuse.codegen.skeletons.products import Operand, Product, core_of, product_of
+from ridgefuse.codegen.skeletons.products import Operand, Product, core_of, extent_of, product_of
 from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, TransposeSchedule
 from ridgefuse.codegen.skeletons.transpose import transpose_of
 from ridgefuse.costmodel.counts import LONG_BODY, counts_of, operation_counts, product_class
@@ -64,18 +65,9 @@ def block_kinds(nest: Nest, target: Target, forms: Forms, *, half_sums: bool) ->
             }
         if priced >= work.keys():
             yield Kind(products_ms(nest, target, work), partial(sketch.products, product, family))
-    blockings = [
-        each
-        for each in attention_schedules(nest, target.device)
-        if priced >= {*matrix_classes(each.schedule.shape)}
-    ]
-    if blockings:
-        yield Kind(
-            0,
-            lambda: sketch.ranked(
-                [each.schedule for each in blockings], list(map(sketch.attention_ms, blockings))
-            ),
-        )
+    for shape, members in groupby(attention_schedules(nest, target.device), lambda each: each.schedule.shape):
+        if not shape or priced >= set(matrix_classes(shape)):
+            yield Kind(0, partial(sketch.attentions, list(members)))
     if schedules := transpose_schedules(nest, target.device):
         yield Kind(0, lambda: sketch.ranked(schedules, list(map(sketch.transpose_ms, schedules))))
 
@@ -91,6 +83,9 @@ class _Sketch:
 
     def products(self, product: Product, family: Family) -> Ranking:
         return self.ranked(family.members, self.product_ms(product, family))
+
+    def attentions(self, blockings: Sequence[AttentionBlocking]) -> Ranking:
+        return self.ranked([each.schedule for each in blockings], list(map(self.attention_ms, blockings)))
 
     def product_ms(self, product: Product, family: Family) -> Any:
         each, blocking = family.table, Blocking(self.nest, product, family.table)
@@ -170,44 +165,43 @@ class _Sketch:
             blocking.blocks,
         )
         shape, length, work, multiply, trip = schedule.shape, attention.sweep.length, Work(), Work(), Work()
-        blocks = -(-extent_of(attention.queries) // blocking.rows)
+        blocks = -(-extent_of(attention.queries) // schedule.rows)
         trips: float = -(-length // schedule.keys)
         if attention.horizon:
             hidden = (length - attention.horizon.low) * (blocks - 1) / (2 * blocks)
             trips = max(trips - max(hidden, 0) / schedule.keys, 1)
-        products, scores = shape.m * schedule.keys, shape.m * schedule.keys / schedule.subgroup_size
-        loaded = schedule.keys * (keys.depth + values.size + shape.m)
-        self._add_matrices(
-            multiply,
-            shape,
-            schedule,
-            products * (keys.depth + values.size),
-            loaded,
-            products + shape.m * shape.n,
-        )
+        rows = schedule.rows * schedule.team / schedule.invocations
+        scores, results = rows * schedule.keys / schedule.team, rows * values.size / schedule.team
+        if shape:
+            products, loaded = shape.m * schedule.keys, schedule.keys * (keys.depth + values.size + shape.m)
+            self._add_matrices(
+                multiply,
+                shape,
+                schedule,
+                products * (keys.depth + values.size),
+                loaded,
+                products + shape.m * shape.n,
+            )
+            self._add_matrices(work, shape, schedule, 0, shape.m * keys.depth, shape.m * values.size)
+            multiply.add({"load.shared4": 1 / 4, "store.shared4": 1 / 8, "alu": 1.5}, scores)
+        else:
+            for steps, sums in ((keys.depth, scores), (schedule.keys, results)):
+                multiply.add({"fma": sums, "load.shared4": 1 + sums / 16, "index": 1 + sums / 16}, steps)
+            multiply.add({"store.shared4": 1 / 4, "alu": 1}, scores)
         multiply.add(self._per_element([attention.score]), scores)
         for name in ("max", "sub", "exp", "add"):
-            multiply.add(operation_counts(name, "float32"), scores + 2)
-        multiply.add({"load.shared4": 1 / 4, "store.shared4": 1 / 8, "alu": 1.5}, scores)
-        multiply.add({"shuffle": 4, "alu": shape.m * values.size / schedule.subgroup_size})
-        places = attention.queries, attention.sweep.over, attention.features
-        steps = attention.compared, attention.compared, attention.sweep.over
-        for operand, block, own, summed in zip(
-            attention.operands, blocking.blocks, places, steps, strict=False
+            multiply.add(operation_counts(name, "float32"), scores + rows * 2)
+        multiply.add({"shuffle": 3 + rows * math.log2(schedule.team), "alu": results})
+        for operand, block, (own, summed) in zip(
+            attention.operands, blocking.blocks, attention.axes, strict=False
         ):
-            self._add_fill(
-                work if block is queries else trip,
-                operand,
-                block,
-                schedule.invocations,
-                (own if block.across else summed)[-1],
-            )
+            along = (own if block.across else summed)[-1]
+            self._add_fill(work if block is queries else trip, operand, block, schedule.invocations, along)
         trip.add({**multiply, "barrier": 2, "loop": 1})
         ahead = bool(schedule.ahead) and length > schedule.keys
         work.add(trip, trips)
         work.add({"barrier": 1})
-        self._add_matrices(work, shape, schedule, 0, shape.m * keys.depth, shape.m * values.size)
-        last = self._add_results(work, shape.m * values.size / schedule.subgroup_size, 8)
+        last = self._add_results(work, results, 8 if shape else 4)
         shared = sum(
             read_bytes(self.nest, read) for operand in attention.operands[1:] for read in operand.reads
         )
