@@ -11,7 +11,7 @@ import numpy as np
 from ridgefuse.costmodel.copies import NONE, Signature, copies, signature
 from ridgefuse.costmodel.traffic import replays, traffic, waits
 from ridgefuse.ir.evaluate import evaluate_index
-from ridgefuse.ir.expr import Const, Expr, Lookup, Op
+from ridgefuse.ir.expr import Const, Expr, Lookup, Op, substitute
 from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.program import BASE_REGISTERS, Program
@@ -30,7 +30,18 @@ from ridgefuse.ir.statements import (
     opened,
 )
 from ridgefuse.ir.types import DType, is_float
-from ridgefuse.ir.values import Access, Fold, Fragment, InRange, Load, Shuffle, Unpack, Unrolled, is_free
+from ridgefuse.ir.values import (
+    Access,
+    Fold,
+    Fragment,
+    InRange,
+    Load,
+    Register,
+    Shuffle,
+    Unpack,
+    Unrolled,
+    is_free,
+)
 from ridgefuse.target.classes import MATRIX_PRODUCT, MATRIX_VALUES, load_class, matrix_classes, store_class
 from ridgefuse.target.schema import Counts, Machine
 
@@ -102,6 +113,8 @@ class _Counter:
         self.counted: set[Node] = set()
         self.depths: dict[Var, int] = {}
         self.trips = [1.0]  # executions of each open loop's body
+        self.lets: dict[Var, Index] = {}
+        self.declared: dict[str, int] = {}  # the level of each register
         self.repeats = 1  # printed copies of the present statement
         # For each open loop, the longest run of dependent global loads since it last waited.
         self.phases = [0]
@@ -133,11 +146,17 @@ class _Counter:
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
+            if isinstance(statement, Let | Barrier):
+                self.depths.update(dict.fromkeys(opened(statement), len(self.trips) - 1))
             match statement:
-                case Let(_, index):
+                case Let(var, index):
                     self.values([index])
+                    if (
+                        len(self.trips) > 1
+                    ):  # the launch does not know it, so accesses are judged by its value
+                        self.lets[var] = substitute(index, self.lets)
+                        self.varying |= {var} if self.varying & index.variables else set()
                 case Barrier(_, subgroup):
-                    self.depths.update(dict.fromkeys(opened(statement), len(self.trips) - 1))
                     self.add("shuffle" if subgroup else "barrier", self.repeats)
                     self.close_phase()
                 case Loop():
@@ -183,13 +202,18 @@ class _Counter:
     def _loop(self, loop: Loop) -> None:
         self.depths.update(dict.fromkeys(opened(loop), len(self.trips)))
         self.trips.append(self.trips[-1] * mean_trips(loop.var.extent, loop.stop))
+        kept = self.kept
         self.lengths.append(0)
         self.phases.append(0)
         self.add("loop", 1)
         self.add("index", 3 * len(loop.odometer.digits) if loop.odometer else 0)
         self.statements(loop.body)
         self.close_level()
-        if len(self.trips) == 1:
+        level = len(self.trips)
+        self.counted = {node for node in self.counted if self.levels[node] < level}
+        self.declared = {name: own for name, own in self.declared.items() if own < level}
+        self.kept = kept
+        if level == 1:
             self.hoisted.clear()
             self.close_phase()
 
@@ -197,6 +221,7 @@ class _Counter:
         over, register, term, reducer, strips = statement
         slots, times = register.slot.high + 1, self._copies(over)
         if reducer is None:
+            self.declared.setdefault(register.name, len(self.trips) - 1)
             self.kept += slots if isinstance(term, Const) else 0
             self.values([term])
             return
@@ -207,9 +232,10 @@ class _Counter:
                 self.unspilled += (times - slots) * self.trips[-1]
         elif over and over[0] not in register.slot.variables:
             self.totals["revisit"] += (times - slots) * self.trips[-1]
-        if len(self.trips) > 1:
+        loops = len(self.trips) - 1 - self.declared.get(register.name, 0)
+        if loops > 0:
             self.add("carried", slots)
-        if len(self.trips) > 2:
+        if loops > 1:
             self.totals["nested"] += slots * self.trips[-1]
         self._note_live(over, term)
 
@@ -236,6 +262,7 @@ class _Counter:
         self._note_live((*store.over, *store.lanes), store.value)
 
     def _touch(self, access: Access, index: Index, times: float, level: int) -> None:
+        index = substitute(index, self.lets)
         extra = times * replays(access, index, self.launch, self.lanes) * self.trips[level]
         self.totals["bank_conflict" if access.form == "shared" else "scatter"] += extra
         if access.form != "shared":
@@ -247,8 +274,15 @@ class _Counter:
         links: dict[Node, int] = {}
         for node in nodes:
             self.signatures[node] = signature(node, self.signatures)
-            self.levels[node] = max([self.depths.get(var, 0) for var in node.variables], default=0)
-            level = self.levels[node]
+            if isinstance(node, Var):
+                level = self.depths.get(node, 0)
+            elif type(node) is Register:
+                level = max(
+                    self.declared.get(node.name, 0), self.depths.get(node.within, 0) if node.within else 0
+                )
+            else:
+                level = max([self.levels[child] for child in node.children], default=0)
+            self.levels[node] = level
             before = [
                 links[child] for child in node.children if child in links and self.levels[child] == level
             ]

@@ -232,6 +232,16 @@ def estimate(counts: Counts, target: Target) -> Estimate:
     )
 
 
+def overlap_ms(together: Sequence[Estimate], machine: Machine) -> float:
+    """What kernels save by running with no barrier between them: their dispatches, and idle issue slots."""
+    issuing_ms = sum(each.issue_ms * each.filled for each in together)
+    shared_ms = combined_ms(
+        together[0].dispatch_ms, issuing_ms, sum(each.memory_ms for each in together), machine.overlap
+    )
+    least_ms = max(shared_ms, *(each.ms for each in together))
+    return machine.concurrency * max(sum(each.ms for each in together) - float(least_ms), 0)
+
+
 def transfer_ms(roofs: Roofs, input_bytes: int, output_bytes: int) -> float:
     """What a run costs besides its kernels."""
     seconds = input_bytes / roofs.upload_bytes_per_second + output_bytes / roofs.download_bytes_per_second

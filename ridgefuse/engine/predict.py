@@ -7,7 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
+
+from msgspec.structs import replace
 
 from ridgefuse.costmodel.timing import combined_ms, transfer_ms
 from ridgefuse.engine.prediction import (
@@ -45,11 +48,12 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
 
     graph = imported.to_networkx().nodes
     shaders: dict[object, int] = {}
-    kernels = []
+    kernels, firsts = [], {0, *accumulate(plan.steps)}
     for number, kernel in enumerate(plan.kernels):
         nodes = ordered(kernel.group.nodes)
         shader = shaders.setdefault(kernel.choice.program, len(shaders))
-        kernels.append(_kernel(_name(number, nodes, operators, graph), nodes, shader, kernel, target))
+        predicted = _kernel(_name(number, nodes, operators, graph), nodes, shader, kernel, target)
+        kernels.append(replace(predicted, waits=number in firsts))
     patterns: dict[object, int] = {}
     decisions = [
         _decision(number, fusion, ordered((*fusion.first, *fusion.second)), patterns, target)
@@ -103,7 +107,7 @@ def _operations_and_reads(kernel: Kernel) -> tuple[int, dict[str, int]]:
         if isinstance(read, Read):
             reached = elements.get(read.tensor.name, 0) + math.prod(var.extent for var in read.variables)
             elements[read.tensor.name] = min(reached, read.tensor.size)
-    return operations(write.value for write in kernel.writes), elements
+    return sum(operations(w.value for w in step.writes) for step in (*kernel.earlier, kernel)), elements
 
 
 def _name(number: int, nodes: Sequence[str], operators: Mapping[str, Operator], graph: Any) -> str:

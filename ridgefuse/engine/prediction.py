@@ -47,6 +47,7 @@ class KernelPrediction(Struct, frozen=True):
     outputs: tuple[str, ...]
     shader: int  # identical layers share one
     counts: Counts
+    waits: bool = True  # at a barrier, for the kernels before it
 
 
 class NodePrediction(Struct, frozen=True):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
 
 from ridgefuse.costmodel.roofline import roofline, verdict
-from ridgefuse.costmodel.timing import estimate, transfer_ms
+from ridgefuse.costmodel.timing import estimate, overlap_ms, transfer_ms
 from ridgefuse.engine.prediction import KernelPrediction, NodePrediction, Prediction, TargetSummary
 from ridgefuse.ir.manifest import Manifest
 from ridgefuse.target.classes import ROOFS
@@ -50,16 +51,29 @@ def model_times(
     kernels: Sequence[KernelPrediction], nodes: Sequence[NodePrediction], target: Target
 ) -> dict[str, Any]:
     """Fields of a Prediction."""
-    shares = node_shares(kernels, nodes, [kernel.predicted_ms for kernel in kernels])
+    apart_ms = sum(kernel.predicted_ms for kernel in kernels)
+    share = 1 - _overlap_ms(kernels, target) / apart_ms if apart_ms else 1
+    shares = node_shares(kernels, nodes, [share * kernel.predicted_ms for kernel in kernels])
+    low_ms, high_ms = _whole_interval(kernels, target)
     return {
         "target": TargetSummary(
             target.name, target.calibrated, target.staleness(), target.roofs, target.source
         ),
-        "predicted_ms": sum(kernel.predicted_ms for kernel in kernels),
-        "interval_ms": _whole_interval(kernels, target),
+        "predicted_ms": share * apart_ms,
+        "interval_ms": (share * low_ms, share * high_ms),
         "kernels": tuple(kernels),
         "nodes": tuple(replace(node, predicted_ms=shares[node.name]) for node in nodes),
     }
+
+
+def _overlap_ms(kernels: Sequence[KernelPrediction], target: Target) -> float:
+    starts = [number for number, kernel in enumerate(kernels) if kernel.waits or not number]
+    steps = (kernels[start:end] for start, end in pairwise([*starts, len(kernels)]) if end > start + 1)
+    overlapping = steps if target.machine.concurrency else ()
+    return sum(
+        overlap_ms([estimate(kernel.counts, target) for kernel in step], target.machine)
+        for step in overlapping
+    )
 
 
 def node_shares(

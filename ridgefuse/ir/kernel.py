@@ -23,7 +23,10 @@ class Write(NamedTuple):
 
 
 class Kernel(Node):
-    """Values are written in the variables `stage.axes(shape)`."""
+    """Values are written in the variables `stage.axes(shape)`.
+
+    Each `earlier` kernel has the same inputs, and one output that stays in shared memory for the later ones.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,9 @@ class Kernel(Node):
         writes: tuple[Write, ...],
         inputs: tuple[Tensor, ...],
         constants: frozenset[Tensor],
+        earlier: tuple[Kernel, ...] = (),
     ) -> None:
+        self.earlier = earlier
         self.shape, self.writes, self.inputs, self.constants = shape, writes, inputs, constants
         self.outputs = tuple(write.tensor for write in writes)
         # The tensors that have a layout. A constant is repacked to suit the kernel instead.
@@ -39,7 +44,7 @@ class Kernel(Node):
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        return tuple(walk(write.value for write in self.writes))
+        return tuple(walk(write.value for step in (*self.earlier, self) for write in step.writes))
 
     @cached_property
     def reductions(self) -> tuple[Reduce, ...]:
@@ -47,7 +52,10 @@ class Kernel(Node):
 
     def __str__(self) -> str:
         targets = ", ".join(str(write.tensor) for write in self.writes)
-        return f"{targets} = {expression_text([write.value for write in self.writes])}"
+        return (
+            "".join(f"{step}; then " for step in self.earlier)
+            + f"{targets} = {expression_text([write.value for write in self.writes])}"
+        )
 
 
 def anonymous(

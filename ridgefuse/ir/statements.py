@@ -132,8 +132,10 @@ class MatrixStore(NamedTuple):
 Statement = Let | Assign | Store | Fetch | Barrier | Loop | Repeat | MatrixAssign | MatrixStore
 
 
-def opened(statement: Loop | Barrier) -> tuple[Var, ...]:
+def opened(statement: Loop | Barrier | Let) -> tuple[Var, ...]:
     """The variables that get a value here. Nothing that depends on one is computed further out."""
+    if isinstance(statement, Let):
+        return (statement.var,)
     if isinstance(statement, Barrier):
         return (statement.version,) if statement.version else ()
     return statement.var, *(statement.odometer.digits if statement.odometer else ())

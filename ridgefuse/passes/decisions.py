@@ -13,7 +13,7 @@ from ridgefuse.passes.tiling.pricing import Priced, total_ms
 class Fusion:
     """Kernels that could become fewer. Both sides are as they stood when the decision was made."""
 
-    kind: str  # chain, epilogue, prologue, reduction, outputs, recompute, siblings or attention
+    kind: str  # chain, epilogue, prologue, reduction, outputs, recompute, siblings, attention or sequence
     first: tuple[str, ...]  # the producer's nodes, or the first sibling's
     second: tuple[str, ...]
     fused: bool

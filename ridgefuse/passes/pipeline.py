@@ -14,6 +14,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
 from ridgefuse.passes.fusion.greedy import fuse
 from ridgefuse.passes.fusion.groups import Group, group_of
+from ridgefuse.passes.fusion.sequences import join_sequences
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout, unpack_ragged
 from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
 from ridgefuse.passes.memory.weights import sharing
@@ -145,6 +146,9 @@ def _planned(
     layouts: list[LayoutChoice] = []
     if free:
         groups, layouts = refine_layouts(groups, graph, pricer)
+    if options.fusion == "auto":
+        groups, joined = join_sequences(groups, kept, pricer, overrides)
+        fusions = _superseded(fusions, joined)
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
     kernels = with_winners([pricer.price(group, THOROUGH) for group in groups], tiler)
     if resident:
@@ -174,6 +178,17 @@ def rewrite(
     unpack_ragged(graph, pricer)
     graph = splitting.split_reductions(graph, pricer, fusing=options.fusion == "auto")
     return shown("split", split_large(graph, pricer)), pricer
+
+
+def _superseded(earlier: list[Fusion], later: list[Fusion]) -> list[Fusion]:
+    """Kernels that a later decision joined are no longer said to be apart."""
+    joined = {
+        node: set(f.together[0].group.nodes) for f in later if f.fused for node in f.together[0].group.nodes
+    }
+    apart = (
+        f for f in earlier if f.fused or not joined.get(f.second[0], set()).issuperset((*f.first, *f.second))
+    )
+    return [*apart, *later]
 
 
 def _listed(groups: list[Group]) -> str:

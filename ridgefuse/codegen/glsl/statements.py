@@ -96,11 +96,12 @@ class _Printer:
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
+            if isinstance(statement, Let | Barrier):
+                self.depths.update(dict.fromkeys(opened(statement), len(self.scopes) - 1))
             match statement:
                 case Let(var, index):
                     self._line(f"int {var} = {self._sum(index)[0]};")
                 case Barrier(_, subgroup):
-                    self.depths.update(dict.fromkeys(opened(statement), len(self.scopes) - 1))
                     self._line(SUBGROUP_BARRIER if subgroup else "barrier();")
                 case Loop():
                     self._loop(statement)

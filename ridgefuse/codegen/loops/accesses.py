@@ -43,6 +43,7 @@ class Memory:
             for tensor in nest.kernel.activations
         }
         self.accesses: dict[Access, bool] = {}  # whether each one writes
+        self.kept: set[str] = set()  # the tensors that lie in shared memory
         self._placed: dict[tuple[Expr, tuple[int, ...]], tuple[str, int]] = {}
 
     def load(self, read: Read, form: Form, order: Sequence[Var], split: Mapping[Var, int]) -> Expr:
@@ -50,6 +51,7 @@ class Memory:
         tensor = read.tensor
         if not self.nest.is_constant(read):
             extent, packed = self.regions[tensor.name].words, self.nest.layouts[tensor.name].packed
+            form = "shared" if tensor.name in self.kept else form
             return self._element(tensor.name, form, tensor.dtype, read.indices[0], extent, packed=packed)
         # A window or a computed index would store each element many times; those stay as they are.
         copies = math.prod(extent for _, _, extent, _ in _digits(read, order, split))
@@ -85,7 +87,8 @@ class Memory:
         """
         packed = self.nest.layouts[memory.name].packed
         sharing = per_word(memory.dtype) if packed else 1
-        lanes = _vector_lanes(position, over, bounds, (8 if self.wide else 4) * sharing)
+        form: Form = "shared" if memory.name in self.kept else "storage"
+        lanes = _vector_lanes(position, over, bounds, self._widest(form) * sharing)
         values = math.prod(var.extent for var in lanes)
         if values < sharing:
             raise Refused("its tile does not fill the words of a packed output")
@@ -93,7 +96,7 @@ class Memory:
         condition: Expr = const(True, "bool")
         for index, extent, _ in bounds:
             condition = op("and", condition, in_range(first(index), extent))
-        access = Access(memory.name, "storage", values // sharing, word_type(memory.dtype, packed))
+        access = Access(memory.name, form, values // sharing, word_type(memory.dtype, packed))
         vector = first(position) // values
         rest = tuple(var for var in over if var not in lanes)
         segments = self._segments(access, vector, self.regions[memory.name].words, written=True)
@@ -112,10 +115,14 @@ class Memory:
 
     def shared(self, name: str, size: int, width: int, dtype: DType) -> Access:
         """An array of `size` words in shared memory, which all reach at one width."""
-        self.regions[name] = Region(size)
+        self.regions[name] = Region(max(size, self.regions.get(name, Region(0)).words))
         access = Access(name, "shared", width, word_type(dtype, False))
         self.accesses[access] = True
         return access
+
+    def keep(self, tensor: Tensor) -> None:
+        self.kept.add(tensor.name)
+        self.shared(tensor.name, tensor.size, 1, tensor.dtype)
 
     def bindings(self) -> tuple[Binding, ...]:
         found: list[Binding] = []
@@ -159,7 +166,7 @@ class Memory:
 
     def _words(self, region: str, form: Form, word: DType, position: Index, extent: int) -> Expr:
         width = 1
-        for wider in (8, 4) if self.wide and form == "storage" else (4,):
+        for wider in (width for width in (8, 4) if width <= self._widest(form)):
             place = position % wider
             if is_static(place) and place.high - place.low >= wider // 2:
                 width = wider
@@ -174,6 +181,10 @@ class Memory:
             result = value if result is None else op("where", in_range(local, count), value, result)
         assert result is not None
         return result
+
+    def _widest(self, form: Form) -> int:
+        """A kept tensor is one array, which steps reach in any order."""
+        return 1 if form == "shared" else 8 if self.wide and form == "storage" else 4
 
     def _reach(self, access: Access) -> int:
         """How many words one binding of this form can span."""

@@ -196,10 +196,11 @@ class Builder:
             size = (row.high + 1) * parts
             access = self.memory.shared(f"{part.name}_parts{parts}", size, 1, part.dtype)
             condition = op("and", writes, in_range(member, parts))
-            self.body += [Store(tile, access, row * parts + member, (), total, condition), Barrier()]
+            stored = Var(access.region, 1)
+            self.body += [Store(tile, access, row * parts + member, (), total, condition), Barrier(stored)]
             term = Unrolled("part", min(parts, TEAM_RADIX))
             left = parts // term.extent
-            word = Load(access, row * parts + term.index * left + member % left, size, None)
+            word = Load(access, row * parts + term.index * left + member % left, size, stored)
             total, parts = Fold(reducer, (term,), typed(word, part.dtype)), left
         result = Register(f"{part.name}_total", part.slot, part.dtype, None)
         self.body.append(Assign(tile, result, total))

@@ -21,7 +21,7 @@ from ridgefuse.ir.expr import (
 )
 from ridgefuse.ir.index import Div, Index, Mod, Var
 from ridgefuse.ir.kernel import Kernel
-from ridgefuse.ir.layout import WIDEST_WORDS, Layout
+from ridgefuse.ir.layout import WIDEST_WORDS, Layout, plain
 from ridgefuse.ir.node import Node, Rewrite, walk
 from ridgefuse.ir.stage import axes
 from ridgefuse.ir.values import Register
@@ -45,6 +45,7 @@ class Nest:
     sweeps: tuple[Sweep, ...]
     outputs: tuple[Output, ...]
     faults: tuple[tuple[FaultKind, Expr], ...]
+    earlier: tuple[Nest, ...] = ()  # those of the kernel's earlier steps
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:
@@ -70,7 +71,12 @@ class Nest:
     def in_place(self) -> tuple[Tensor, ...]:
         """Inputs of which each invocation reads only the very words that it then writes."""
         output, layout = self.outputs[0], self.layouts[self.outputs[0].memory.name]
-        if len(self.outputs) > 1 or self.faults or self.kernel.shape != self.kernel.outputs[0].shape:
+        if (
+            self.earlier
+            or len(self.outputs) > 1
+            or self.faults
+            or self.kernel.shape != self.kernel.outputs[0].shape
+        ):
             return ()
         swept = walk(reduction.body for sweep in self.sweeps for reduction in sweep.reductions)
         barred = {node.tensor.name for node in swept if isinstance(node, Read)}
@@ -108,7 +114,12 @@ class Nest:
 def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
     """`layouts` are those of `kernel.activations`."""
     by_name = {tensor.name: layout for tensor, layout in zip(kernel.activations, layouts, strict=True)}
+    by_name |= {step.outputs[0].name: plain(len(step.shape)) for step in kernel.earlier}
+    *earlier, nest = (replace(_nest(step, by_name), kernel=kernel) for step in (*kernel.earlier, kernel))
+    return replace(nest, earlier=tuple(earlier))
 
+
+def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:
     def memory(tensor: Tensor) -> Tensor:
         return Tensor(tensor.name, (by_name[tensor.name].elements(tensor.shape),), tensor.dtype)
 

@@ -23,10 +23,10 @@ from ridgefuse.target.device import DeviceInfo
 
 
 def build_attention(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
-    return _Attention(nest, schedule, device).build()
+    return OnlineTiled(nest, schedule, device).build()
 
 
-class _Attention(Tiled):
+class OnlineTiled(Tiled):
     def sweep(self, sweep: Sweep, unroll: tuple[int, ...], number: int) -> None:
         if not sweep.online:
             super().sweep(sweep, unroll, number)

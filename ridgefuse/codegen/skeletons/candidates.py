@@ -24,9 +24,11 @@ from ridgefuse.codegen.skeletons.schedule import (
     BlockSchedule,
     Forms,
     Schedule,
+    SequenceSchedule,
     Skeleton,
     TransposeSchedule,
 )
+from ridgefuse.codegen.skeletons.sequence import build_sequence
 from ridgefuse.codegen.skeletons.shared_attention import build_shared_attention
 from ridgefuse.codegen.skeletons.shared_tile import build_shared_tile
 from ridgefuse.codegen.skeletons.transpose import build_transpose, transpose_of
@@ -76,6 +78,10 @@ class Family:
 
 def build(nest: Nest, schedule: AnySchedule, device: DeviceInfo) -> Program:
     match schedule:
+        case SequenceSchedule() if len(schedule.steps) == len(nest.earlier) + 1 > 1:
+            return build_sequence(nest, schedule, device)
+        case _ if nest.earlier:
+            pass
         case Schedule():
             return (build_attention if nest.is_online else build_tiled)(nest, schedule, device)
         case BlockSchedule(shape=shape) if (found := product_of(nest)) and (

@@ -50,19 +50,23 @@ class Tiled(Builder):
         self.member = Var("member", schedule.team)
 
     def build(self) -> Program:
-        workgroup = self._launch()
+        return self.finish(str(self.schedule), self.emit("workgroup"), self.invocation)
+
+    def emit(self, name: str) -> Var:
+        """Add the kernel's statements. Returns the variable, of this name, that numbers its workgroups."""
+        workgroup = self._launch(name)
         for number, sweep in enumerate(self.nest.sweeps):
             self.sweep(sweep, self.schedule.unroll[number], number)
         self._results()
-        return self.finish(str(self.schedule), workgroup, self.invocation)
+        return workgroup
 
-    def _launch(self) -> Var:
+    def _launch(self, name: str) -> Var:
         schedule = self.schedule
         lanes = [self.steps[axis] for axis in schedule.lanes]
         groups = [self.steps[axis] for axis in schedule.groups]
         teams = schedule.invocations // schedule.team
         chunks, others = -(-math.prod(lanes) // teams), math.prod(groups)
-        workgroup = Var("workgroup", chunks * others)
+        workgroup = Var(name, chunks * others)
         if schedule.groups_inside:
             chunk, group = workgroup.index // others, workgroup.index % others
         else:
@@ -76,7 +80,7 @@ class Tiled(Builder):
         if math.prod(lanes) == 1:
             self.bounds.append((position, 1))
         self.across_invocations = [var for var in (*inner, self.member) if var.extent > 1]
-        self.across_workgroups = outer
+        self.across_workgroups += outer
         self.launch_order = [*inner, *outer] if schedule.groups_inside else [*outer, *inner]
         if schedule.team == 1 and self.across_invocations:
             self.split = {self.across_invocations[-1]: min(teams, self.lane.extent or teams)}

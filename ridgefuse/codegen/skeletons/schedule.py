@@ -140,7 +140,30 @@ class TransposeSchedule:
         return f"transpose in shared memory, block {self.side}x{self.side}, {self.forms.varying} loads"
 
 
-AnySchedule = Schedule | BlockSchedule | AttentionSchedule | TransposeSchedule
+@dataclass(frozen=True)
+class SequenceSchedule:
+    """Several steps in one kernel, with what passes between them in shared memory."""
+
+    rows: int  # of a workgroup
+    shares: int  # the workgroups among which those rows' last step is shared out
+    steps: tuple[Schedule, ...]
+    forms: Forms = Forms()
+
+    skeleton = "sequence"
+
+    @property
+    def invocations(self) -> int:
+        return self.steps[0].invocations
+
+    def __str__(self) -> str:
+        steps = "; ".join(str(step).removesuffix(f", {step.forms}") for step in self.steps)
+        shares = f", last step in {self.shares} shares" * (self.shares > 1)
+        return (
+            f"sequence through shared memory, {self.rows} rows ({steps}){shares}, {self.forms.varying} loads"
+        )
+
+
+AnySchedule = Schedule | BlockSchedule | AttentionSchedule | TransposeSchedule | SequenceSchedule
 
 
 def in_strips(schedule: Schedule) -> Schedule:

@@ -248,6 +248,8 @@ class _Judge:
             own: constants[tensor].value() if tensor in constants else self.values[tensor]
             for own, tensor in zip(group.kernel.inputs, group.inputs, strict=True)
         }
+        for own, _, value in (step.writes[0] for step in group.kernel.earlier):
+            arrays[own] = evaluate(Stage(own, value), arrays)
         for (own, start, value), tensor in zip(group.kernel.writes, group.outputs, strict=True):
             expected = evaluate(Stage(own, value, group.nodes, Box(start, group.kernel.shape)), arrays)
             if not self._agree(_part(self.stored[tensor], start, group.kernel.shape), expected, [number]):

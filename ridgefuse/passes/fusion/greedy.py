@@ -72,7 +72,7 @@ def fuse(
         fuser.run(lambda _: True)
     if mode != "none" or overrides.together:
         fuser.record_rest(lambda candidate: mode != "none" or fuser.is_forced(candidate), mode)
-    return fuser.flow.groups(), fuser.decisions
+    return [part for group in fuser.flow.groups() for part in fuser.filling(group)], fuser.decisions
 
 
 class Fuser:
@@ -164,7 +164,7 @@ class Fuser:
         try:
             merged = self._merged(candidate)
             if candidate.kind == "attention":
-                merged = self._filling(merged[0])
+                merged = self.filling(merged[0])
             together = self._priced(merged, QUICK)
         except Refused as refusal:
             return decided(False, str(refusal))
@@ -215,9 +215,9 @@ class Fuser:
             (option for option in options if option[1].fused), key=lambda option: option[1].saved_ms or 0
         )
 
-    def _filling(self, attention: Group) -> list[Group]:
-        """The attention whole, or in parts of its keys where its queries are too few for the device."""
-        return min([[attention], *in_key_parts(attention)], key=self.pricer.ms)
+    def filling(self, group: Group) -> list[Group]:
+        """The group whole, or if it is an attention with too few queries, in parts of its keys."""
+        return min([[group], *in_key_parts(group)], key=self.pricer.ms)
 
     def _relaid(self, candidate: Candidate) -> bool:
         """Give the tensor between two reductions its best layout, so that fusing must beat that."""

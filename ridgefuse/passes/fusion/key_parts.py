@@ -28,7 +28,7 @@ from ridgefuse.ir.softmax import LOWEST, SoftmaxSum, softmax_sum
 from ridgefuse.ir.stage import axes
 from ridgefuse.passes.fusion.groups import Group
 
-_PARTS = (4, 16, 64)
+_PARTS = (4, 16, 64, 256)
 _KEYS_IN_STEP = 32
 _MOST_PARTIAL_RESULTS = 1 << 21
 
@@ -37,10 +37,10 @@ def in_key_parts(group: Group) -> Iterator[list[Group]]:
     """The group as two, for each number of parts that is worth pricing."""
     kernel = group.kernel
     found = [(node, weighted) for node in kernel.reductions if (weighted := softmax_sum(node))]
-    if len(found) == 1 and len((node := found[0][0]).over) == 1:
+    if len(found) == 1 and len(kernel.writes) == 1 and len((node := found[0][0]).over) == 1:
         for parts in _PARTS:
             if (
-                node.length >= 2 * _KEYS_IN_STEP * parts
+                node.length >= _KEYS_IN_STEP * parts
                 and parts * math.prod(kernel.shape) <= _MOST_PARTIAL_RESULTS
             ):
                 yield _split(group, *found[0], -(-node.length // (parts * _KEYS_IN_STEP)) * _KEYS_IN_STEP)

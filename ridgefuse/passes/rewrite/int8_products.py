@@ -56,14 +56,16 @@ class _Operand:
         return 128 if self.read.dtype == "uint8" else 0
 
     def axis_along(self, var: Var) -> int | None:
-        """The one axis on which each four values of `var` are an aligned word."""
+        """The one axis on which each four values of `var` are an aligned word, the last perhaps a part of one."""
         moved = [axis for axis, index in enumerate(self.read.indices) if var in index.variables]
         if len(moved) != 1 or any(var in each.index.variables for each in self.guards):
             return None
         index = self.read.indices[moved[0]]
         aligned = index.factor(var) == 1 and index % 4 is var.index % 4
         direct = var not in (index - var.index).variables
-        return moved[0] if aligned and direct and self.read.tensor.shape[moved[0]] % 4 == 0 else None
+        extent = self.read.tensor.shape[moved[0]]
+        whole = var.extent % 4 == extent % 4 == 0 or (index is var.index and var.extent == extent)
+        return moved[0] if aligned and direct and whole else None
 
 
 @dataclass(frozen=True)
@@ -120,13 +122,13 @@ def dot_stages(stage: Stage) -> Dots | None:
     parameters = [part for each in operands for part in (each.zero, each.scale) if part]
     if len(operands) != 2 or any(not part.variables.isdisjoint(body.over) for part in parameters):
         return None
-    fitting = (
-        v for v in body.over if v.extent % 4 == 0 and all(o.axis_along(v) is not None for o in operands)
-    )
-    along = next(fitting, None)
+    fitting = [var for var in body.over if all(each.axis_along(var) is not None for each in operands)]
+    along = min(fitting, key=lambda var: -var.extent % 4 / var.extent, default=None)
     if along is None:
         return None
-    word = Var("_word", along.extent // 4)
+    word = Var("_word", -(-along.extent // 4))
+    # The bytes past the end of the last word are 0, so they add nothing to any sum.
+    ones = guard(word.index, along.extent // 4, const(_ONES, "int32"), _ONES >> 8 * (-along.extent % 4))
     over = [word if var is along else var for var in body.over]
     name, shape = stage.output.name, stage.shape
 
@@ -144,7 +146,7 @@ def dot_stages(stage: Stage) -> Dots | None:
         at = [substitute(index, {along: word.index * 4}) for index in each.read.indices]
         value = packed.output[[index // 4 if own == axis else index for own, index in enumerate(at)]]
         for outer in reversed(each.guards):
-            value = guard(outer.index, outer.extent, value, op("and", zeros[side], 255) * _ONES)
+            value = guard(outer.index, outer.extent, value, op("and", zeros[side], 255) * ones)
         summed = reduce_over("add", over, op("dot", value, _ONES))
         own = [var.extent if var in summed.variables else 1 for var in axes(shape)]
         sums.append(named(f"sums{side}", own, summed))
@@ -217,12 +219,13 @@ def _operand(expr: Expr) -> _Operand | None:
 
 
 def _quartered(tensor: Tensor, axis: int) -> list[int]:
-    return [extent // 4 if own == axis else extent for own, extent in enumerate(tensor.shape)]
+    return [-(-extent // 4) if own == axis else extent for own, extent in enumerate(tensor.shape)]
 
 
 def _packer(operand: _Operand, axis: int) -> Callable[..., Expr]:
     def byte(at: Sequence[Index], place: int) -> Expr:
         value = operand.read.tensor[[*at[:axis], at[axis] * 4 + place, *at[axis + 1 :]]]
-        return op("and", cast(value, "int32") - operand.shift, 255) * (1 << 8 * place)
+        signed = op("and", cast(value, "int32") - operand.shift, 255)
+        return guard(at[axis] * 4 + place, operand.read.tensor.shape[axis], signed, 0) * (1 << 8 * place)
 
     return lambda *at: chained(lambda a, b: op("or", a, b), (byte(at, place) for place in range(4)))

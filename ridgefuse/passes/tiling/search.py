@@ -12,7 +12,7 @@ from itertools import islice
 from ridgefuse.codegen.loops.nest import Nest, nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.candidates import access_forms, build
-from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, reordered
+from ridgefuse.codegen.skeletons.schedule import AnySchedule, Forms, Schedule, SequenceSchedule, reordered
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import Estimate, Unpriced, estimate, spilled
 from ridgefuse.ir.expr import Read
@@ -117,7 +117,7 @@ class _Search:
     def choices(self, effort: int) -> list[Choice]:
         while len(self.built) < effort and (rough_ms := self._next_ms()) < math.inf:
             schedule = self.waiting[0][1]
-            margin = _TILE_MARGIN if isinstance(schedule, Schedule) else _BLOCK_MARGIN
+            margin = _TILE_MARGIN if isinstance(schedule, Schedule | SequenceSchedule) else _BLOCK_MARGIN
             if self.built and rough_ms > margin * self.rough_ms:
                 break
             del self.waiting[0]
@@ -128,7 +128,7 @@ class _Search:
                 except Refused as refusal:
                     self.refusal = self.refusal or str(refusal)
         if not self.built:
-            raise Refused(self.refusal)
+            raise Refused(self.refusal or "it needs more shared memory than the target has")
         return [*self.built[:effort], *self._rivals]
 
     def _next_ms(self) -> float:

@@ -9,12 +9,15 @@ from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.passes.tiling.shortlist.blocks import block_kinds
 from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, products_ms
+from ridgefuse.passes.tiling.shortlist.sequences import ranked_sequences
 from ridgefuse.passes.tiling.shortlist.tiles import ranked_tiles
 from ridgefuse.target.schema import Target
 
 
 def kinds_of(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> list[Kind]:
     """The one that could be quickest comes first."""
+    if nest.earlier:
+        return [Kind(0, partial(ranked_sequences, nest, target, forms))]
     in_registers = Kind(products_ms(nest, target), partial(ranked_tiles, nest, target, forms))
     kinds = [in_registers, *block_kinds(nest, target, forms, half_sums=half_sums)]
     return sorted(kinds, key=lambda kind: kind.floor_ms)
