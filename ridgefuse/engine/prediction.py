@@ -121,6 +121,11 @@ class Prediction(Struct, frozen=True):
     cut: Cut = field(default_factory=Cut)
 
     @property
+    def apart_ms(self) -> float:
+        """The kernels one after another, as a profile times them. In a plain run some may overlap."""
+        return sum(kernel.predicted_ms for kernel in self.kernels)
+
+    @property
     def run_ms(self) -> float:
         """Kernels and transfers together."""
         return self.predicted_ms + self.transfer_ms

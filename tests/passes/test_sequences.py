@@ -69,7 +69,7 @@ def test_it_is_priced_and_explained_both_ways():
     [decision] = [each for each in rf.plan(model, "mali-g710").decisions if each.kind == "sequence"]
     assert decision.fused
     assert decision.fused_ms < decision.apart_ms
-    assert len(rf.plan(model, "mali-g710", split=["MatMul_1"]).kernels) == 2
+    assert len(rf.plan(model, "mali-g710", split=[f"{decision.first[0]},{decision.second[-1]}"]).kernels) == 2
 
 
 def test_large_products_stay_apart():

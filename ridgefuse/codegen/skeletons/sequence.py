@@ -15,7 +15,7 @@ from ridgefuse.codegen.skeletons.attention import OnlineTiled
 from ridgefuse.codegen.skeletons.register_tile import Tiled
 from ridgefuse.codegen.skeletons.schedule import SequenceSchedule
 from ridgefuse.ir.expr import Read, Tensor, read_replacer, substituter
-from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.program import Program
 from ridgefuse.ir.statements import Barrier, Let, Loop
 from ridgefuse.target.device import DeviceInfo
@@ -78,6 +78,8 @@ def _middles(step: Nest) -> list[tuple[Tensor, Index]]:
 
 def _row(step: Nest, rows: int) -> Index | None:
     """The row that an element of the step belongs to, if some of its axes are that number's digits."""
+    if rows == 1:
+        return ZERO
     found = {
         position // (tensor.size // rows) if tensor.size % rows == 0 else None
         for tensor, position in _middles(step)

@@ -56,7 +56,7 @@ class _Operand:
         return 128 if self.read.dtype == "uint8" else 0
 
     def axis_along(self, var: Var) -> int | None:
-        """The one axis on which each four values of `var` are an aligned word, the last perhaps a part of one."""
+        """The one axis on which each four values of `var` are an aligned word, or the last a part."""
         moved = [axis for axis, index in enumerate(self.read.indices) if var in index.variables]
         if len(moved) != 1 or any(var in each.index.variables for each in self.guards):
             return None

@@ -30,7 +30,7 @@ def facts(report: Report) -> list[Fact]:
             )
         )
     if measurement:
-        times, drift = (prediction.predicted_ms, measurement.measured_ms), measurement.drift
+        times, drift = (prediction.apart_ms, measurement.measured_ms), measurement.drift
         noise = f"p95 {duration(measurement.p95_ms)}, spread {percent(measurement.spread)}"
         corrected = f"raw; {change(error(*times, drift))} corrected for a drift of {drift:.2f}×"
         found += [

@@ -78,7 +78,7 @@ def report_json(
 ) -> dict[str, Any]:
     document = {"format": FORMAT, **totals_json(prediction)}
     if measurement:
-        times = prediction.predicted_ms, measurement.measured_ms
+        times = prediction.apart_ms, measurement.measured_ms
         document |= _fields(
             measurement, "device", "measured_ms", "wall_ms", "drift", "p95_ms", "spread", "runs", "method"
         )
