@@ -19,7 +19,7 @@ from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.structure import Names
-from ridgefuse.ir.constants import Constant, computed, literal
+from ridgefuse.ir.constants import Computed, Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import (
     Const,
@@ -96,6 +96,12 @@ class Builder:
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor in self._recipes
+
+    def varying_axes(self, tensor: Tensor) -> list[int]:
+        recipe = self._recipes.get(tensor)
+        stage = recipe.stage if isinstance(recipe, Computed) else self._stages.get(tensor)
+        places = enumerate(axes(tensor.shape))
+        return [place for place, var in places if not stage or var in stage.body.variables]
 
     def value(self, tensor: Tensor) -> Array:
         if tensor in self._arrays:

@@ -30,6 +30,9 @@ class Context(Protocol):
 
     def is_constant(self, tensor: Tensor) -> bool: ...
 
+    def varying_axes(self, tensor: Tensor) -> list[int]:
+        """All of a tensor's axes but those along which its definition only repeats it."""
+
     def value(self, tensor: Tensor) -> Array:
         """The value of a tensor that decides a shape or a mode. Refuses one that only a run computes."""
 

@@ -98,6 +98,12 @@ def integers(context: Context, tensor: Tensor) -> tuple[int, ...]:
     return tuple(context.value(tensor).reshape(-1).tolist())
 
 
+def one_integer(context: Context, name: str, tensor: Tensor) -> int:
+    if tensor.size != 1:
+        raise ModelError(f"{name} must be one integer, but has the shape {list(tensor.shape)}")
+    return integers(context, tensor)[0]
+
+
 def single(tensor: Tensor) -> Expr:
     """The element of a tensor that must have exactly one."""
     if tensor.size != 1:

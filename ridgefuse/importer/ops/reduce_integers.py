@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ridgefuse.errors import UnsupportedError
@@ -44,27 +44,26 @@ class Total:
         return op("where", fits, wrapped, _limit(leading))
 
 
-def total_of(
-    context: Context, shape: Sequence[int], terms: int, extents: Sequence[int], term: Callable[..., Expr]
-) -> Total:
-    """The sums of `term(indices, steps)` over `extents`, with room to divide by a count of up to `terms`."""
+def digits_for(terms: int) -> tuple[int, int]:
+    """The count and the bits of digits that leave room to add up `terms`, and to divide by as many."""
     bits = _SUM_BITS - max(terms - 1, 1).bit_length()
     if bits < 1:
         raise UnsupportedError(f"it adds up {terms:,} integers at once: reduce one axis at a time")
-    count = -(-32 // bits)
+    return -(-32 // bits), bits
 
-    def digit(place: Index, value: Expr) -> Expr:
-        shifted = op("shr", value, value_of(place * bits, value.dtype))
-        return guard(place, count - 1, op("and", shifted, (1 << bits) - 1), shifted)
 
-    digits = context.stage(
-        (count, *shape), lambda place, *at: reduce("add", extents, lambda *k: digit(place, term(at, k)))
-    )
-    return Total(digits, bits)
+def digit(value: Expr, place: Index, count: int, bits: int) -> Expr:
+    shifted = op("shr", value, value_of(place * bits, value.dtype))
+    return guard(place, count - 1, op("and", shifted, (1 << bits) - 1), shifted)
 
 
 def _row_totals(context: Context, x: Tensor, rows: Rows, term: Callable[[Expr], Expr]) -> Total:
-    return total_of(context, rows.shape, rows.length, rows.extents, lambda *at: term(x[rows.element(*at)]))
+    count, bits = digits_for(rows.length)
+
+    def total(place: Index, *at: Index) -> Expr:
+        return reduce("add", rows.extents, lambda *k: digit(term(x[rows.element(at, k)]), place, count, bits))
+
+    return Total(context.stage((count, *rows.shape), total), bits)
 
 
 def _limit(sign: Expr) -> Expr:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
-from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, widened
+from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, reshape, widened
 from ridgefuse.importer.ops.gather import check_elements, position, positions
-from ridgefuse.importer.ops.reduce_integers import total_of
+from ridgefuse.importer.ops.reduce_integers import Total, digit, digits_for
+from ridgefuse.importer.ops.reduce_rows import converted
+from ridgefuse.importer.ops.scatter_landing import landing, shared
 from ridgefuse.ir.expr import (
     Expr,
     Reducer,
@@ -23,96 +24,53 @@ from ridgefuse.ir.expr import (
     guard,
     lookup,
     op,
-    reduce,
     require,
     value_of,
 )
-from ridgefuse.ir.index import Index, flatten, strides, unflatten
-from ridgefuse.ir.types import Array, Shape, is_float
+from ridgefuse.ir.index import Index, strides, unflatten
+from ridgefuse.ir.types import Array, is_float
 
 Indices = Sequence[Index]
 _REDUCERS: dict[str, Reducer] = {"add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
-_MAX_TABLE_ELEMENTS = 1 << 24
-
-
-@dataclass(frozen=True)
-class _Candidates:
-    """For each row of the data, `count` updates that may land on it. A row is the first axes of an element.
-
-    `number(row, k)` is the number of the k-th one, or -1 where it lands elsewhere.
-    """
-
-    rows: Shape
-    count: int
-    number: Callable[[Indices, Index], Expr]
-
-
-def _inverted(
-    context: Context, rows: Shape, targets: Array, numbers: Array, last: bool
-) -> _Candidates | None:
-    """The updates of each row as a table, given the flat row and the number of each update."""
-    order = np.argsort(targets, kind="stable")
-    targets, numbers = targets[order], numbers[order]
-    slots = np.arange(len(targets)) - np.searchsorted(targets, targets)
-    if last:
-        final = np.append(targets[1:] != targets[:-1], True)
-        targets, numbers, slots = targets[final], numbers[final], np.zeros(final.sum(), int)
-    count = int(slots.max()) + 1
-    if count > 1 and math.prod(rows) * count > _MAX_TABLE_ELEMENTS:
-        return None
-    array = np.full((math.prod(rows), count), -1, "int32")
-    array[targets, slots] = numbers
-    table = context.constant(array)
-    return _Candidates(rows, count, lambda row, k: table[flatten(row, rows), k])
 
 
 def _scatter(
-    context: Context, x: Tensor, found: _Candidates, update: Callable[[Indices, Expr], Expr], reduction: str
+    context: Context, x: Tensor, targets: Tensor | Array, updates: Tensor, axis: int, reduction: str
 ) -> Tensor:
-    depth, extent = len(found.rows), [found.count]
+    """The part of `x` that the updates cover. `targets` has extent 1 along axes whose updates go together."""
+    count, shape = updates.shape[axis], replaced(updates.shape, axis, x.shape[axis])
+    found = landing(
+        context, targets, axis, x.shape[axis], 0 if reduction == "none" else updates.size // targets.size
+    )
     if reduction == "none":
-        match = context.stage(found.rows, lambda *row: reduce("max", extent, lambda k: found.number(row, k)))
-        return context.stage(
-            x.shape, lambda *i: op("where", op("lt", match[i[:depth]], 0), x[i], update(i, match[i[:depth]]))
-        )
+        last = found.last()
+
+        def element(*i: Index) -> Expr:
+            number = shared(last, i)
+            return op("where", op("lt", number, 0), x[i], updates[replaced(i, axis, lookup(number, count))])
+
+        return context.stage(shape, element)
     reducer = _REDUCERS[reduction]
     if x.dtype == "bool":
         if reduction == "mean":
             raise ModelError("bools have no mean")
         reducer = "max" if reducer in ("add", "max") else "min"
+    if reduction != "mean" or is_float(x.dtype):
+        y = found.combined(shape, reducer, lambda i: widened(updates[i]), lambda i: widened(x[i]))
+        if reduction != "mean":
+            return converted(context, y, x.dtype)
+        hits = found.hits()
+        return context.stage(shape, lambda *i: as_result(y[i] / cast(shared(hits, i) + 1, y.dtype), x.dtype))
+    places, bits = digits_for(count + 1)
+    wide = "int32" if np.dtype(x.dtype).itemsize < 4 else x.dtype
 
-    def wide(value: Expr) -> Expr:
-        small = not is_float(x.dtype) and np.dtype(x.dtype).itemsize < 4
-        return cast(value, "int32") if small and reduction == "mean" else widened(value)
+    def digits(tensor: Tensor) -> Callable[[Indices], Expr]:
+        return lambda i: digit(cast(tensor[i[:-1]], wide), i[-1], places, bits)
 
-    def term(i: Indices, k: Index) -> Expr:
-        number = found.number(i[:depth], k)
-        # The data itself is neutral for max and min, and unlike int64's extremes it fits in a kernel.
-        neutral = wide(x[i]) if reducer in ("max", "min") else int(reducer == "mul")
-        return op("where", op("lt", number, 0), neutral, wide(update(i, number)))
-
-    def combined() -> Tensor:
-        return context.stage(x.shape, lambda *i: reduce(reducer, extent, lambda k: term(i, k)))
-
-    if reduction != "mean":
-        landed = combined()
-        return context.stage(x.shape, lambda *i: as_result(op(reducer, wide(x[i]), landed[i]), x.dtype))
-    hits = context.stage(
-        found.rows,
-        lambda *row: reduce("add", extent, lambda k: cast(op("le", 0, found.number(row, k)), "int32")),
-    )
-    if is_float(x.dtype):
-        landed = combined()
-        return context.stage(
-            x.shape,
-            lambda *i: as_result((wide(x[i]) + landed[i]) / cast(hits[i[:depth]] + 1, landed.dtype), x.dtype),
-        )
-    terms = found.count + 1  # the data is the last
-    total = total_of(
-        context, x.shape, terms, [terms], lambda i, k: guard(k[0], found.count, term(i, k[0]), wide(x[i]))
-    )
+    sums, hits = found.combined((*shape, places), "add", digits(updates), digits(x)), found.hits()
+    total = Total(context.stage((places, *shape), lambda place, *i: sums[*i, place]), bits)
     return context.stage(
-        x.shape, lambda *i: cast(total.divided(i, cast(hits[i[:depth]] + 1, total.digits.dtype))[0], x.dtype)
+        shape, lambda *i: cast(total.divided(i, cast(shared(hits, i) + 1, wide))[0], x.dtype)
     )
 
 
@@ -132,31 +90,24 @@ def scatter_elements(
     if not x.size:
         raise ModelError("it has indices into an empty axis")
 
-    def covered(i: Indices, value: Expr, outside: int) -> Expr:
-        for place, index in enumerate(i):
-            if place != axis:
-                value = guard(index, indices.shape[place], value, outside)
+    # Graph networks expand one index to a whole row, which is then placed once.
+    varying = {axis, *context.varying_axes(indices)}
+    shape = [extent if place in varying else 1 for place, extent in enumerate(indices.shape)]
+    distinct = context.stage(shape, lambda *i: indices[i])
+    targets: Tensor | Array
+    if (values := known(context, distinct)) is not None:
+        targets = positions(values, x.shape[axis])
+    else:
+        targets = context.stage(shape, lambda *i: position(distinct[i], x.shape[axis]), folds=False)
+    part = _scatter(context, x, targets, updates, axis, reduction)
+
+    def element(*i: Index) -> Expr:
+        value = part[i]
+        for index, extent in zip(i, part.shape, strict=True):
+            value = guard(index, extent, value, x[i])
         return value
 
-    found = None
-    if (values := known(context, indices)) is not None:
-        grid = np.indices(indices.shape, sparse=True)
-        rows = np.ravel_multi_index(replaced(grid, axis, positions(values, x.shape[axis])), x.shape)
-        numbers = np.broadcast_to(grid[axis], indices.shape)
-        found = _inverted(context, x.shape, np.ravel(rows), np.ravel(numbers), reduction == "none")
-    if found is None:
-        target = context.stage(indices.shape, lambda *i: position(indices[i], x.shape[axis]))
-
-        def number(row: Indices, k: Index) -> Expr:
-            lands = op("eq", target[replaced(row, axis, k)], value_of(row[axis]))
-            return covered(row, op("where", lands, value_of(k), -1), -1)
-
-        found = _Candidates(x.shape, indices.shape[axis], number)
-
-    def update(i: Indices, number: Expr) -> Expr:
-        return covered(i, updates[replaced(i, axis, lookup(number, indices.shape[axis]))], 0)
-
-    return _scatter(context, x, found, update, reduction)
+    return context.stage(x.shape, element)
 
 
 @lowers("ScatterND")
@@ -176,28 +127,22 @@ def scatter_nd(
         raise ModelError("it has indices into an empty axis")
     rows, count = x.shape[:depth], math.prod(outer)
 
-    def row_of(k: Index) -> Expr:
+    def row_of(k: Index, *_: Index) -> Expr:
         row: Expr = const(0, "int32")
         for place, stride in enumerate(strides(rows)):
             row += position(indices[(*unflatten(k, outer), place)], rows[place]) * stride
         return row
 
-    found = None
+    rest = x.shape[depth:]
+    shape = (count, *(1 for _ in rest))
+    targets: Tensor | Array
     if (values := known(context, indices)) is not None:
-        targets = positions(values, rows).reshape(count, depth) @ np.array(strides(rows), "int64")
-        found = _inverted(context, rows, targets, np.arange(count), reduction == "none")
-    if found is None:
-        target = context.stage([count], row_of)
-        found = _Candidates(
-            rows,
-            count,
-            lambda row, k: op("where", op("eq", target[k], value_of(flatten(row, rows))), value_of(k), -1),
-        )
-
-    def update(i: Indices, number: Expr) -> Expr:
-        return updates[(*unflatten(lookup(number, count), outer), *i[depth:])]
-
-    return _scatter(context, x, found, update, reduction)
+        steps = np.array(strides(rows), "int32")
+        targets = (positions(values, rows).reshape(count, depth) @ steps).reshape(shape)
+    else:
+        targets = context.stage(shape, row_of, folds=False)
+    flat, listed = reshape(context, x, (math.prod(rows), *rest)), reshape(context, updates, (count, *rest))
+    return reshape(context, _scatter(context, flat, targets, listed, 0, reduction), x.shape)
 
 
 @lowers("TensorScatter")
