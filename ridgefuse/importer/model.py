@@ -37,6 +37,7 @@ _DECIDING = {
     "Slice": (1, 2, 3, 4),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
     "Resize": (2, 3),
 }
 

@@ -186,6 +186,14 @@ def test_matmul_nbits_keeps_its_weights_packed():
     assert sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in graph.constants) <= 256 * 64
 
 
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("rows", [1, 128])
+def test_a_planned_matmul_nbits_stores_each_byte_once(rows, bits):
+    (_, packed, scales), settings = nbits(bits, 512, 512)
+    model, _ = node("MatMulNBits", noise(rows, 512), packed, scales, **settings)
+    assert rf.plan(model, "t4").memory.weights <= 1.1 * (packed.nbytes + scales.nbytes)
+
+
 @pytest.mark.parametrize(
     ("settings", "error", "words"),
     [

@@ -87,15 +87,16 @@ def test_all_unsupported_nodes_are_in_one_error():
         "[four] e = my.Thing(d) [five] y = Relu<leak=1.0>(x)"
     )
     with pytest.raises(UnsupportedError) as caught:
-        imported(body, {"x": noise(3, 3)})
+        imported(body, {"x": noise(200, 200)})  # too large for Det
     message = str(caught.value)
     assert all(f"'{name}'" in message for name in ("one", "two", "three", "four", "five"))
     assert "fine" not in message
 
 
 def test_partial_imports_go_past_nodes_of_known_shape():
-    text = "g (float[n, 3, 3] x) => (y) %s { r = Relu(x) [own] t = my.Thing(r) [det] d = Det(t) y = Neg(d) }"
-    result = import_model(read_model(parsed(text % "<float[n, 3, 3] t>")), dims={"n": 2}, partial=True)
+    text = """g (float[n, 200, 200] x) => (y) %s {
+        r = Relu(x) [own] t = my.Thing(r) [det] d = Det(t) y = Neg(d) }"""
+    result = import_model(read_model(parsed(text % "<float[n, 200, 200] t>")), dims={"n": 2}, partial=True)
     assert [operator.name for operator in result.operators if operator.unsupported] == ["own", "det"]
     assert [stage.output.name for stage in result.graph.stages] == ["r", "y"]
     result = import_model(read_model(parsed(text % "")), dims={"n": 2}, partial=True)
@@ -247,4 +248,4 @@ def test_if_takes_the_branch_of_a_known_condition(condition):
 def test_the_table_of_operators():
     table = supported_operators()
     assert (table["Relu"], table["If"], table["CenterCropPad"]) == ("lowering", "lowering", "function")
-    assert not {"Loop", "LinearAttention", "Det"} & table.keys()
+    assert not {"Loop", "LinearAttention", "MaxRoiPool"} & table.keys()

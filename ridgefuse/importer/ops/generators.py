@@ -9,9 +9,11 @@ import numpy as np
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
+from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.ops.common import choice, integers, single
 from ridgefuse.importer.weights import dtype_name
-from ridgefuse.ir.expr import Tensor, as_result, const, guard, value_of
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, guard, op, value_of
+from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import Array, is_float
 
 
@@ -69,3 +71,30 @@ def non_zero(context: Context, x: Tensor) -> Tensor:
     if not context.is_constant(x):
         raise UnsupportedError("the shape of its result depends on the data")
     return context.constant(np.argwhere(context.value(x)).T.astype("int64", order="C"))
+
+
+@lowers("MelWeightMatrix")
+def mel_weight_matrix(context: Context, *settings: Tensor, output_datatype: int = 1) -> Tensor:
+    """A triangle for each band, between corners that are evenly spaced in mels and rounded down to bins."""
+    if [tensor.size for tensor in settings] != [1] * 5:
+        raise ModelError("it needs five inputs of one value each")
+    bands, length, rate, lowest, highest = (context.value(tensor).item() for tensor in settings)
+    if bands < 0 or length < 1 or rate < 1:
+        raise ModelError(f"{bands} bands cannot be made for a DFT of length {length} at the rate {rate}")
+    shape = (length // 2 + 1, bands)
+    check_shape("its result", shape)
+    if not (0 <= lowest <= highest and (length + 1) * highest // rate < shape[0]):
+        raise ModelError(
+            f"its edges, {lowest:g} and {highest:g} Hz, must lie in order from 0 to half of {rate}"
+        )
+    mels = np.linspace(math.log1p(lowest / 700), math.log1p(highest / 700), bands + 2, endpoint=False)
+    hertz = np.append(lowest, 700 * np.expm1(mels[1:]))
+    corners = context.constant(((length + 1) * hertz // rate).astype("float32"))
+
+    def weight(frequency: Index, band: Index) -> Expr:
+        at, peak = value_of(frequency, "float32"), corners[band + 1]
+        foot = op("where", op("lt", at, peak), corners[band], corners[band + 2])
+        slope = op("where", op("eq", foot, peak), 0, op("max", (at - foot) / (peak - foot), 0))
+        return cast(op("where", op("eq", at, peak), 1, slope), dtype_name(output_datatype))
+
+    return context.stage(shape, weight)

@@ -24,16 +24,16 @@ def _code(packed: Tensor, at: Indices, bits: int) -> Expr:
     return op("and", op("shr", unit, value_of(at[-1] % count * bits)), (1 << bits) - 1)
 
 
-def _words(context: Context, packed: Tensor) -> Tensor:
-    """Rows of bytes as rows of words, from which one shift takes any element."""
+def _units(context: Context, packed: Tensor, size: int) -> Tensor:
+    """Rows of bytes as rows of integers of `size` bytes, from which one shift takes any element."""
 
-    def word(n: Index, w: Index) -> Expr:
-        value = cast(packed[n, 4 * w], "int32")
-        for place in (1, 2, 3):
-            value = op("or", value, op("shl", cast(packed[n, 4 * w + place], "int32"), 8 * place))
-        return value
+    def unit(n: Index, u: Index) -> Expr:
+        value = cast(packed[n, size * u], "int32")
+        for place in range(1, size):
+            value = op("or", value, op("shl", cast(packed[n, size * u + place], "int32"), 8 * place))
+        return cast(value, {2: "uint16", 4: "int32"}[size])
 
-    return context.stage((packed.shape[0], packed.shape[1] // 4), word)
+    return packed if size == 1 else context.stage((packed.shape[0], packed.shape[1] // size), unit)
 
 
 def _blocks(length: int, block_size: int) -> int:
@@ -79,7 +79,9 @@ def matmul_nbits(
     per_byte, blocks = 8 // choice("bits", bits, 2, 4, 8), _blocks(K, block_size)
     need_shape("A", a, (*a.shape[:-1], K))
     need_shape("the bias", bias, [N])
-    packed = _words(context, reshape(context, b, (N, blocks * block_size // per_byte)))
+    # A tile of several rows fetches four steps at once, and would store a wider unit once for each fetch.
+    unit_bytes = 4 if a.size == K else 4 // per_byte
+    packed = _units(context, reshape(context, b, (N, blocks * block_size // per_byte)), unit_bytes)
     scale = reshape(context, scales, (N, blocks))
     groups = _shuffled(context, g_idx, K, block_size)
     table = None
