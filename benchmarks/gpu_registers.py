@@ -1,9 +1,8 @@
 """Registers and spills of the kernels planned for a built-in target, as a driver's compiler reports them.
 
-    RADV_FORCE_FAMILY=navi21 VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/radeon_icd.x86_64.json \\
-        python -m benchmarks.gpu_registers resnet18 minilm
+    scripts/radeon python -m benchmarks.gpu_registers resnet18 minilm
 
-With those variables Mesa offers a Radeon that compiles for real and runs nothing, so no GPU is needed.
+That script has Mesa offer a Radeon that compiles for real and runs nothing, so no GPU is needed.
 """
 
 import argparse
@@ -33,9 +32,10 @@ from ridgefuse.target.schema import Target
 from ridgefuse.target.store import resolve_target
 
 
-def compiled_kernels(entry: Entry, target: Target, device: Device) -> list[dict[str, Any]]:
+def compiled_kernels(entry: Entry, target: Target, device: Device, precision: str) -> list[dict[str, Any]]:
     """One record for each distinct shader of the model's plan."""
-    plan = make_plan(import_model(read_model(entry.path), dims=entry.dims).graph, target, Options())
+    graph = import_model(read_model(entry.path), dims=entry.dims).graph
+    plan = make_plan(graph, target, Options(precision=precision))
     image = assemble(plan, [f"kernel{number}" for number in range(len(plan.kernels))]).image()
     reported = device.statistics(image)
     if not reported or not any("registers" in shader for shader in reported):
@@ -71,7 +71,8 @@ def summary(name: str, kernels: Sequence[dict[str, Any]]) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_model_arguments(parser)
-    parser.add_argument("--target", default="rx6800xt", help="default: %(default)s")
+    parser.add_argument("--target", default="rx7900xtx", help="default: %(default)s")
+    parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
     parser.add_argument("--json", type=output_file, metavar="FILE", help="every kernel's figures")
     options = parser.parse_args(arguments)
     results = {}
@@ -80,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         device = open_device()
         for entry in entries:
             progress(f"{entry.name}: planning and compiling")
-            results[entry.name] = compiled_kernels(entry, target, device)
+            results[entry.name] = compiled_kernels(entry, target, device, options.precision)
     except RidgefuseError as error:
         progress(f"error: {error}")
         return error.exit_code

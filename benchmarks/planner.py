@@ -52,8 +52,8 @@ def race(entry: Entry, plans: dict[str, Planned], rounds: int) -> Row:
             "bytes": moved,
             "intensity": sum(kernel.flops for kernel in kernels) / moved,
         }
-    against = compared(np.array(times_ms["rules"]), np.array(times_ms["auto"]))
-    row["loses_to_rules"] = against.distinct and against.fused_ms > against.apart_ms
+        against = compared(np.array(times_ms[mode]), np.array(times_ms["auto"]))
+        row[mode]["beats_auto"] = against.distinct and against.fused_ms > against.apart_ms
     return row
 
 
@@ -101,8 +101,10 @@ def show(title: str, rows: list[Row]) -> None:
             [
                 row["model"],
                 each(row, "ms", 1, 1),
-                f"{row['rules']['over_auto']:.2f}" + " (loses)" * row["loses_to_rules"],
-                f"{row['none']['over_auto']:.2f}",
+                *(
+                    f"{row[mode]['over_auto']:.2f}" + " (loses)" * row[mode]["beats_auto"]
+                    for mode in ("rules", "none")
+                ),
                 each(row, "kernels", 1, 0),
                 each(row, "bytes", 1e6, 0),
                 each(row, "intensity", 1, 1),

@@ -20,7 +20,7 @@ class RandomGraph:
         tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
         if start:
             image = (1, self.pick(16, 20), self.size(8, 12), self.size(8, 12))
-            shape = tokens if start is attention else image
+            shape = tokens if start in (attention, two_products) else image
             first = start(self, self.input(shape), shape)
             self.shapes[first] = self._evaluated(first).shape
         else:
@@ -254,6 +254,18 @@ def attention(g, x, shape):
     if g.pick(0, 1):
         scores = g.add("Add", scores, np.triu(np.full((shape[-2],) * 2, g.pick(-np.inf, -1e4), "float32"), 1))
     return g.add("MatMul", g.add("Softmax", scores), v)
+
+
+def two_products(g, x, shape):
+    width = g.pick(8, 20, 32)
+    middle = unary(
+        g, g.add("MatMul", layer_norm(g, x, shape), g.weight(shape[-1], width, fan_in=shape[-1])), ()
+    )
+    return g.add("MatMul", middle, g.weight(width, g.pick(5, 16, 40), fan_in=width))
+
+
+def turned(g, x, shape):
+    return g.add("Transpose", g.input((g.size(33, 70), g.size(33, 70))))
 
 
 def softmax(g, x, shape):

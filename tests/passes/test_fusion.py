@@ -116,7 +116,7 @@ def test_a_dear_prologue_is_left_apart_and_the_decision_says_why():
 
 def test_an_illegal_fusion_has_a_reason_and_no_time():
     plan = rf.plan(named("float[64,64] x, float[64,64] w", "a = MatMul(x, w) y = MatMul(a, w)"), CPU)
-    (decision,) = plan.decisions
+    (decision,) = (each for each in plan.decisions if each.kind != "sequence")
     assert decision.fused_ms is None
     assert "repeated" in decision.reason
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ridgefuse as rf
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.target.builtin import builtin_target
 from tests.harness import assert_close, plan_of, run_plan, target_named
@@ -49,3 +50,32 @@ def test_a_statistic_in_a_products_prologue_stays_whole():
     plan = plan_of(model, feeds, builtin_target("h100"), precision="fp16", fuse=("Div_1,MatMul_1",))
     stored = [tensor for kernel in plan.kernels for tensor in kernel.group.outputs]
     assert [tensor.dtype for tensor in stored if tensor.size == 4096] == ["float32"]
+
+
+@pytest.mark.device
+def test_an_overflow_is_an_error_that_names_its_node(device):
+    feeds, weights = {"x": 300 * np.abs(noise(64, 128))}, {"w": 10 * np.abs(noise(128, 128))}
+    model = build("p = MatMul(x, w) y = MatMul(p, w)", feeds, weights)
+    plan = rf.plan(model, precision="fp16", fusion="none")
+    with pytest.raises(rf.RidgefuseError, match=r"too large for float16.*MatMul_1"):
+        rf.compile(plan).run(feeds)
+
+
+def block(dtype):
+    feeds = {"x": np.zeros((512, 384), dtype)}
+    weights = {"g": noise(384), "u": noise(384, 1536), "v": noise(1536, 384)}
+    body = "n = LayerNormalization(x, g) a = MatMul(n, u) b = Gelu(a) c = MatMul(b, v) y = Add(c, x)"
+    return build(body, feeds, {name: array.astype(dtype) for name, array in weights.items()})
+
+
+@pytest.mark.parametrize("name", ["t4", "rx7900xtx", "adreno-740", "mali-g710", "portable"])
+def test_neither_the_flag_nor_a_float16_file_is_slower_than_float32(name):
+    full, flag, file = (
+        rf.plan(block(dtype), name, precision=precision)
+        for dtype, precision in [("float32", "fp32"), ("float32", "fp16"), ("float16", "fp32")]
+    )
+    assert max(flag.predicted_ms, file.predicted_ms) <= full.predicted_ms
+    assert not any("float16 pairs" in kernel.schedule for kernel in file.kernels)
+    if builtin_target(name).device.features.matrices:
+        assert file.predicted_ms == pytest.approx(flag.predicted_ms, rel=0.1)
+        assert all(k.precision == "matrix" for k in (*flag.kernels, *file.kernels) if k.flops > 1e8)

@@ -63,3 +63,35 @@ def test_on_a_device_with_ragged_tiles_and_an_epilogue(device, precision, tolera
     )
     if device.info.identity.kind == "software":
         assert any(name.endswith(":products") for kernel in plan.kernels for name in kernel.outputs)
+
+
+def by_tiles(x, w, tile):
+    graph = convolution(x.shape, w.shape, "pads=[1,1,1,1]")
+    (stage,) = graph.stages
+    values = interpret(graph, {"x": x})
+    values |= (
+        dict.fromkeys(graph.constants, w) | (found := winograd_stages(stage, graph.constants, tile)).tables
+    )
+    direct = evaluate(stage, values)
+    for part in (found.weights, *found.stages):
+        values[part.output] = evaluate(part, values)
+    return values[stage.output], direct
+
+
+@pytest.mark.parametrize("outlier", [1e30, np.inf, np.nan])
+def test_in_small_tiles_an_input_reaches_only_its_own_windows_and_whole_numbers_are_exact(outlier):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-9, 10, shape).astype("float32") for shape in [(1, 16, 9, 10), (16, 16, 3, 3)])
+    x[0, 3, 4, 5] = outlier
+    with np.errstate(invalid="ignore"):
+        got, direct = by_tiles(x, w, 2)
+    got[..., 3:6, 4:7] = direct[..., 3:6, 4:7] = 0
+    np.testing.assert_array_equal(got, direct)
+
+
+@pytest.mark.parametrize(("fast_math", "span"), [(False, 4), (True, 6)])
+def test_large_tiles_need_fast_math(fast_math, span):
+    model = small_model("float[1,128,56,56] x, float[128,128,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)")
+    plan = rf.plan(model, "t4", fast_math=fast_math)._planned.plan
+    (products,) = (stage.output for stage in plan.graph.stages if stage.output.name.endswith(":products"))
+    assert products.shape[:2] == (span, span)
