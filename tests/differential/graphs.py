@@ -264,6 +264,16 @@ def two_products(g, x, shape):
     return g.add("MatMul", middle, g.weight(width, g.pick(5, 16, 40), fan_in=width))
 
 
+def heads(g, x, shape):
+    """Attention on inputs of its own, with any numbers of queries and keys."""
+    count, queries, keys, depth = g.pick(1, 3), g.size(5, 40), g.size(17, 70), g.pick(8, 20, 32)
+    q, k, v = (g.feed(g.noise(count, *sizes)) for sizes in [(queries, depth), (depth, keys), (keys, depth)])
+    scores = g.add("Mul", g.add("MatMul", q, k), np.float32(depth**-0.5))
+    if g.pick(0, 1):
+        scores = g.add("Add", scores, np.triu(np.full((queries, keys), -np.inf, "float32"), 1))
+    return g.add("MatMul", g.add("Softmax", scores), v)
+
+
 def turned(g, x, shape):
     return g.add("Transpose", g.input((g.size(33, 70), g.size(33, 70))))
 

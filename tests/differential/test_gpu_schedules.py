@@ -18,7 +18,7 @@ from tests.differential.test_random_graphs import SEEDS, USUAL_SEEDS
 from tests.harness import assert_close, eager, gpu_shaped, plan_of, run_plan
 from tests.importer.harness import reference
 
-STARTS = [graphs.conv_3x3, graphs.attention, graphs.turned, graphs.two_products, graphs.quantised]
+STARTS = [graphs.conv_3x3, graphs.heads, graphs.turned, graphs.two_products, graphs.quantised]
 
 
 def traits(schedule):
