@@ -140,6 +140,20 @@ def test_a_random_transpose(device, dtype, seed):
     assert_close([bench.run(device, offered[seed % len(offered)])], [evaluate(stage, arrays)], 0)
 
 
+def test_a_transpose_overwrites_only_an_input_that_it_does_not_turn():
+    x, other, target = (
+        Tensor("x", (64, 64), "float32"),
+        Tensor("z", (64, 64), "float32"),
+        builtin_target("t4"),
+    )
+    bench = Bench(define("y", (64, 64), lambda i, j: x[j, i] + other[i, j]), {}, target)
+    inputs = dict(zip(bench.group.kernel.inputs, bench.group.inputs, strict=True))
+    programs = [
+        bench.tiler.price(bench.nest, each).program for each in transpose_schedules(bench.nest, target.device)
+    ]
+    assert {tuple(inputs[own] for own in program.in_place) for program in programs} == {(other,)}
+
+
 @pytest.mark.device
 def test_float16_pairs_err_no_more_on_a_long_sum_and_report_an_overflow(device):
     target = target_named("software", device.info)

@@ -5,7 +5,7 @@ Square blocks of that input are turned in shared memory, so that its loads and t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ridgefuse.codegen.loops.accesses import typed
@@ -82,4 +82,5 @@ def build_transpose(
     builder.registers[turned] = typed(word, source.dtype)
     indices = element(place, step).indices
     builder.body += builder.write(indices, [], (round_, *lanes), [(indices[var], var.extent) for var in axes])
-    return builder.finish(str(schedule), workgroup, builder.invocation)
+    # The rest does not read the source, but other workgroups still do, so it must not be overwritten.
+    return replace(builder.finish(str(schedule), workgroup, builder.invocation), in_place=nest.in_place)
