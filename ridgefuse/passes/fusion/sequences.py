@@ -23,6 +23,8 @@ from ridgefuse.passes.tiling.search import THOROUGH
 _MOST_STEPS = 4
 # A pair that lasts longer than this many dispatches is not worth pricing: it has too little to gain.
 _MOST_DISPATCHES = 10
+# Nor is one whose rough time, which flatters a sequence, is this many times that of its parts.
+_HOPELESS = 1.5
 
 
 def join_sequences(
@@ -51,7 +53,10 @@ def _weighed(first: Group, second: Group, pricer: Pricer) -> Fusion | None:
     if pricer.ms((first, second)) > _MOST_DISPATCHES * pricer.target.roofs.dispatch_us / 1e3:
         return None
     try:
-        together = (pricer.price(in_sequence(first, second), THOROUGH),)
+        whole = in_sequence(first, second)
+        if pricer.rough_ms([whole]) > _HOPELESS * pricer.rough_ms((first, second)):
+            return None
+        together = (pricer.price(whole, THOROUGH),)
     except Refused:
         return None
     apart = tuple(pricer.price(group, THOROUGH) for group in (first, second))
