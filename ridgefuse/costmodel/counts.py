@@ -92,7 +92,7 @@ def count(program: Program, machine: Machine) -> Counts:
         waits=waits(program, counter.accesses, counter.executions, machine.lanes),
         length=counter.length,
         unspilled=counter.unspilled,
-        uniform_registers=0 if program.registers else counter.most_uniform,
+        uniform_registers=counter.most_folded if program.registers else counter.most_uniform,
         subgroup_size=program.launch.lane.extent if program.launch.lane else 0,
         chain=counter.chain,
         chain_ahead=counter.chain_ahead,
@@ -123,7 +123,7 @@ class _Counter:
         self.fetching = False
         self.lengths = [0.0]  # instructions in it
         self.hoisted: set[Node] = set()
-        self.kept = self.most_live = self.most_uniform = 0
+        self.kept = self.most_live = self.most_uniform = self.most_folded = 0
 
     def add(self, name: str, times: float, level: int = -1) -> None:
         self.totals[name] += times * self.trips[level]
@@ -361,6 +361,14 @@ class _Counter:
         self.most_live = max(self.most_live, self.kept + sum(live.values()))
         uniform = sum(words for node, words in live.items() if self.varying.isdisjoint(node.variables))
         self.most_uniform = max(self.most_uniform, uniform)
+        # In a block's prologue, a compiler issues all the uniform loads of its folds before their first use.
+        in_folds = [load for load in nodes if type(load) is Load and load.index.variables & folded.keys()]
+        words = sum(
+            load.access.width * copies(self.signatures[load])
+            for load in in_folds
+            if load.access.form != "shared" and self.varying.isdisjoint(load.variables)
+        )
+        self.most_folded = max(self.most_folded, words)
 
 
 def mean_trips(extent: int, stop: Index | None) -> float:

@@ -8,8 +8,16 @@ import pytest
 import ridgefuse as rf
 from benchmarks.exhaustive import small_model
 from benchmarks.regret import MOST_REGRET, losses
+from ridgefuse.codegen.glsl.statements import ROLLED, statement_lines
+from ridgefuse.codegen.refusal import Refused
+from ridgefuse.codegen.skeletons.schedule import BlockSchedule
+from ridgefuse.ir.expr import Tensor, reduce
+from ridgefuse.ir.index import Var
+from ridgefuse.ir.stage import define
+from ridgefuse.ir.statements import Loop
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.builtin import builtin_target
+from tests.codegen.kernels import Bench
 from tests.harness import target_named
 from tests.importer.harness import build
 
@@ -48,3 +56,21 @@ def test_the_shortlist_loses_little_to_building_every_likely_schedule(name):
     target = builtin_target(name) if name == "t4" else target_named(name)
     pairs = losses(rf.plan(small_model(inputs, body), target)._planned.plan, Tiler(target), 1.3, {})
     assert sum(chosen.ms for chosen, _ in pairs) <= (1 + MOST_REGRET) * sum(b.estimate.ms for _, b in pairs)
+
+
+def test_a_blocks_prologue_keeps_no_more_uniform_values_than_a_radeon_can():
+    x, pooled = Tensor("x", (256, 32), "float32"), Tensor("x1", (1, 4), "float32")
+    gates, w = Tensor("w", (40, 4), "float32"), Tensor("w1", (32, 64), "float32")
+    gate = reduce("max", [40], lambda g: gates[g, 0] + gates[g, 1] + gates[g, 2] + pooled[0, 0])
+    stage = define("y", (256, 64), lambda i, j: reduce("add", [32], lambda k: x[i, k] * gate * w[k, j]))
+    schedule = BlockSchedule(32, 32, 16, 4, 4)
+    roomy, radeon = (Bench(stage, {}, builtin_target(name)) for name in ("t4", "rx7900xtx"))
+    assert roomy.tiler.price(roomy.nest, schedule).counts.uniform_registers >= 120
+    with pytest.raises(Refused, match="uniform values"):
+        radeon.tiler.price(radeon.nest, schedule)
+
+
+@pytest.mark.parametrize(("trips", "rolled"), [(32, False), (33, True)])
+def test_a_driver_may_unroll_only_short_loops(trips, rolled):
+    (line, *_) = statement_lines([Loop(Var("k", trips), ())])
+    assert line.startswith(ROLLED) == rolled

@@ -55,6 +55,8 @@ SUBGROUP_BARRIER = (
     "gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);"
 )
 ROLLED = "[[dont_unroll]] "
+# A driver that unrolls longer loops keeps whatever two of them both load, and spills.
+_MOST_UNROLLED_TRIPS = 32
 _FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 
 
@@ -142,7 +144,8 @@ class _Printer:
             self._advance(odometer)
         lines = self.scopes.pop().lines
         # Unrolled, a loop of barriers or matrices gains nothing, and takes a driver long to compile.
-        rolled = any(isinstance(each, Barrier | MatrixAssign) for each in loop.body)
+        waits = any(isinstance(each, Barrier | MatrixAssign) for each in loop.body)
+        rolled = waits or var.extent > _MOST_UNROLLED_TRIPS
         self._line(f"{ROLLED * rolled}for (int {var} = 0; {var} < {stop}; {var}++) {{")
         self.scopes[-1].lines += lines
         self._line("}")
