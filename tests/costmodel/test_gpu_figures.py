@@ -11,7 +11,7 @@ from benchmarks.regret import MOST_REGRET, losses
 from ridgefuse.codegen.glsl.statements import ROLLED, statement_lines
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.schedule import BlockSchedule
-from ridgefuse.ir.expr import Tensor, reduce
+from ridgefuse.ir.expr import Tensor, op, reduce
 from ridgefuse.ir.index import Var
 from ridgefuse.ir.stage import define
 from ridgefuse.ir.statements import Loop
@@ -59,10 +59,17 @@ def test_the_shortlist_loses_little_to_building_every_likely_schedule(name):
 
 
 def test_a_blocks_prologue_keeps_no_more_uniform_values_than_a_radeon_can():
-    x, pooled = Tensor("x", (256, 32), "float32"), Tensor("x1", (1, 4), "float32")
-    gates, w = Tensor("w", (40, 4), "float32"), Tensor("w1", (32, 64), "float32")
-    gate = reduce("max", [40], lambda g: gates[g, 0] + gates[g, 1] + gates[g, 2] + pooled[0, 0])
-    stage = define("y", (256, 64), lambda i, j: reduce("add", [32], lambda k: x[i, k] * gate * w[k, j]))
+    x, pooled = Tensor("x", (256, 32), "float32"), Tensor("x1", (16,), "float32")
+    squeeze, excite = Tensor("w", (16, 8), "float32"), Tensor("w1", (8, 32), "float32")
+    w = Tensor("w2", (32, 64), "float32")
+
+    def gated(i, k):
+        def hidden(h):
+            return op("max", reduce("add", [16], lambda c: pooled[c] * squeeze[c, h]), 0)
+
+        return op("sigmoid", reduce("add", [8], lambda h: hidden(h) * excite[h, k])) * x[i, k]
+
+    stage = define("y", (256, 64), lambda i, j: reduce("add", [32], lambda k: gated(i, k) * w[k, j]))
     schedule = BlockSchedule(32, 32, 16, 4, 4)
     roomy, radeon = (Bench(stage, {}, builtin_target(name)) for name in ("t4", "rx7900xtx"))
     assert roomy.tiler.price(roomy.nest, schedule).counts.uniform_registers >= 120
@@ -73,4 +80,4 @@ def test_a_blocks_prologue_keeps_no_more_uniform_values_than_a_radeon_can():
 @pytest.mark.parametrize(("trips", "rolled"), [(32, False), (33, True)])
 def test_a_driver_may_unroll_only_short_loops(trips, rolled):
     (line, *_) = statement_lines([Loop(Var("k", trips), ())])
-    assert line.startswith(ROLLED) == rolled
+    assert (ROLLED in line) == rolled
