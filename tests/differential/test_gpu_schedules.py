@@ -19,6 +19,7 @@ from tests.harness import assert_close, eager, gpu_shaped, plan_of, run_plan
 from tests.importer.harness import reference
 
 STARTS = [graphs.conv_3x3, graphs.heads, graphs.turned, graphs.two_products, graphs.quantised]
+STARTS += [graphs.conv_3x3, graphs.heads, graphs.attention, graphs.two_products, graphs.quantised]
 
 
 def traits(schedule):
