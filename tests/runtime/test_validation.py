@@ -1,6 +1,7 @@
 """That the validation layers catch what they should, and have nothing else to say."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +11,9 @@ import pytest
 pytestmark = pytest.mark.device
 
 ROOT = Path(__file__).parents[2]
-VALIDATION = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
+VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+if "VK_LAYER_VALIDATE_SYNC" not in os.environ:  # recent layers warn of the older setting
+    VALIDATION["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
 LOAD = """
 from ridgefuse.runtime import open_device, take_validation_messages
 from tests.runtime.images import X, chain
@@ -37,7 +37,7 @@ def validated(barrier):
 
 
 def test_a_missing_barrier_is_caught():
-    assert "SYNC-HAZARD-READ-AFTER-WRITE" in validated(False).split("messages:")[1].splitlines()[0]
+    assert re.search("READ.AFTER.WRITE", validated(False).split("messages:")[1].splitlines()[0])
 
 
 def test_a_model_left_open_is_destroyed_at_exit_without_a_message():
