@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Tensor
@@ -75,21 +76,16 @@ def make_plan(
 ) -> Plan:
     """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
     overrides = resolve(options, source)
-    plans: list[tuple[Plan, list[tuple[str, Callable[[], str]]]]] = []
     graph = simplified(source, options, overrides, observe)
-    for typed, half_sums in typings(graph, target, options):
-        seen: list[tuple[str, Callable[[], str]]] = [("types", typed.__str__)]
-        tiler = Tiler(target, half_sums=half_sums)
-        plans.append(
-            (
-                _planned(
-                    typed, tiler, options, overrides, lambda *each, seen=seen: seen.append(each), resident
-                ),
-                seen,
-            )
-        )
-    plan, seen = min(plans, key=lambda pair: total_ms(pair[0].kernels))
-    for name, text in seen:
+
+    def planned(typed: StageGraph, half_sums: bool) -> tuple[Plan, dict[str, Callable[[], str]]]:
+        """With its passes' texts, since only those of the plan that is kept are observed."""
+        tiler, texts = Tiler(target, half_sums=half_sums), {"types": typed.__str__}
+        return _planned(typed, tiler, options, overrides, texts.__setitem__, resident), texts
+
+    rivals = starmap(planned, typings(graph, target, options))
+    plan, texts = min(rivals, key=lambda pair: total_ms(pair[0].kernels))
+    for name, text in texts.items():
         observe(name, text)
     return replace(plan, outputs=dict(source.outputs))
 
