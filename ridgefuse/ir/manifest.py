@@ -15,24 +15,31 @@ OFFSET_ALIGNMENT = 256  # no device may ask for more
 MOST_PIECES = 1 << 16
 WORTH_SHARING_BYTES = 1 << 16  # no kernel is slowed to spare a second copy of a smaller constant
 
-Role = Literal["constant", "arena", "input", "output", "status"]
-# "storage" is a storage buffer and "address" a device address; the rest are uniform texel buffers' formats.
-View = Literal["storage", "address", "r32f", "rgba32f", "r32i", "rgba32i"]
+Role = Literal["constant", "arena", "input", "output", "status", "sizes", "state"]
+# A storage buffer, a uniform buffer, a device address, and the formats of uniform texel buffers.
+View = Literal["storage", "uniform", "address", "r32f", "rgba32f", "r32i", "rgba32i"]
 
 
 class Buffer(Struct, frozen=True):
-    """Memory of a whole number of words, never empty. A status buffer is zeroed before each run."""
+    """Memory of a whole number of words, never empty.
+
+    A status buffer is zeroed before each run. So is the one sizes buffer, into which the host then writes the
+    dimensions. Kernels derive its other int32 words: extents, counts of workgroups, trips and conditions.
+    A state buffer holds an input, and an output that appends to it in place.
+    """
 
     role: Role
     bytes: int
-    key: str = ""  # names a constant's contents: equal keys may share one copy on a device
+    # Names a constant's contents: equal keys may share one copy on a device. The plans of one model share
+    # the state buffers that have equal keys.
+    key: str = ""
 
 
 class Binding(Struct, frozen=True):
     """A range of a buffer, at an offset that is a multiple of 256.
 
-    A dispatch's storage and texel bindings are numbered 0, 1, ... in descriptor set 0, in their order.
-    Its address bindings are, in their order, the 8-byte members of its push constants.
+    A dispatch's address bindings are, in their order, the 8-byte members of its push constants.
+    Its other bindings are numbered 0, 1, ... in descriptor set 0, in their order.
     """
 
     buffer: int
@@ -58,18 +65,32 @@ class Dispatch(Struct, frozen=True):
     # For the same reason its workgroups run in this many ranges, each after the first in a new submission.
     # The shader cannot tell, unless it reads the first two of gl_NumWorkGroups.
     pieces: int = 1
+    # Where in the sizes buffer the three counts of workgroups lie that a run needs: at most `workgroups`.
+    indirect: int | None = None
 
 
 class Port(Struct, frozen=True):
     """A model's input or output: a buffer of row-major 32-bit words, float32 for floats and else int32.
 
     An empty tensor still has a buffer. Outputs may share one, with each other or with an input.
+    `shape` gives the strides, and the most that each extent can be. Past a live extent it holds anything.
     """
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     buffer: int
+    # For each axis, where in the sizes buffer its extent lies, or None if it is fixed. Empty if all are.
+    live: tuple[int | None, ...] = ()
+
+
+class Dimension(Struct, frozen=True):
+    """An extent of the inputs that may differ from run to run. All axes with its offset must agree."""
+
+    name: str
+    least: int
+    most: int
+    offset: int  # in the sizes buffer
 
 
 class Fault(Struct, frozen=True):
@@ -77,6 +98,37 @@ class Fault(Struct, frozen=True):
 
     offset: int
     message: str
+    # "shapes" if these sizes need another plan. "capacity" if the computed extent called `size` outgrew its
+    # room, and then the word holds the extent that was needed.
+    kind: Literal["value", "shapes", "capacity"] = "value"
+    size: str = ""
+
+
+class Run(Struct, frozen=True, tag="run", tag_field="step"):
+    first: int
+    count: int  # of dispatches
+
+
+class If(Struct, frozen=True, tag="if", tag_field="step"):
+    condition: int  # an offset in the sizes buffer, whose word holds unless it is 0
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+
+
+class Repeat(Struct, frozen=True, tag="repeat", tag_field="step"):
+    trips: int  # with `live`, the most that there can be
+    body: tuple[Step, ...]
+    live: int | None = None  # where in the sizes buffer their number lies when the loop begins
+
+
+class While(Struct, frozen=True, tag="while", tag_field="step"):
+    condition: int  # as an If's; it is read before each trip
+    body: tuple[Step, ...]
+    most_trips: int
+    message: str  # the error of a run that needs more
+
+
+Step = Run | If | Repeat | While
 
 
 class Requirements(Struct, frozen=True, forbid_unknown_fields=True):
@@ -97,6 +149,10 @@ class Manifest(Struct, frozen=True):
     outputs: tuple[Port, ...] = ()
     faults: tuple[Fault, ...] = ()
     requires: Requirements = Requirements()
+    dimensions: tuple[Dimension, ...] = ()
+    # The order of the dispatches, if not each once. Every Run begins with a barrier. The host stops at any
+    # fault that it finds when it reads a word.
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
