@@ -70,7 +70,7 @@ class Dispatch(Struct, frozen=True):
 
 
 class Port(Struct, frozen=True):
-    """A model's input or output: a buffer of row-major 32-bit words, float32 for floats and else int32.
+    """A model's input or output: a buffer of row-major elements of the type `element`, with no gaps.
 
     An empty tensor still has a buffer. Outputs may share one, with each other or with an input.
     `shape` gives the strides, and the most that each extent can be. Past a live extent it holds anything.
@@ -82,6 +82,13 @@ class Port(Struct, frozen=True):
     buffer: int
     # For each axis, where in the sizes buffer its extent lies, or None if it is fixed. Empty if all are.
     live: tuple[int | None, ...] = ()
+    # The type in which elements lie in the buffer, as numpy has them. Empty for 32-bit words: float32 for
+    # floats, and else int32. The host converts, as a cast does, only where that is not `dtype`.
+    stored: str = ""
+
+    @property
+    def element(self) -> str:
+        return self.stored or ("float32" if "float" in self.dtype else "int32")
 
 
 class Dimension(Struct, frozen=True):
