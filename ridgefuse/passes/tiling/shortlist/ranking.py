@@ -7,10 +7,13 @@ from functools import partial
 
 from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.skeletons.schedule import Forms
-from ridgefuse.passes.tiling.shortlist.blocks import block_kinds
+from ridgefuse.passes.tiling.shortlist.attentions import attention_kinds
+from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
+from ridgefuse.passes.tiling.shortlist.products import product_kinds
 from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, products_ms
 from ridgefuse.passes.tiling.shortlist.sequences import ranked_sequences
 from ridgefuse.passes.tiling.shortlist.tiles import ranked_tiles
+from ridgefuse.passes.tiling.shortlist.transposes import transpose_kinds
 from ridgefuse.target.schema import Target
 
 
@@ -19,7 +22,9 @@ def kinds_of(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = Fals
     if nest.earlier:
         return [Kind(0, partial(ranked_sequences, nest, target, forms))]
     in_registers = Kind(products_ms(nest, target), partial(ranked_tiles, nest, target, forms))
-    kinds = [in_registers, *block_kinds(nest, target, forms, half_sums=half_sums)]
+    sketch = BlockSketch(nest, target, forms)
+    kinds = [in_registers, *product_kinds(sketch, half_sums=half_sums)]
+    kinds += [*attention_kinds(sketch), *transpose_kinds(sketch)]
     return sorted(kinds, key=lambda kind: kind.floor_ms)
 
 
