@@ -76,13 +76,13 @@ def weight_copies(bundle: Path, folder: Path) -> tuple[float, float]:
 
     Both bundles that are compared lack the kernels, whose compilation would take memory of its own.
     """
-    compiled = read_bundle(bundle)
+    (compiled,) = read_bundle(bundle)
     whole = replace(compiled.image.manifest, shaders=(), dispatches=(), inputs=(), outputs=(), faults=())
     weights = [buffer.bytes for buffer in whole.buffers if buffer.role == "constant"]
     peaks = []
     for manifest in (whole, replace(whole, buffers=tuple(b for b in whole.buffers if b.role != "constant"))):
         image = dataclasses.replace(compiled.image, manifest=manifest, glsl=(), spirv=())
-        write_image(image, {"target.json": compiled.target}, folder / "bare.rfz")
+        write_image(image, compiled.target, folder / "bare.rfz")
         peaks.append(call_runner("run", folder / "bare.rfz"))
     weights_mib = sum(weights) / (1 << 20)
     return weights_mib, (peaks[0] - peaks[1]) / weights_mib

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -12,7 +12,8 @@ from ridgefuse.api.planning import Overrides, Plan, as_path, chosen_target, opti
 from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle, write_bundle
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.choice import plans_for
+from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Values
 from ridgefuse.engine.specialise import Variant, Variants
 from ridgefuse.ir.types import Array
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 class Model:
     """A model that runs on a device. Made by `compile` or `open`. Threads may share one."""
 
-    def __init__(self, variants: Variants, device: DeviceLike, *, chosen_target: bool) -> None:
+    def __init__(
+        self, variants: Variants, device: DeviceLike, *, chosen_target: bool, bundle: Sequence[Compiled] = ()
+    ) -> None:
+        self._bundle = bundle  # all the plans that it was opened with, whichever this device runs
         self._variants, self._wanted_device, self._chosen_target = variants, device, chosen_target
 
     @cached_property
@@ -46,6 +50,12 @@ class Model:
     def target(self) -> Target:
         """What it is planned for."""
         return self._variants.target
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The ONNX file's own keys and values, such as class names. A bundle keeps them."""
+        source = self._variants.source
+        return source.file.metadata if source else dict(self._bundle[0].metadata)
 
     def run(self, inputs: Inputs = None) -> dict[str, Array]:
         """Each output by name, in the model's order.
@@ -79,7 +89,8 @@ class Model:
         a bundle is replaced.
         """
         source = self._variants.source
-        write_bundle(self._variants.latest().compiled(), as_path(path), source.file.paths if source else ())
+        plans = self._bundle or [self._variants.latest().compiled()]
+        write_bundle(plans, as_path(path), source.file.paths if source else ())
 
     def close(self) -> None:
         """Free its device memory now, and not when it is collected."""
@@ -144,8 +155,14 @@ def compile(
 
 
 def open(path: str | PathLike[str], *, device: DeviceLike = None) -> Model:
-    """Load a bundle that `Model.save` or `ridgefuse compile` wrote. Nothing is planned or compiled."""
-    variant = Variant(read_bundle(as_path(path)))
-    model = Model(Variants(None, variant.target, Options(), variant), device, chosen_target=False)
+    """Load a bundle that `Model.save` or `ridgefuse compile` wrote. Nothing is planned or compiled.
+
+    Of several targets, it takes the best that the device accepts: `Model.target` says which.
+    """
+    bundle = read_bundle(as_path(path))
+    plans = plans_for(bundle, open_device(device).info)
+    variant = Variant(plans[0])
+    variants = Variants(None, variant.target, Options(), variant)
+    model = Model(variants, device, chosen_target=False, bundle=bundle)
     variant.on(model._device)
     return model

@@ -114,10 +114,11 @@ def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Repor
     """A bundle's prediction beside the runner's timings of it. With a `target`, it is priced on that."""
     from ridgefuse.measure.profile import summarised
 
-    compiled = read_bundle(bundle)
-    manifest, prediction = compiled.image.manifest, compiled.prediction
+    plans = read_bundle(bundle)
     command = shlex.join(["ridgefuse-run", "run", bundle.name, "--zeros", "--timings", timings.name])
-    timed = read_timings(timings, bundle, len(manifest.dispatches), command)
+    timed = read_timings(timings, bundle, [len(plan.image.manifest.dispatches) for plan in plans], command)
+    compiled = plans[timed.plan]
+    manifest, prediction = compiled.image.manifest, compiled.prediction
     if target:
         try:
             prediction = repriced(prediction, manifest, target)

@@ -150,7 +150,7 @@ def compile_model(
     )
     check_outputs([(output, BUNDLE)], request.files())
     compiled = request.compiled()
-    write_bundle(compiled, output)
+    write_bundle([compiled], output)
     prediction, size_bytes = compiled.prediction, output.stat().st_size
     if json:
         show_json({**Report(prediction).to_json(), "bundle": str(output), "bundle_bytes": size_bytes})

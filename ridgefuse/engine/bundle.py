@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import struct
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,11 +24,11 @@ from ridgefuse.ir.types import PORT_TYPES, Array
 from ridgefuse.target.schema import Target
 from ridgefuse.target.stale import completed
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".rfz"
-_INDEX = "bundle.json"
+_INDEX, _CONTENTS = "bundle.json", "contents.json"
 # In place of a model's prediction, a bundle of calibration kernels has this entry.
-CALIBRATION = "calibration.json"
+_CALIBRATION = "calibration.json"
 # What zipfile and msgspec raise on damaged data.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -53,33 +54,79 @@ class _Index(_Header):
     sha256: dict[str, str]  # of every other entry
 
 
-def write_bundle(compiled: Compiled, path: Path, reads: Iterable[Path] = ()) -> None:
-    """`reads` are the files that it was made from."""
-    documents = {"prediction.json": compiled.prediction, "target.json": compiled.target}
-    write_image(compiled.image, documents, path, reads)
+class _Plan(msgspec.Struct):
+    """Where a plan's parts are. Plans that name one `target` serve the same devices, at different sizes."""
+
+    manifest: str
+    target: str
+    prediction: str | None
+    shaders: list[int]  # the number in each one's entries' names
+    weights: list[int]  # likewise, for each constant buffer
 
 
-def write_image(
-    image: Image, documents: Mapping[str, msgspec.Struct], path: Path, reads: Iterable[Path] = ()
-) -> None:
-    """`documents` are the JSON entries that follow the manifest, by name. The runner needs target.json."""
+class _Contents(msgspec.Struct):
+    plans: Annotated[list[_Plan], msgspec.Meta(min_length=1)]
+    metadata: dict[str, str]
+
+
+def write_bundle(plans: Sequence[Compiled], path: Path, reads: Iterable[Path] = ()) -> None:
+    """Plans of one model, those for a Target in the order in which runs should try them.
+
+    `reads` are the files that they were made from.
+    """
+    parts = [(plan.image, plan.target, plan.prediction) for plan in plans]
+    _write(_entries(parts, plans[0].metadata), path, reads)
+
+
+def write_image(image: Image, target: Target, path: Path, calibration: msgspec.Struct | None = None) -> None:
+    """A bundle of kernels that are no model."""
+    extra = [(_CALIBRATION, _json(calibration))] if calibration else []
+    _write(chain(_entries([(image, target, None)], {}), extra), path, ())
+
+
+def _write(entries: Iterable[tuple[str, bytes]], path: Path, reads: Iterable[Path]) -> None:
     with writing(path, BUNDLE, reads) as file, zipfile.ZipFile(file, "w") as archive:
         checksums = {}
-        for name, data in _entries(image, documents):
+        for name, data in entries:
             checksums[name] = hashlib.sha256(data).hexdigest()
             # A bare ZipInfo has a fixed date, so equal models give equal files.
             archive.writestr(zipfile.ZipInfo(name), data)
         archive.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(_Index(FORMAT, __version__, checksums)))
 
 
-def _entries(image: Image, documents: Mapping[str, msgspec.Struct]) -> Iterator[tuple[str, bytes]]:
-    for name, document in {"manifest.json": image.manifest, **documents}.items():
-        yield name, _json(document)
-    for number, (glsl, spirv) in enumerate(zip(image.glsl, image.spirv, strict=True)):
+def _entries(
+    parts: Sequence[tuple[Image, Target, Prediction | None]], metadata: Mapping[str, str]
+) -> Iterator[tuple[str, bytes]]:
+    targets: dict[bytes, int] = {}
+    shaders: dict[tuple[str, bytes], int] = {}
+    weights: dict[Hashable, tuple[int, Image, int]] = {}  # its number, and where to get it
+    plans, documents = [], {}
+    for place, (image, target, prediction) in enumerate(parts):
+        plan = _Plan(
+            f"plans/{place}/manifest.json",
+            f"targets/{targets.setdefault(_json(target), len(targets))}.json",
+            f"plans/{place}/prediction.json" if prediction else None,
+            [shaders.setdefault(code, len(shaders)) for code in zip(image.glsl, image.spirv, strict=True)],
+            [],
+        )
+        for number in _constants(image.manifest):
+            buffer = image.manifest.buffers[number]
+            name = buffer if buffer.key else (place, number)
+            plan.weights.append(weights.setdefault(name, (len(weights), image, number))[0])
+        plans.append(plan)
+        documents[plan.manifest] = _json(image.manifest)
+        if plan.prediction and prediction:
+            documents[plan.prediction] = _json(prediction)
+
+    yield _CONTENTS, _json(_Contents(plans, dict(metadata)))
+    yield from documents.items()
+    for text, number in targets.items():
+        yield f"targets/{number}.json", text
+    for (glsl, spirv), number in shaders.items():
         yield f"shaders/{number}.glsl", glsl.encode()
         yield f"shaders/{number}.spv", spirv
-    for number in _constants(image.manifest):
-        yield f"weights/{number}.bin", image.constant(number).tobytes()
+    for number, image, buffer_number in weights.values():
+        yield f"weights/{number}.bin", image.constant(buffer_number).tobytes()
 
 
 def _json(value: msgspec.Struct) -> bytes:
@@ -91,23 +138,34 @@ def _constants(manifest: Manifest) -> list[int]:
     return [number for number, buffer in enumerate(manifest.buffers) if buffer.role == "constant"]
 
 
-def manifest_checksum(path: Path) -> str:
-    """By it, the runner's timings say which bundle they are of."""
+def manifest_checksums(path: Path) -> list[str]:
+    """By them, the runner's timings say which bundle and plan they are of."""
     with _reading(repr(str(path))), zipfile.ZipFile(path) as archive:
-        return _parsed(archive, _INDEX, _Index).sha256["manifest.json"]
+        checksums = _parsed(archive, _INDEX, _Index).sha256
+        return [checksums[plan.manifest] for plan in _contents(archive).plans]
 
 
-def read_bundle(path: Path) -> Compiled:
+def read_bundle(path: Path) -> tuple[Compiled, ...]:
     """Every entry is checked now. The file stays open, and weights are read from it at upload."""
-    return _read(path, _contents)
+
+    def plans(archive: zipfile.ZipFile, what: str) -> tuple[Compiled, ...]:
+        contents = _contents(archive)
+        names = {plan.target for plan in contents.plans}
+        targets = {name: completed(_parsed(archive, name, Target)) for name in names}
+        return tuple(
+            Compiled(*_plan(archive, plan, what), targets[plan.target], contents.metadata)
+            for plan in contents.plans
+        )
+
+    return _read(path, plans)
 
 
 def read_calibration(path: Path, kind: type[T]) -> T:
-    """The CALIBRATION entry of a bundle of calibration kernels."""
+    """What `write_image` was given."""
 
     def contents(archive: zipfile.ZipFile, _: str) -> T:
         with archive:
-            return _parsed(archive, CALIBRATION, kind)
+            return _parsed(archive, _CALIBRATION, kind)
 
     return _read(path, contents)
 
@@ -147,36 +205,46 @@ def _check(archive: zipfile.ZipFile, what: str) -> None:
     if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
         raise ValueError("it has compressed entries")
     header = _parsed(archive, _INDEX, _Header)
-    if header.format != FORMAT:
+    if not 1 <= header.format <= FORMAT:
         advice = "Upgrade Ridgefuse" if header.format > FORMAT else "Compile the model again"
         raise ModelError(
             f"{what} has format {header.format}, from Ridgefuse {header.version}, "
-            f"and version {__version__} reads format {FORMAT}. {advice}."
+            f"and version {__version__} reads formats 1 to {FORMAT}. {advice}."
         )
     _check_sums(archive, _parsed(archive, _INDEX, _Index).sha256)
 
 
-def _contents(archive: zipfile.ZipFile, what: str) -> Compiled:
-    def constant(number: int) -> Array:
-        with _reading(what):
-            return np.frombuffer(archive.read(f"weights/{number}.bin"), np.uint8)
-
-    if "prediction.json" not in archive.namelist():
-        raise ModelError(f"{what} holds calibration kernels, and no model. Time it with ridgefuse-run.")
+def _contents(archive: zipfile.ZipFile) -> _Contents:
+    if _parsed(archive, _INDEX, _Header).format > 1:
+        return _parsed(archive, _CONTENTS, _Contents)
+    # Format 1 holds one plan, whose own numbers name its entries.
     manifest = _parsed(archive, "manifest.json", Manifest)
-    prediction = _parsed(archive, "prediction.json", Prediction)
+    prediction = "prediction.json" if "prediction.json" in archive.namelist() else None
+    shaders = list(range(len(manifest.shaders)))
+    return _Contents([_Plan("manifest.json", "target.json", prediction, shaders, _constants(manifest))], {})
+
+
+def _plan(archive: zipfile.ZipFile, plan: _Plan, what: str) -> tuple[Image, Prediction]:
+    if plan.prediction is None:
+        raise ModelError(f"{what} holds calibration kernels, and no model. Time it with ridgefuse-run.")
+    manifest = _parsed(archive, plan.manifest, Manifest)
+    prediction = _parsed(archive, plan.prediction, Prediction)
     if len(prediction.kernels) != len(manifest.dispatches):
         raise ValueError("its prediction is of other kernels")
     if any(port.dtype not in PORT_TYPES for port in (*manifest.inputs, *manifest.outputs)):
         raise ValueError("an input or output has an unknown type")
-    for number in _constants(manifest):
-        archive.getinfo(f"weights/{number}.bin")
-    shaders = range(len(manifest.shaders))
-    glsl = tuple(archive.read(f"shaders/{number}.glsl").decode() for number in shaders)
-    spirv = tuple(archive.read(f"shaders/{number}.spv") for number in shaders)
-    return Compiled(
-        Image(manifest, glsl, spirv, constant), prediction, completed(_parsed(archive, "target.json", Target))
-    )
+    if (len(plan.shaders), len(plan.weights)) != (len(manifest.shaders), len(_constants(manifest))):
+        raise ValueError("its contents list other shaders or weights than its manifest")
+    entries = [archive.getinfo(f"weights/{number}.bin") for number in plan.weights]
+    weights = dict(zip(_constants(manifest), entries, strict=True))
+
+    def constant(number: int) -> Array:
+        with _reading(what):
+            return np.frombuffer(archive.read(weights[number]), np.uint8)
+
+    glsl = tuple(archive.read(f"shaders/{number}.glsl").decode() for number in plan.shaders)
+    spirv = tuple(archive.read(f"shaders/{number}.spv") for number in plan.shaders)
+    return Image(manifest, glsl, spirv, constant), prediction
 
 
 def _check_sums(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:

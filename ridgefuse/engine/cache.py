@@ -34,6 +34,7 @@ class _Entry(msgspec.Struct):
     spirv: tuple[bytes, ...]
     prediction: Prediction
     resident: frozenset[str]  # with these, planning gives this plan again
+    metadata: dict[str, str]
 
 
 def compile_cached(
@@ -62,7 +63,9 @@ def compile_cached(
     for number, buffer in enumerate(image.manifest.buffers):
         if buffer.role == "constant" and buffer not in present:
             shelves.write_cached("weights", _piece(buffer), image.constant(number).tobytes())
-    entry = _Entry(image.manifest, image.glsl, image.spirv, compiled.prediction, resident)
+    entry = _Entry(
+        image.manifest, image.glsl, image.spirv, compiled.prediction, resident, dict(compiled.metadata)
+    )
     key = borrowing if _large(image.manifest) & resident else own
     shelves.write_cached("plans", key, msgspec.msgpack.encode(entry))
     # Reading the weights back is quicker than packing them a second time.
@@ -93,7 +96,8 @@ def _compiled(entry: _Entry, target: Target, compiler: Compiler) -> Compiled:
             shelves.write_cached("weights", _piece(buffer), data)
         return np.frombuffer(data, np.uint8)
 
-    return Compiled(Image(entry.manifest, entry.glsl, entry.spirv, constant), entry.prediction, target)
+    image = Image(entry.manifest, entry.glsl, entry.spirv, constant)
+    return Compiled(image, entry.prediction, target, entry.metadata)
 
 
 def _weights(manifest: Manifest) -> list[Buffer]:

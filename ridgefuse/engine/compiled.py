@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,11 +27,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """All that a bundle holds."""
+    """A plan as a bundle holds it."""
 
     image: Image
     prediction: Prediction
     target: Target
+    metadata: Mapping[str, str] = field(default_factory=dict)  # the model's own
 
     def load(self, device: Device, progress: Progress | None = None) -> Executable:
         return device.load(
@@ -58,7 +60,7 @@ class Planned:
 
     def compile(self) -> Compiled:
         self.source.checked()
-        return Compiled(self.assembly.image(), self.prediction, self.plan.target)
+        return Compiled(self.assembly.image(), self.prediction, self.plan.target, self.source.file.metadata)
 
 
 def plan_model(

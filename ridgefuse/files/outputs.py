@@ -47,7 +47,7 @@ def _holds_arrays(path: Path) -> bool:
 _TEXT = rb"(\xef\xbb\xbf)?\s*"  # what an editor may put first
 DUMP_HEADING = "# Ridgefuse dump"
 
-BUNDLE = Kind("a bundle", _opening(rb"PK\x03\x04.{26}manifest\.json"))  # by its first entry
+BUNDLE = Kind("a bundle", _opening(rb"PK\x03\x04.{26}(contents|manifest)\.json"))  # by its first entry
 ARRAYS = Kind("an .npy or .npz file", _holds_arrays)
 PAGE = Kind("an HTML page", _opening(rb"(?i)" + _TEXT + rb"<(!doctype html|html)"))
 PICTURE = Kind("an SVG or PNG picture", _opening(rb"\x89PNG|" + _TEXT + rb"(<[?!][^>]*>\s*)*<svg"))

@@ -78,6 +78,11 @@ class ModelFile:
         return (self.uncut or self).inputs
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """Such as class names."""
+        return {_text(entry.key): _text(entry.value) for entry in self.proto.metadata_props}
+
+    @property
     def paths(self) -> list[Path]:
         """The files that it is made of."""
         return [*filter(None, [self.path]), *(file.path for file in self.data_files.values())]
@@ -132,6 +137,11 @@ def declared(value: ValueInfoProto) -> InputSpec | None:
 
 def opsets(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands out text that is not valid UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:

@@ -7,8 +7,8 @@
 #include "sha256.h"
 #include "spirv.h"
 
-enum { FORMAT = 1, CHUNK_BYTES = 256 << 10 };
-static const char INDEX[] = "bundle.json", MANIFEST[] = "manifest.json", TARGET[] = "target.json";
+enum { FORMAT = 2, CHUNK_BYTES = 256 << 10 };
+static const char INDEX[] = "bundle.json";
 
 // Turns a cause of damage into a whole message.
 static bool refuse(const rf_bundle *bundle, rf_error *error) {
@@ -28,6 +28,13 @@ static const char **checksum_of(const rf_bundle *bundle, const rf_entry *entry) 
 static const rf_entry *numbered(const rf_bundle *bundle, const char *folder, size_t number,
                                 const char *suffix, rf_error *error) {
     char name[64];
+    if (bundle->plan) {
+        size_t place = number;
+        for (size_t i = 0; *folder == 'w' && i < number; i++)
+            place -= bundle->manifest.buffers[i].role != RF_CONSTANT;
+        rf_json json = {.error = error};
+        number = rf_json_count(&json, cJSON_GetArrayItem(rf_member(bundle->plan, folder), (int)place), NULL);
+    }
     snprintf(name, sizeof name, "%s/%zu.%s", folder, number, suffix);
     return rf_archive_find(&bundle->archive, name, error);
 }
@@ -129,6 +136,7 @@ static bool read_entries(rf_bundle *bundle, rf_error *error) {
 }
 
 static bool read_target(rf_bundle *bundle, rf_error *error) {
+    const char *TARGET = bundle->plan ? "targets/0.json" : "target.json";
     rf_error absent; // from a bundle of calibration kernels
     if (!rf_archive_find(&bundle->archive, TARGET, &absent))
         return true;
@@ -140,7 +148,7 @@ static bool read_target(rf_bundle *bundle, rf_error *error) {
     return true;
 }
 
-static bool list_contents(rf_bundle *bundle, rf_error *error) {
+static bool list_contents(rf_bundle *bundle, const char *MANIFEST, rf_error *error) {
     const rf_manifest *manifest = &bundle->manifest;
     const char **names;
     RF_TRY(RF_NEW(&bundle->pool, names, manifest->dispatch_count, error));
@@ -158,11 +166,16 @@ static bool list_contents(rf_bundle *bundle, rf_error *error) {
     return true;
 }
 
-static bool read_contents(rf_bundle *bundle, rf_error *error) {
+static bool read_contents(rf_bundle *bundle, uint64_t format, rf_error *error) {
     RF_TRY(read_checksums(bundle, error));
+    const char *MANIFEST = format > 1 ? "plans/0/manifest.json" : "manifest.json";
+    if (format > 1) {
+        RF_TRY(bundle->contents_json = read_json(bundle, "contents.json", error));
+        bundle->plan = cJSON_GetArrayItem(rf_member(bundle->contents_json, "plans"), 0);
+    }
     RF_TRY(bundle->manifest_json = read_json(bundle, MANIFEST, error));
     RF_TRY(rf_manifest_read(&bundle->manifest, bundle->manifest_json, &bundle->pool, error));
-    return read_entries(bundle, error) && read_target(bundle, error) && list_contents(bundle, error);
+    return read_entries(bundle, error) && read_target(bundle, error) && list_contents(bundle, MANIFEST, error);
 }
 
 static bool open_bundle(rf_bundle *bundle, const char *path, rf_error *error) {
@@ -175,13 +188,13 @@ static bool open_bundle(rf_bundle *bundle, const char *path, rf_error *error) {
     const char *version = "";
     if (!read_header(bundle, &format, &version, error))
         return refuse(bundle, error);
-    if (format != FORMAT)
+    if (!format || format > FORMAT)
         return rf_fail(error, RF_ERROR_BUNDLE,
                        "'%.400s' has format %" PRIu64
                        ", from Ridgefuse %.40s, and this runner reads format %d. %s.",
                        path, format, version, FORMAT,
                        format > FORMAT ? "Upgrade the runner" : "Compile the model again");
-    return read_contents(bundle, error) || refuse(bundle, error);
+    return read_contents(bundle, format, error) || refuse(bundle, error);
 }
 
 rf_bundle *rf_bundle_open(const char *path, rf_error *error) {
@@ -215,6 +228,7 @@ void rf_bundle_close(rf_bundle *bundle) {
     if (bundle->archive.file)
         fclose(bundle->archive.file);
     cJSON_Delete(bundle->index_json);
+    cJSON_Delete(bundle->contents_json);
     cJSON_Delete(bundle->manifest_json);
     rf_pool_free(&bundle->pool);
     free(bundle);

@@ -10,7 +10,8 @@ struct rf_bundle {
     rf_archive archive;
     const char **checksums; // for each entry
     uint8_t *chunk;         // entries are read through it
-    cJSON *index_json, *manifest_json;
+    cJSON *index_json, *manifest_json, *contents_json;
+    const cJSON *plan;
     rf_manifest manifest;
     bool staging; // it was planned for a device whose memory the host cannot use
     rf_contents contents;

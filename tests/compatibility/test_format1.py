@@ -54,7 +54,7 @@ def test_the_target_prices_other_kinds_of_kernel(name):
 
 
 def test_the_bundle_opens_whole():
-    compiled = read_bundle(BUNDLE)
+    (compiled,) = read_bundle(BUNDLE)
     parts = {
         "manifest": compiled.image.manifest,
         "prediction": compiled.prediction,

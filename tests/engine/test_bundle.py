@@ -1,11 +1,13 @@
+import dataclasses
 import json
 import zipfile
 
+import msgspec
 import numpy as np
 import pytest
 
 import ridgefuse as rf
-from ridgefuse.engine.bundle import read_bundle
+from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.files import cache
 from tests.api import tiny
 
@@ -62,7 +64,7 @@ def test_an_altered_or_missing_entry_is_refused(bundle, suffix, change):
 
 
 def test_a_cut_or_damaged_file_is_refused_or_unchanged(bundle):
-    whole, manifest = bundle.read_bytes(), read_bundle(bundle).image.manifest
+    whole, manifest = bundle.read_bytes(), read_bundle(bundle)[0].image.manifest
     for length in (0, 10, len(whole) // 2, len(whole) - 1):
         bundle.write_bytes(whole[:length])
         with pytest.raises(rf.ModelError, match="cut short"):
@@ -70,9 +72,29 @@ def test_a_cut_or_damaged_file_is_refused_or_unchanged(bundle):
     for place in range(len(whole) - 500, len(whole), 3):  # the archive's own directory
         bundle.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
         try:
-            assert read_bundle(bundle).image.manifest == manifest
+            assert read_bundle(bundle)[0].image.manifest == manifest
         except rf.ModelError as error:
             assert "altered" in str(error)
+
+
+def test_plans_share_their_weights_and_shaders_and_keep_the_metadata(tmp_path):
+    model = tiny.dense()
+    model.metadata_props.add(key="names", value="cat, dög")
+    rf.compile(model, "portable").save(tmp_path / "one.rfz")
+    (plan,) = read_bundle(tmp_path / "one.rfz")
+    other = dataclasses.replace(plan, target=msgspec.structs.replace(plan.target, name="other"))
+    write_bundle([plan, other, plan], tmp_path / "three.rfz")
+
+    def shared(path):
+        with zipfile.ZipFile(path) as archive:
+            return [name for name in archive.namelist() if name.startswith(("shaders/", "weights/"))]
+
+    assert shared(tmp_path / "three.rfz") == shared(tmp_path / "one.rfz")
+    opened = rf.open(tmp_path / "three.rfz")
+    check(opened)
+    assert opened.metadata == {"names": "cat, dög"} and opened.target.name == "portable"
+    opened.save(tmp_path / "again.rfz")
+    assert (tmp_path / "again.rfz").read_bytes() == (tmp_path / "three.rfz").read_bytes()
 
 
 def test_a_newer_format_is_refused(bundle):

@@ -22,9 +22,9 @@ def stall(_):
     print("writing", flush=True)
     time.sleep(600)
 
-compiled = read_bundle(pathlib.Path(sys.argv[1]))
+(compiled,) = read_bundle(pathlib.Path(sys.argv[1]))
 image = dataclasses.replace(compiled.image, constant=stall)
-write_bundle(dataclasses.replace(compiled, image=image), pathlib.Path(sys.argv[1]))
+write_bundle([dataclasses.replace(compiled, image=image)], pathlib.Path(sys.argv[1]))
 """
 # Each waits until all have started, so that they meet in the empty cache.
 RACER = """
@@ -65,7 +65,7 @@ def test_two_processes_share_an_empty_cache(tmp_path):
             racer.stdin.close()
     assert [racer.returncode for racer in racers] == [0, 0]
     assert [len(list((tmp_path / "cache" / shelf).iterdir())) for shelf in ("plans", "weights")] == [1, 1]
-    assert read_bundle(bundles[0]).image.spirv
+    assert read_bundle(bundles[0])[0].image.spirv
     assert bundles[0].read_bytes() == bundles[1].read_bytes()
 
 

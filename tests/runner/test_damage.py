@@ -115,7 +115,7 @@ def test_other_formats_and_archives_are_refused(sanitized, folder, entries):
     def said(contents, **options):
         return refused(sanitized, zipped(folder, contents, **options))
 
-    assert "format 2, from Ridgefuse 9.0, and" in said(indexed(entries, format=2, version="9.0", sha256=None))
+    assert "format 3, from Ridgefuse 9.0, and" in said(indexed(entries, format=3, version="9.0", sha256=None))
     assert "Compile the model again" in said(indexed(entries, format=0))
     assert "no entry bundle.json" in said(entries)
     assert "not those of its index" in said(indexed(entries) | {"stowaway": b""})

@@ -46,7 +46,7 @@ def test_an_old_cpu_target_gains_costs_and_no_latency():
 
 
 def test_an_old_bundles_target_is_completed_too():
-    target = read_bundle(BUNDLE).target
+    target = read_bundle(BUNDLE)[0].target
     assert all(level.latency_ns for level in target.roofs.memory) and "latency" in target.staleness()
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from ridgefuse.engine.bundle import CALIBRATION, SUFFIX, read_calibration, write_image
+from ridgefuse.engine.bundle import SUFFIX, read_calibration, write_image
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.calibration import plain_runs
@@ -119,7 +119,7 @@ class _Folder:
         plain = [_Job(name) for name in plain_runs.NAMES if work.plain]
         if not all(self._bundle(job.name).exists() for job in plain):
             for name, image in plain_runs.plain_images().items():
-                write_image(image, {"target.json": self.assumed}, self._bundle(name))
+                write_image(image, self.assumed, self._bundle(name))
         if not self._bundle(work.name).exists():
             self._write(work)
         record = self._record(work.name)
@@ -164,7 +164,7 @@ class _Folder:
         record = _Record(
             KERNELS_VERSION, self.info, self.quick, rounds_within(work.rounds, round_ms / 1e3), contents
         )
-        write_image(image, {CALIBRATION: record, "target.json": work.target}, self._bundle(work.name))
+        write_image(image, work.target, self._bundle(work.name), record)
 
     def _record(self, name: str) -> _Record:
         path = self._bundle(name)
@@ -181,7 +181,7 @@ class _Folder:
     def _timings(self, job: _Job, dispatches: int) -> Timings:
         path = self.path / job.results[0]
         with _replaceable():
-            timings = read_timings(path, self._bundle(job.name), dispatches, job.command)
+            timings = read_timings(path, self._bundle(job.name), [dispatches], job.command)
         if timings.device.identity != self.info.identity:
             found, wanted = (
                 f"{i.identity.name} {i.identity.driver_version}" for i in (timings.device, self.info)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from ridgefuse.engine.bundle import manifest_checksum
+from ridgefuse.engine.bundle import manifest_checksums
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
 from ridgefuse.target.device import DeviceInfo
@@ -39,6 +40,7 @@ class Timings(_Description):
     clock: Literal["timestamps", "submissions"]
     runs: Annotated[list[Run], Meta(min_length=1)]
     plain_wall_ms: Annotated[list[Annotated[float, Meta(gt=0, le=1e8)]], Meta(min_length=1)]
+    plan: Annotated[int, Meta(ge=0)] = 0  # the one of the bundle's that ran
 
     @property
     def dispatch_ms(self) -> Array:
@@ -50,12 +52,13 @@ def read_device(path: Path) -> DeviceInfo:
     return _read(path, _Description, f"Write it on the device: {DESCRIBE}").device
 
 
-def read_timings(path: Path, bundle: Path, dispatches: int, command: str) -> Timings:
-    """Only those of `bundle`, which has that many dispatches. `command` would write them anew."""
+def read_timings(path: Path, bundle: Path, counts: Sequence[int], command: str) -> Timings:
+    """Only those of `bundle`, whose plans have that many dispatches. `command` would write them anew."""
     advice = f"Write it on the device: {command}"
     timings = _read(path, Timings, advice)
-    if timings.manifest_sha256 != manifest_checksum(bundle):
+    if [timings.manifest_sha256] != manifest_checksums(bundle)[timings.plan : timings.plan + 1]:
         raise InputError(f"{str(path)!r} holds the timings of another bundle than {str(bundle)!r}.\n{advice}")
+    dispatches = counts[timings.plan]
     if any(len(run.dispatch_ms) != dispatches for run in timings.runs):
         raise InputError(f"{str(path)!r} does not hold {dispatches} kernels' times for each run.\n{advice}")
     if dispatches and not np.median(timings.dispatch_ms, axis=0).any():
