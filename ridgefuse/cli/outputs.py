@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 def check_picture(option: str, path: Path | None) -> None:
     if path and path.suffix.lower() not in (".svg", ".png"):
         raise InputError(f"{option} takes a name that ends in .svg or .png, but was given {str(path)!r}")
-    if path and path.suffix.lower() == ".png" and not find_spec("matplotlib"):
-        raise InputError("a PNG needs matplotlib. Install it (pip install matplotlib), or name an .svg file")
 
 
 def write_all(outputs: Mapping[Path, tuple[Kind, Callable[[Path], None]]]) -> None:

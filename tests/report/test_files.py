@@ -1,6 +1,5 @@
 import csv
 import json
-import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -25,7 +24,7 @@ class Page(HTMLParser):
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
+        self.tags += [tag] * (tag != "text")  # a chart wraps a long title
         self.attributes += attributes
 
     def handle_data(self, data):
@@ -84,11 +83,11 @@ def test_nothing_to_plot_is_no_fault(predicted, tmp_path):
 
 def test_the_roofline_places_a_kernel_and_where_it_came_from():
     chart = roofline_chart(Report(blocks()))
-    wide, narrow = chart.dots
+    wide, narrow, ridge = chart.dots
     assert wide.at == pytest.approx((150, 5e10))
     assert wide.origin == pytest.approx((75, 5e10 * 3 / 4))
     assert (wide.radius / narrow.radius) ** 2 == pytest.approx(3)
-    assert chart.marks[0][0] == (5, 1e11)
+    assert ridge.at == (5, 1e11)
 
 
 def test_the_trace_lays_kernels_end_to_end(tmp_path):
@@ -127,14 +126,12 @@ def test_a_wide_graph_keeps_to_its_lanes():
 
 
 def test_png(tmp_path):
-    pytest.importorskip("matplotlib")
     files.write_roofline(awkward("$x^$"), tmp_path / "roof.png")
     assert (tmp_path / "roof.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_refusals_say_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    for name, message in (("a.png", "needs matplotlib"), ("a.gif", r"\.svg"), ("no/a.svg", "cannot write")):
+def test_refusals_say_what_to_do(tmp_path):
+    for name, message in (("a.gif", r"\.svg"), ("no/a.svg", "cannot write")):
         with pytest.raises(InputError, match=message):
             files.write_roofline(Report(blocks()), tmp_path / name)
     with pytest.raises(InputError, match="ridgefuse calibrate"):

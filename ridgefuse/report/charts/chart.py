@@ -1,4 +1,4 @@
-"""A log-log chart as plain data, which svg.py and png.py both draw."""
+"""A chart as plain data, which svg.py draws."""
 
 from __future__ import annotations
 
@@ -8,11 +8,41 @@ from dataclasses import dataclass
 from typing import Literal
 
 Point = tuple[float, float]
+Shape = Literal["circle", "square", "diamond", "up", "down", "cross"]
 
 # Mid-tones that read on white and on near-black, and stay apart under red-green colour blindness.
 COLOURS = ("#3b82d6", "#e08a1e", "#a56ad6", "#1fa187", "#d6567b", "#8a9a2b", "#4fb3d9", "#a9765a")
 BOUND_COLOURS = dict(zip(("compute", "memory", "latency"), COLOURS, strict=False))
-GREY = "#87909f"
+GREY, INK = "#87909f", "currentColor"
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    low: float
+    high: float
+    logarithmic: bool = True
+
+    def along(self, value: float) -> float:
+        """From 0 at its low end to 1 at its high end."""
+        if self.logarithmic:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def ticks(self, most: int) -> list[float]:
+        """The finest round values of which there are no more than `most`."""
+        if not self.logarithmic:
+            least = (self.high - self.low) / (most - 1)
+            power = 10.0 ** math.floor(math.log10(least))
+            step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+            return [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+        first, last = math.floor(math.log10(self.low)), math.ceil(math.log10(self.high))
+        for steps in (range(1, 10), (1, 2, 5), (1, 3), (1,)):
+            values = [step * 10.0**power for power in range(first, last + 1) for step in steps]
+            found = [value for value in values if self.low <= value <= self.high]
+            if len(found) <= most:
+                return found
+        return found[:: math.ceil(len(found) / most)]
 
 
 @dataclass(frozen=True)
@@ -28,36 +58,43 @@ class Line:
 class Dot:
     at: Point
     colour: str
-    radius: float = 3.0  # in pixels
-    tip: str = ""
+    radius: float = 3.0  # in pixels, of a circle with its area
+    tip: str = ""  # a dot with one can be pointed at, and reached by the keyboard
     link: str = ""
     origin: Point | None = None  # where it moved from
+    shape: Shape = "circle"
+    label: str = ""  # written beside it
+    name: str = ""  # by which a link leads to it
+    series: str = ""  # a page shows it only while this one is singled out
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    colour: str = GREY
+    shape: Shape = "circle"
+    hollow: bool = False
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    x_label: str
-    y_label: str
-    x_range: Point
-    y_range: Point
+    x: Axis
+    y: Axis
     lines: tuple[Line, ...] = ()
     dots: tuple[Dot, ...] = ()
-    marks: tuple[tuple[Point, str], ...] = ()  # diamonds, each with a label
-    legend: tuple[tuple[str, str], ...] = ()  # a name and its colour; no colour stands for a hollow dot
+    legend: tuple[Key, ...] = ()
 
 
-def span(values: Iterable[float], margin: float = 1.6) -> Point:
-    """A range that holds the values that a logarithmic axis can show."""
+def log_axis(label: str, values: Iterable[float], margin: float = 1.6) -> Axis:
+    """It holds those of the values that it can show."""
     shown = [value for value in values if 0 < value < math.inf] or [1.0]
-    return min(shown) / margin, max(shown) * margin
+    return Axis(label, min(shown) / margin, max(shown) * margin)
 
 
-def ticks(low: float, high: float) -> list[float]:
-    decades = math.log10(high / low)
-    steps = (1,) if decades > 3 else (1, 2, 5) if decades > 0.8 else range(1, 10)
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1, math.ceil(decades / 10))
-    return [step * 10.0**power for power in powers for step in steps if low <= step * 10.0**power <= high]
+def linear_axis(label: str, values: Iterable[float]) -> Axis:
+    """From zero."""
+    return Axis(label, 0, 1.08 * max((v for v in values if 0 < v < math.inf), default=1), logarithmic=False)
 
 
 def tick_label(value: float) -> str:

@@ -12,7 +12,19 @@ from ridgefuse.report.analysis.advice import verdict
 from ridgefuse.report.analysis.breakdown import Layer, layers
 from ridgefuse.report.analysis.compare import Rows, marked
 from ridgefuse.report.analysis.rows import error, error_spread
-from ridgefuse.report.charts.chart import BOUND_COLOURS, COLOURS, GREY, Chart, Dot, Line, Point, span
+from ridgefuse.report.charts.chart import (
+    BOUND_COLOURS,
+    COLOURS,
+    GREY,
+    INK,
+    Axis,
+    Chart,
+    Dot,
+    Key,
+    Line,
+    Point,
+    log_axis,
+)
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import change, duration, figure, percent, scaled, share, target_label
 from ridgefuse.target.schema import Roofs, Target
@@ -33,18 +45,15 @@ def roofline_chart(report: Report) -> Chart:
     ]
     x_range, y_range = _ranges([roofs], dots)
     ridge = _ridge(roofs)
-    legend = [(f"{bound} bound", colour) for bound, colour in BOUND_COLOURS.items()]
+    legend = [Key(f"{bound} bound", colour) for bound, colour in BOUND_COLOURS.items()]
     if any(dot.origin for dot in dots):
-        legend.append(("before fusion", ""))
+        legend.append(Key("before fusion", hollow=True))
     return Chart(
         f"{report.prediction.model} on {target_label(report.prediction.target)}",
-        _INTENSITY,
-        f"{'measured' if report.measurement else 'predicted'} FLOP/s",
-        x_range,
-        y_range,
+        Axis(_INTENSITY, *x_range),
+        Axis(f"{'measured' if report.measurement else 'predicted'} FLOP/s", *y_range),
         (*_roof_lines(roofs, x_range), Line(((ridge[0], y_range[0]), ridge), dashed=True)),
-        tuple(dots),
-        ((ridge, f"ridge {figure(ridge[0])}"),),
+        (*dots, Dot(ridge, INK, shape="diamond", label=f"ridge {figure(ridge[0])}")),
         tuple(legend),
     )
 
@@ -64,14 +73,12 @@ def comparison_chart(rows: Rows) -> Chart:
         ridge = _ridge(roofs)
         corners = (left, left * roofs.memory[-1].bytes_per_second), ridge, (right, ridge[1])
         lines.append(Line(corners, colour if every.count(roofs) == 1 else GREY))
-    legend = tuple((marked(*row), colour) for row, colour in zip(rows, colours, strict=True))
+    legend = tuple(Key(marked(*row), colour) for row, colour in zip(rows, colours, strict=True))
     title = "Rooflines: fp32 over main memory"
     return Chart(
         title,
-        _INTENSITY,
-        "predicted FLOP/s",
-        (left, right),
-        y_range,
+        Axis(_INTENSITY, left, right),
+        Axis("predicted FLOP/s", *y_range),
         tuple(lines),
         tuple(dots),
         legend=legend,
@@ -95,20 +102,19 @@ def accuracy_chart(report: Report) -> Chart | None:
         for row in report.rows
         if row.ms > 0 and row.kernel.predicted_ms > 0
     )
-    low, high = limits = span(value for dot in dots for value in dot.at)
+    across = log_axis("measured ms", (value for dot in dots for value in dot.at))
+    low, high = across.low, across.high
     lines = [Line(((low, low), (high, high)))]
     for ratio in (1 - spread[1], 1 + spread[1]):
         if low / high < ratio < high / low:
             ends = max(low, low / ratio), min(high, high / ratio)
             lines.append(Line(tuple((x, x * ratio) for x in ends), dashed=True))
     title = f"Half the time is within {percent(spread[0])}, nine tenths within {percent(spread[1])} (dashed)"
-    legend = tuple((f"{bound} bound", colour) for bound, colour in BOUND_COLOURS.items())
+    legend = tuple(Key(f"{bound} bound", colour) for bound, colour in BOUND_COLOURS.items())
     return Chart(
         title,
-        "measured ms",
-        "predicted ms, corrected for drift",
-        limits,
-        limits,
+        across,
+        Axis("predicted ms, corrected for drift", low, high),
         tuple(lines),
         dots,
         legend=legend,
@@ -124,9 +130,9 @@ def curve_charts(target: Target) -> list[Chart]:
             continue
         x_label, y_label = _CURVE_AXES.get(name, ("", name.replace("_", " ")))
         dots = tuple(Dot(point, COLOURS[0], tip=f"{point[0]:.3g}: {point[1]:.3g}") for point in points)
-        limits = span(x for x, _ in points), span(y for _, y in points)
+        axes = log_axis(x_label, (x for x, _ in points)), log_axis(y_label, (y for _, y in points))
         title = f"{name.replace('_', ' ').capitalize()} on {target.name}{stale}"
-        charts.append(Chart(title, x_label, y_label, *limits, (Line(points, COLOURS[0]),), dots))
+        charts.append(Chart(title, *axes, (Line(points, COLOURS[0]),), dots))
     return charts
 
 
@@ -189,9 +195,10 @@ def _ranges(every: Sequence[Roofs], dots: Sequence[Dot]) -> tuple[Point, Point]:
         for level in roofs.memory
     ]
     # The roofs get room on both sides of their corners for their labels.
-    x_range = span([*(x for x, _ in points), *(r * f for r in ridges for f in (1 / 8, 6))])
-    feet = [x_range[0] * roofs.memory[-1].bytes_per_second for roofs in every]
-    return x_range, span([*(y for _, y in points), *peaks, *feet], 2)
+    x = log_axis("", [*(x for x, _ in points), *(r * f for r in ridges for f in (1 / 8, 6))])
+    feet = [x.low * roofs.memory[-1].bytes_per_second for roofs in every]
+    y = log_axis("", [*(y for _, y in points), *peaks, *feet], 2)
+    return (x.low, x.high), (y.low, y.high)
 
 
 def _roof_lines(roofs: Roofs, x_range: Point) -> list[Line]:

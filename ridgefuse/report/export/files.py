@@ -20,8 +20,7 @@ from ridgefuse.report.analysis.compare import Rows
 from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.charts.chart import Chart
 from ridgefuse.report.charts.plots import curve_charts, roofline_chart
-from ridgefuse.report.charts.png import png_file
-from ridgefuse.report.charts.svg import svg_file
+from ridgefuse.report.charts.svg import png_file, svg_file
 from ridgefuse.report.export.document import strict
 from ridgefuse.report.html.page import charts_page, comparison_page, report_page
 from ridgefuse.report.model import Report

@@ -27,8 +27,8 @@ _LAYERS = 6
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader("ridgefuse.report.html"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -38,9 +38,9 @@ def _environment() -> Environment:
     )
     wording = (text.change, text.duration, text.figure, text.interval, text.listed, text.percent)
     helpers = (text.plural, text.scaled, text.share, advice.verdict, advice.next_step, error)
-    environment.globals |= {function.__name__: function for function in (*wording, *helpers)}
-    environment.globals["svg"] = lambda chart: Markup(inline_svg(chart))
-    return environment
+    made.globals |= {function.__name__: function for function in (*wording, *helpers)}
+    made.globals["svg"] = lambda chart: Markup(inline_svg(chart))
+    return made
 
 
 def _printable(value: Any) -> Any:
@@ -50,7 +50,7 @@ def _printable(value: Any) -> Any:
 def report_page(report: Report) -> str:
     prediction, rails = report.prediction, stations(report.prediction.kernels)
     return (
-        _environment()
+        environment()
         .get_template("report.html")
         .render(
             title=f"{prediction.model} on {text.target_label(prediction.target)}",
@@ -90,7 +90,7 @@ def _decisions_by_kernel(report: Report) -> list[list[Decision]]:
 def comparison_page(rows: compare.Rows) -> str:
     models = dict.fromkeys(prediction.model for _, prediction in rows)
     return (
-        _environment()
+        environment()
         .get_template("comparison.html")
         .render(
             title=f"{text.listed(list(models), 3)}: a comparison",
@@ -103,4 +103,4 @@ def comparison_page(rows: compare.Rows) -> str:
 
 
 def charts_page(charts: Sequence[Chart]) -> str:
-    return _environment().get_template("charts.html").render(title="Ridgefuse charts", charts=charts)
+    return environment().get_template("charts.html").render(title="Ridgefuse charts", charts=charts)
