@@ -13,7 +13,8 @@ from ridgefuse.importer.cut import converted, spelled
 from ridgefuse.importer.file import Cut
 from ridgefuse.importer.refusals import listed
 from ridgefuse.ir.manifest import Port
-from ridgefuse.ir.types import Array, past_word, working
+from ridgefuse.ir.types import Array, working
+from ridgefuse.runtime.ports import check_range
 
 # Arrays by name, arrays in the model's order, or the one array of a model with one input.
 Inputs = Any
@@ -36,20 +37,19 @@ def named_arrays(
 
 
 def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
-    """Refuse what a device would take wrongly: it would broadcast a shape, and wrap a wide integer."""
+    """Refuse what a device would take wrongly: it would broadcast a shape, and wrap a wide integer.
+
+    A run checks that too, and also the shapes of live ports.
+    """
     for port in ports:
         if (array := arrays.get(port.name)) is None:
             continue
-        if array.shape != port.shape:
+        if array.shape != port.shape and not port.live:
             raise InputError(
                 f"input {port.name!r} must have the shape {list(port.shape)}, "
                 f"but was given {list(array.shape)}"
             )
-        if (value := past_word(array)) is not None:
-            raise InputError(
-                f"input {port.name!r} holds {value}, "
-                "which does not fit in the 32 bits that kernels compute with"
-            )
+        check_range(port, array)
 
 
 def _remaining(given: Mapping[str, Any], cut: Cut) -> dict[str, Any]:

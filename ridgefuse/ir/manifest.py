@@ -114,6 +114,8 @@ class Fault(Struct, frozen=True):
 class Run(Struct, frozen=True, tag="run", tag_field="step"):
     first: int
     count: int  # of dispatches
+    # Their predicted time, over the most that one submission may hold. Its Runs' shares stay within 1.
+    share: float = 0.0
 
 
 class If(Struct, frozen=True, tag="if", tag_field="step"):

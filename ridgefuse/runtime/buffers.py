@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ridgefuse.errors import ModelError
-from ridgefuse.ir.manifest import Image
+from ridgefuse.ir.manifest import Image, Manifest
+from ridgefuse.runtime.boxes import Storage
 from ridgefuse.runtime.commands import Stream
-from ridgefuse.runtime.context import Scope
+from ridgefuse.runtime.context import Context, Scope
 from ridgefuse.runtime.memory import Region, Use, aligned, allocate
+from ridgefuse.runtime.tensors import Lease, Slot, StateTable
 from ridgefuse.runtime.transfer import upload
 
 # The constants on a device, by key and size. An entry lasts as long as its block has a holder.
@@ -20,27 +22,53 @@ ConstantTable = dict[tuple[str, int], Region]
 
 
 def place_buffers(
-    scope: Scope, stream: Stream, image: Image, shared: ConstantTable, *, staging: bool
-) -> list[Region]:
-    """Call it under `Context.sharing`."""
-    buffers = image.manifest.buffers
+    scope: Scope, stream: Stream, image: Image, shared: ConstantTable, table: StateTable, *, staging: bool
+) -> tuple[list[Region], dict[int, Slot]]:
+    """Every buffer's region, and the slots of the state buffers. Call it under `Context.sharing`."""
+    manifest, context = image.manifest, scope.context
     regions = _place_constants(scope, stream, image, shared, staging=staging)
-    unified = scope.context.physical.claimed.features.unified_memory and not staging
+    for_ports: Use = (
+        "unified" if context.physical.claimed.features.unified_memory and not staging else "device"
+    )
+    keys = _state_keys(context, manifest)
+    state = {number: slot for number, key in keys.items() if (slot := table.get(key))}
     groups: list[tuple[tuple[str, ...], Use]] = [
         (("arena",), "device"),
-        (("input", "output", "status"), "unified" if unified else "device"),
+        (("input", "output", "status", "sizes"), for_ports),
+        (("state",), for_ports),
     ]
     fresh: dict[int, Region] = {}
     for roles, use in groups:
-        numbers = [number for number, buffer in enumerate(buffers) if buffer.role in roles]
-        placed = allocate(scope, [buffers[number].bytes for number in numbers], use, mapped=use == "unified")
-        fresh.update(zip(numbers, placed, strict=True))
+        sizes = {
+            n: each.bytes for n, each in enumerate(manifest.buffers) if each.role in roles and n not in state
+        }
+        fresh.update(
+            zip(sizes, allocate(scope, [*sizes.values()], use, mapped=use == "unified"), strict=True)
+        )
     # New memory may hold anything, and a stray NaN in a padding lane would spread.
     with stream.once() as commands:
         for block in dict.fromkeys(region.block for region in fresh.values()):
-            Region(block, 0, block.bytes).record_zeroing(commands)
-    regions.update(fresh)
-    return [regions[number] for number in range(len(buffers))]
+            Region(block, 0, block.bytes).record_fill(commands)
+    if missing := keys.keys() - state.keys():
+        lease = Lease(context, {fresh[number].block for number in missing})
+        for number in missing:
+            table[keys[number]] = state[number] = Slot(fresh[number], lease)
+    for block in {slot.region.block for slot in state.values()}:
+        scope.hold(block.scope)
+    regions |= fresh | {number: slot.region for number, slot in state.items()}
+    return [regions[number] for number in range(len(manifest.buffers))], state
+
+
+def _state_keys(context: Context, manifest: Manifest) -> dict[int, Hashable]:
+    """Plans share a state buffer only if they also lay it out alike."""
+    layouts: dict[int, set[Storage]] = {}
+    for port in (*manifest.inputs, *manifest.outputs):
+        layouts.setdefault(port.buffer, set()).add(Storage.of(port))
+    return {
+        number: (context, buffer.key or object(), buffer.bytes, frozenset(layouts.get(number, ())))
+        for number, buffer in enumerate(manifest.buffers)
+        if buffer.role == "state"
+    }
 
 
 def _place_constants(

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ridgefuse.errors import DeviceError
@@ -20,6 +21,15 @@ from ridgefuse.runtime.loader import (
     vk,
 )
 from ridgefuse.runtime.physical import PhysicalDevice
+
+
+@dataclass
+class Copies:
+    """What runs and device tensors have copied so far."""
+
+    to_device_bytes: int = 0
+    to_host_bytes: int = 0
+    on_device: int = 0  # how many tensors, moved out of a run's way or into its inputs
 
 
 class Context:
@@ -45,6 +55,9 @@ class Context:
         self.queue = fetch("VkQueue", vk.vkGetDeviceQueue, self.handle, physical.queue_family, 0)
         # Re-entrant, since garbage collection may release a model in a thread that is submitting.
         self.queue_lock = threading.RLock()
+        # While it is held no device tensor moves or closes, and no other run writes where one may lie.
+        self.tensor_lock = threading.RLock()
+        self.copies = Copies()
         self.has_submitted = False
         self.lost = False
         self.closed = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,13 +11,14 @@ from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Image
 from ridgefuse.runtime.buffers import ConstantTable, place_buffers
 from ridgefuse.runtime.commands import Stream
-from ridgefuse.runtime.context import Context, Scope
+from ridgefuse.runtime.context import Context, Copies, Scope
 from ridgefuse.runtime.executable import Executable
 from ridgefuse.runtime.physical import PhysicalDevice
 from ridgefuse.runtime.pipelines import Pipeline, Progress, Recipe, acquiring, recipes
 from ridgefuse.runtime.probes import probed
 from ridgefuse.runtime.requirements import unmet
 from ridgefuse.runtime.statistics import shader_statistics
+from ridgefuse.runtime.tensors import StateTable
 from ridgefuse.target.device import DeviceInfo
 
 
@@ -46,10 +48,25 @@ class Device:
         """False once it is lost or closed. `open_device` then opens it anew."""
         return not (self._context.lost or self._context.closed)
 
-    def load(self, image: Image, *, staging: bool = False, progress: Progress | None = None) -> Executable:
-        """`staging` hides device memory from the host. `progress` is told of pipelines: (done, all)."""
+    @property
+    def copies(self) -> Copies:
+        """What the runs and device tensors have copied until now."""
+        return copy(self._context.copies)
+
+    def load(
+        self,
+        image: Image,
+        *,
+        staging: bool = False,
+        progress: Progress | None = None,
+        state: StateTable | None = None,
+    ) -> Executable:
+        """`staging` hides device memory from the host. `progress` is told of pipelines: (done, all).
+
+        The plans of one model are loaded with one `state`.
+        """
         self._refuse_unmet(image, self.info)
-        return self._load(image, staging, progress)
+        return self._load(image, staging, progress, state)
 
     def statistics(self, image: Image) -> list[dict[str, int]] | None:
         """As `Executable.statistics`, but it only compiles: nothing is allocated or run."""
@@ -74,15 +91,24 @@ class Device:
                 "Compile the model for this device (without --target), or use another --device."
             )
 
-    def _load(self, image: Image, staging: bool = False, progress: Progress | None = None) -> Executable:
+    def _load(
+        self,
+        image: Image,
+        staging: bool = False,
+        progress: Progress | None = None,
+        state: StateTable | None = None,
+    ) -> Executable:
+        table = StateTable() if state is None else state
         context, wanted = self._context, recipes(image.manifest, image.spirv)
         scope = Scope(context)
         try:
             with context.sharing():
                 context.roots.add(scope)
                 with acquiring(scope, wanted, self._pipelines, progress), Scope(context) as temporary:
-                    regions = place_buffers(scope, Stream(temporary), image, self._constants, staging=staging)
-                return Executable(scope, image, regions, [self._pipelines[recipe] for recipe in wanted])
+                    placed = place_buffers(
+                        scope, Stream(temporary), image, self._constants, table, staging=staging
+                    )
+                return Executable(scope, image, *placed, [self._pipelines[recipe] for recipe in wanted])
         except BaseException:
             context.release(scope)
             raise

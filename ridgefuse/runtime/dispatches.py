@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from ridgefuse.ir.manifest import Binding, Dispatch
+from ridgefuse.ir.manifest import Binding, Dispatch, Manifest
+from ridgefuse.runtime.commands import compute_barrier
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle, array, struct, vk
 from ridgefuse.runtime.memory import Region
 from ridgefuse.runtime.pipelines import Pipeline, descriptor_type
 from ridgefuse.runtime.requirements import TEXEL_BYTES
+from ridgefuse.runtime.steps import Piece
 
 _FORMATS = {
     "r32f": "VK_FORMAT_R32_SFLOAT",
@@ -20,15 +21,6 @@ _FORMATS = {
     "rgba32i": "VK_FORMAT_R32G32B32A32_SINT",
 }
 _LABEL_CHARACTERS = 500
-# Metal's buffer of timestamps holds 4,096, and the submissions of a timed run are those of any other.
-MAX_DISPATCHES_PER_SUBMISSION = 2048
-
-
-class Piece(NamedTuple):
-    """A range of a dispatch's workgroups. Most dispatches have only one."""
-
-    dispatch: int
-    number: int
 
 
 def _rows(dispatch: Dispatch, piece: int) -> Iterator[tuple[int, int, int]]:
@@ -51,11 +43,16 @@ class BoundDispatches:
     def __init__(
         self,
         scope: Scope,
-        dispatches: Sequence[Dispatch],
+        manifest: Manifest,
         pipelines: Sequence[Pipeline],
         regions: Sequence[Region],
     ) -> None:
-        self.dispatches = dispatches
+        self.dispatches = dispatches = manifest.dispatches
+        self._sizes = [number for number, buffer in enumerate(manifest.buffers) if buffer.role == "sizes"]
+        self._derives = [
+            any(binding.written and binding.buffer in self._sizes for binding in dispatch.bindings)
+            for dispatch in dispatches
+        ]
         self._scope = scope
         self._pipelines = pipelines
         self._regions = regions
@@ -73,12 +70,10 @@ class BoundDispatches:
         count = len(self.dispatches)
         if not count:
             return []
-        uses = Counter(
-            binding.view != "storage" for each in self.dispatches for binding in _descriptors(each)
-        )
+        uses = Counter(descriptor_type(each.view) for one in self.dispatches for each in _descriptors(one))
         sizes = [
-            struct("VkDescriptorPoolSize", type=descriptor_type(texel), descriptorCount=max(1, uses[texel]))
-            for texel in (False, True)
+            struct("VkDescriptorPoolSize", type=getattr(vk, kind), descriptorCount=used)
+            for kind, used in (uses or {descriptor_type("storage"): 1}).items()
         ]
         pool = self._scope.create("DescriptorPool", maxSets=count, poolSizeCount=len(sizes), pPoolSizes=sizes)
         request = struct(
@@ -94,7 +89,7 @@ class BoundDispatches:
     def _write(self, descriptor_set: Handle, number: int, binding: Binding) -> Handle:
         region = self._regions[binding.buffer]
         span = {"buffer": region.block.buffer, "offset": region.offset + binding.offset}
-        if binding.view == "storage":
+        if binding.view not in TEXEL_BYTES:
             target = {"pBufferInfo": struct("VkDescriptorBufferInfo", **span, range=binding.bytes)}
         else:
             if binding not in self._views:
@@ -109,23 +104,18 @@ class BoundDispatches:
             dstSet=descriptor_set,
             dstBinding=number,
             descriptorCount=1,
-            descriptorType=descriptor_type(binding.view != "storage"),
+            descriptorType=getattr(vk, descriptor_type(binding.view)),
             **target,
         )
 
-    def submissions(self) -> list[list[Piece]]:
-        """There is always one, even with nothing in it."""
-        result: list[list[Piece]] = [[]]
-        for index, dispatch in enumerate(self.dispatches):
-            for piece in self.pieces(index):
-                full = len(result[-1]) >= MAX_DISPATCHES_PER_SUBMISSION
-                if result[-1] and (dispatch.submit or piece.number or full):
-                    result.append([])
-                result[-1].append(piece)
-        return result
-
-    def pieces(self, index: int) -> list[Piece]:
-        return [Piece(index, number) for number in range(self.dispatches[index].pieces)]
+    def record_barrier(
+        self, commands: Handle, earlier: Piece | None, piece: Piece | None = None, *, always: bool = False
+    ) -> None:
+        """What must come between two pieces. None stands for any."""
+        if earlier is None or self._derives[earlier.dispatch] or (piece and self._derives[piece.dispatch]):
+            compute_barrier(commands, sizes=bool(self._sizes))
+        elif always or piece is None or self.dispatches[piece.dispatch].barrier:
+            compute_barrier(commands)
 
     def record(self, commands: Handle, piece: Piece) -> None:
         index = piece.dispatch
@@ -139,7 +129,10 @@ class BoundDispatches:
         if addresses := [self._address(each) for each in dispatch.bindings if each.view == "address"]:
             stage, values = vk.VK_SHADER_STAGE_COMPUTE_BIT, array("uint64_t", addresses)
             vk.vkCmdPushConstants(commands, pipeline.layout, stage, 0, 8 * len(addresses), values)
-        if dispatch.pieces == 1:
+        if dispatch.indirect is not None:
+            sizes = self._regions[self._sizes[0]]
+            vk.vkCmdDispatchIndirect(commands, sizes.block.buffer, sizes.offset + dispatch.indirect)
+        elif dispatch.pieces == 1:
             vk.vkCmdDispatch(commands, *dispatch.workgroups)
         else:
             for column, row, count in _rows(dispatch, piece.number):

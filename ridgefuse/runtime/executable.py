@@ -5,143 +5,161 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.manifest import Image
 from ridgefuse.runtime import forks
-from ridgefuse.runtime.commands import Recording, Stream, compute_barrier
+from ridgefuse.runtime.commands import Stream
 from ridgefuse.runtime.context import Scope
-from ridgefuse.runtime.dispatches import BoundDispatches, Piece
+from ridgefuse.runtime.dispatches import BoundDispatches
+from ridgefuse.runtime.loader import Handle
 from ridgefuse.runtime.memory import Region
 from ridgefuse.runtime.pipelines import Pipeline
-from ridgefuse.runtime.ports import Ports
+from ridgefuse.runtime.ports import Ports, Tensors
 from ridgefuse.runtime.statistics import shader_statistics
+from ridgefuse.runtime.steps import Part, Steps
+from ridgefuse.runtime.tensors import DeviceTensor, Slot
 from ridgefuse.runtime.timing import Timer, Timing
 from ridgefuse.runtime.transfer import download
 
-Arrays = Mapping[str, NDArray[Any]]
-_MOST_ENDINGS = 16  # command buffers live as long as the model, so further choices of outputs copy them all
+_MOST_QUEUED = 32  # submissions in flight, so that a long loop neither fills memory nor outlasts Ctrl-C
+_POISON = 0x7FC07FC0  # NaN as one float32, and as two float16
+_UNSHARED = nullcontext()
 
 
 class Executable:
     """Made by `Device.load`. Threads may share one; their calls take turns."""
 
     def __init__(
-        self, scope: Scope, image: Image, regions: Sequence[Region], pipelines: Sequence[Pipeline]
+        self,
+        scope: Scope,
+        image: Image,
+        regions: Sequence[Region],
+        state: Mapping[int, Slot],
+        pipelines: Sequence[Pipeline],
     ) -> None:
         self.manifest = image.manifest
         self._spirv = image.spirv  # not the image, which may hold all the weights
         self._scope = scope
         self._regions = regions
-        self._ports = Ports(scope, self.manifest, regions)
-        self._bound = BoundDispatches(scope, self.manifest.dispatches, pipelines, regions)
-        self._stream = Stream(scope)  # made last, so that closing first waits for the device
-        self._timer = Timer(scope, self._stream, self._bound)
-        *early, self._last = self._bound.submissions()
-        self._early = [self._record(pieces, first=pieces is early[0]) for pieces in early]
-        # The last submission, by the buffers that it copies back to the host.
-        self._all = self._ports.staged()
-        self._endings = {self._all: self._record(self._last, first=not early, staged=self._all)}
+        self._stream = Stream(scope)
+        self._ports = Ports(scope, self._stream, self.manifest, regions, state)
+        self._bound = BoundDispatches(scope, self.manifest, pipelines, regions)
+        self._steps = Steps(self.manifest)
+        self._recorded = {part: self._record(part) for part in self._steps.parts}
+        self._timer = Timer(scope, self._stream, self._bound, self._steps, self._ports)
+        scope.defer(self._stream.settle)  # closing first waits for the device
         self._lock = threading.Lock()
         self._runs = 0
         self._closed = False
         self._finaliser = weakref.finalize(self, scope.context.release, scope)
         self._finaliser.atexit = False  # the device closes what is left, in the right order
 
-    def _record(
-        self, pieces: Sequence[Piece], *, first: bool, staged: Collection[int] | None = None
-    ) -> Recording:
-        dispatches = self.manifest.dispatches
-        with self._stream.record() as recording:
-            if first:
-                self._ports.record_before(recording.handle)
-            for piece in pieces:
-                # A new submission orders nothing, so its first dispatch needs its barrier too.
-                if piece.number or (piece.dispatch and dispatches[piece.dispatch].barrier):
-                    compute_barrier(recording.handle)
-                self._bound.record(recording.handle, piece)
-            if staged is not None:
-                self._ports.record_after(recording.handle, staged)
-        return recording
-
-    def _ending(self, outputs: Collection[str] | None) -> Recording:
-        staged = self._all if outputs is None else self._ports.staged(outputs)
-        if staged not in self._endings and len(self._endings) < _MOST_ENDINGS:
-            self._endings[staged] = self._record(self._last, first=not self._early, staged=staged)
-        return self._endings.get(staged) or self._endings[self._all]
-
-    @cached_property
-    def _before(self) -> Recording:
-        with self._stream.record() as recording:
-            self._ports.record_before(recording.handle)
-        return recording
-
-    @cached_property
-    def _after(self) -> Recording:
-        with self._stream.record() as recording:
-            self._ports.record_after(recording.handle, self._all)
-        return recording
+    def _record(self, part: Part) -> Handle:
+        looping = bool(self.manifest.steps)
+        with self._stream.record(repeated=looping) as commands:
+            for at, piece in enumerate(part.pieces):
+                # A new command buffer orders nothing, so its first dispatch needs a barrier too.
+                if at or looping or any(piece):
+                    self._bound.record_barrier(commands, part.pieces[at - 1] if at else None, piece)
+                self._bound.record(commands, piece)
+        return commands
 
     @property
     def _turn(self) -> AbstractContextManager[object]:
         forks.refuse_inherited()
         return self._lock
 
+    def _guard(self, inputs: Tensors | None = None, keeps: bool = False) -> AbstractContextManager[object]:
+        """What keeps device tensors in their places. Take it within `_turn`."""
+        self._check_open()
+        ports = self._ports
+        if not ports.shared and (keeps or (inputs and DeviceTensor in map(type, inputs.values()))):
+            ports.shared = True
+        return self._scope.context.tensor_lock if ports.shared else _UNSHARED
+
     def _check_open(self) -> None:
         if self._closed:
             raise InputError("this model has been closed. Compile or open it again.")
         self._scope.context.check_usable()
 
-    def _begin(self, inputs: Arrays | None) -> None:
-        self._check_open()
+    def _begin(self, inputs: Tensors | None) -> None:
         self._stream.settle()  # an interrupted run may still be reading its inputs
         self._runs += 1
-        if inputs is not None:
+        if inputs is None:
+            self._ports.clear_way()
+        else:
             self._ports.write(inputs)
 
-    def run(self, inputs: Arrays, outputs: Collection[str] | None = None) -> dict[str, NDArray[Any]]:
-        """Run on arrays that have their ports' shapes, and return new arrays: of `outputs`, or of all."""
-        with self._turn:
+    def run(
+        self, inputs: Tensors, outputs: Collection[str] | None = None, on_device: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Run on arrays or DeviceTensors, and return `outputs`, or all: as new arrays, unless `on_device`."""
+        with self._turn, self._guard(inputs, bool(on_device)):
+            ports, stream = self._ports, self._stream
+            choice = ports.choose(outputs, on_device)
             self._begin(inputs)
-            self._stream.execute([*self._early, self._ending(outputs)])
-            self._ports.check()
-            return self._ports.read(outputs)
+            words, after, batch, queued = ports.words, ports.after(choice), [ports.before], 0
+            try:
+                for parts, then in self._steps.submissions(words.dimensions, words.size):
+                    batch += map(self._recorded.__getitem__, parts)
+                    if then != "more":
+                        stream.finish([*batch, after if then == "end" else ports.peek])
+                        words.look()
+                    elif (queued := queued + 1) % _MOST_QUEUED:
+                        stream.submit(batch)
+                    else:
+                        stream.finish(batch)
+                    batch = []
+            except BaseException:
+                if ports.shared:  # another plan may be next to use its memory
+                    stream.settle()
+                raise
+            return ports.read(choice)
 
-    def time(self, inputs: Arrays | None = None) -> Timing:
-        """Time every dispatch of one run. None keeps the last inputs (zeros at first) and ignores faults."""
-        with self._turn:
+    def time(self, inputs: Tensors | None = None) -> Timing:
+        """Time every dispatch of one run.
+
+        None ignores faults, and keeps the last inputs: at first zeros, with each dimension at its most.
+        """
+        with self._turn, self._guard(inputs):
             self._begin(inputs)
-            timing = self._timer.time(self._before)
-            if inputs is not None:
-                self._stream.execute([self._after])
-                self._ports.check()
-            return timing
+            return self._timer.time(check=inputs is not None)
 
-    def step(self, inputs: Arrays) -> Iterator[int]:
+    def step(self, inputs: Tensors) -> Iterator[int]:
         """Run one dispatch at a time, yielding its index once `read` can see what it wrote."""
-        with self._turn:
+        with self._turn, self._guard(inputs):
             self._begin(inputs)
-            run = self._runs
-            self._stream.execute([self._before])
-            singles = self._timer.singles
-        for index, recordings in enumerate(singles):
+            run, words = self._runs, self._ports.words
+            self._stream.execute([self._ports.before])
+        submissions = self._steps.submissions(words.dimensions, words.size)
+        while True:
             with self._turn:
-                self._resume(run, recordings)
-            yield index
-        with self._turn:
-            self._resume(run, [self._after])
-            self._ports.check()
+                self._check_stepping(run)
+                parts, then = next(submissions)
+            for piece in (piece for part in parts for piece in part.pieces):
+                with self._turn, self._guard():
+                    self._check_stepping(run)
+                    self._ports.clear_way()
+                    self._stream.execute([self._timer.alone(piece)])
+                if piece.number == self.manifest.dispatches[piece.dispatch].pieces - 1:
+                    yield piece.dispatch
+            if then != "more":
+                with self._turn:
+                    self._check_stepping(run)
+                    self._stream.execute([self._ports.peek])
+                    words.look()
+            if then == "end":
+                return
 
-    def _resume(self, run: int, recordings: Sequence[Recording]) -> None:
+    def _check_stepping(self, run: int) -> None:
         self._check_open()
         if run != self._runs:
             raise InputError("the model was run while it was being stepped through. Start the steps again.")
-        self._stream.execute(recordings)
 
     def read(self, buffer: int, offset: int, bytes: int) -> bytes:
         """A range of any buffer, as the last run or step left it."""
@@ -151,6 +169,19 @@ class Executable:
             if not (0 <= buffer < len(regions) and 0 <= offset <= offset + bytes <= regions[buffer].bytes):
                 raise InputError(f"buffer {buffer} has no bytes {offset} to {offset + bytes}")
             return download(self._scope, self._stream, regions[buffer].part(offset, bytes))
+
+    def poison(self) -> None:
+        """Fill the arenas and ports with NaN, which shows up a kernel that relies on dead elements."""
+        with self._turn, self._guard():
+            self._stream.settle()
+            self._runs += 1
+            for room in self._ports.vacate():
+                room.host().view(np.uint32)[:] = _POISON
+                room.flush()
+            with self._stream.once() as commands:
+                for region, buffer in zip(self._regions, self.manifest.buffers, strict=True):
+                    if buffer.role in ("arena", "input", "output", "state"):
+                        region.record_fill(commands, _POISON)
 
     def statistics(self) -> list[dict[str, int]] | None:
         """The driver's figures for each shader, or None where it gives none."""

@@ -82,6 +82,7 @@ class Block:
         flags = vk.NULL
         if for_shaders:
             usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
+            usage |= vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
         if addressed:
             usage |= vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
             flags = struct("VkMemoryAllocateFlagsInfo", flags=vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
@@ -141,8 +142,8 @@ class Region:
         span = struct("VkBufferCopy", srcOffset=self.offset, dstOffset=to.offset, size=self.bytes)
         vk.vkCmdCopyBuffer(commands, self.block.buffer, to.block.buffer, 1, span)
 
-    def record_zeroing(self, commands: Handle) -> None:
-        vk.vkCmdFillBuffer(commands, self.block.buffer, self.offset, self.bytes, 0)
+    def record_fill(self, commands: Handle, word: int = 0) -> None:
+        vk.vkCmdFillBuffer(commands, self.block.buffer, self.offset, self.bytes, word)
 
 
 def allocate(holder: Scope, sizes_bytes: Sequence[int], use: Use, *, mapped: bool = True) -> list[Region]:

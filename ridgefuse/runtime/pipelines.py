@@ -15,7 +15,7 @@ import numpy as np
 
 from ridgefuse.errors import DeviceError
 from ridgefuse.files import read_cached, write_cached
-from ridgefuse.ir.manifest import Manifest
+from ridgefuse.ir.manifest import Manifest, View
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle, fetch, struct, vk
 from ridgefuse.runtime.spirv import is_spirv, local_size
@@ -30,7 +30,7 @@ class Recipe:
     """All that decides a pipeline."""
 
     spirv: bytes
-    is_texel: tuple[bool, ...]  # for each descriptor
+    descriptors: tuple[str, ...]  # the name of each one's type
     addresses: int
     subgroup_size: int
     in_pieces: bool
@@ -50,7 +50,9 @@ def recipes(manifest: Manifest, spirv: Sequence[bytes]) -> list[Recipe]:
     return [
         Recipe(
             spirv[dispatch.shader],
-            tuple(binding.view != "storage" for binding in dispatch.bindings if binding.view != "address"),
+            tuple(
+                descriptor_type(binding.view) for binding in dispatch.bindings if binding.view != "address"
+            ),
             sum(binding.view == "address" for binding in dispatch.bindings),
             manifest.shaders[dispatch.shader].subgroup_size,
             dispatch.pieces > 1,
@@ -60,10 +62,9 @@ def recipes(manifest: Manifest, spirv: Sequence[bytes]) -> list[Recipe]:
     ]
 
 
-def descriptor_type(is_texel: bool) -> int:
-    return int(
-        vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER if is_texel else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-    )
+def descriptor_type(view: View) -> str:
+    kind = view.upper() if view in ("storage", "uniform") else "UNIFORM_TEXEL"
+    return f"VK_DESCRIPTOR_TYPE_{kind}_BUFFER"
 
 
 @contextmanager
@@ -106,11 +107,11 @@ def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -
         struct(
             "VkDescriptorSetLayoutBinding",
             binding=number,
-            descriptorType=descriptor_type(is_texel),
+            descriptorType=getattr(vk, kind),
             descriptorCount=1,
             stageFlags=compute,
         )
-        for number, is_texel in enumerate(recipe.is_texel)
+        for number, kind in enumerate(recipe.descriptors)
     ]
     set_layout = scope.create("DescriptorSetLayout", bindingCount=len(bindings), pBindings=bindings)
     layout = scope.create(
@@ -123,7 +124,7 @@ def create_pipeline(scope: Scope, recipe: Recipe, *, statistics: bool = False) -
     # One cache for each pipeline: threads never contend, and no file grows with every model ever run.
     flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0
     flags |= vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if recipe.in_pieces else 0
-    settings = repr((recipe.is_texel, recipe.addresses, recipe.subgroup_size, flags)).encode()
+    settings = repr((recipe.descriptors, recipe.addresses, recipe.subgroup_size, flags)).encode()
     key = sha256(context.physical.fingerprint + settings + recipe.spirv).hexdigest()
     stored = read_cached("pipelines", key) or b""
     with Scope(context) as temporary:

@@ -117,4 +117,4 @@ def _run(load: Load, spirv: bytes, words: NDArray[np.int32], subgroup_size: int 
         outputs=ports,
     )
     with load(Image(manifest, ("",), (spirv,), lambda _: words)) as executable:
-        return executable.run({"words": words})["words"]
+        return np.asarray(executable.run({"words": words})["words"])

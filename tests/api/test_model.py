@@ -142,10 +142,10 @@ def test_a_session_copies_only_the_outputs_asked_for(device):
     session = rf.InferenceSession(tiny.dense(), target=target, outputs=["h", "y"])
     x = tiny.rows()
     session.run(None, {"x": x})
+    before = device.copies.to_host_bytes
     (y,) = session.run(["y"], {"x": -x})
     np.testing.assert_allclose(y, tiny.dense_result(-x), atol=1e-5)
-    on_the_host = session.model._variants.latest().on(device)._ports.read()
-    np.testing.assert_allclose(on_the_host["h"], x @ tiny.WEIGHTS, atol=1e-5)  # still the first run's
+    assert device.copies.to_host_bytes - before == y.nbytes
     np.testing.assert_allclose(session.run(None, {"x": -x})[0], -x @ tiny.WEIGHTS, atol=1e-5)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Fault, Manifest, Port, Shader
-from ridgefuse.runtime import commands, dispatches
+from ridgefuse.runtime import commands, steps
 from ridgefuse.runtime.loader import vk
 from tests.runtime.images import COUNT, GRIDS, X, chain, check_chain, image_of, numbered, numbered_result
 
@@ -40,7 +40,7 @@ def test_runs_again_and_again_into_fresh_arrays(device, staging, submit):
 def test_submissions_follow_the_manifest_and_are_bounded(device, monkeypatch):
     submitted, submit = [], vk.vkQueueSubmit
     monkeypatch.setattr(vk, "vkQueueSubmit", lambda *arguments: submitted.append(submit(*arguments)))
-    monkeypatch.setattr(dispatches, "MAX_DISPATCHES_PER_SUBMISSION", 4)
+    monkeypatch.setattr(steps, "MAX_DISPATCHES_PER_SUBMISSION", 4)
     for image, expected in ((chain(3), 1), (chain(3, submit=True), 3), (chain(9), 3), (chain(pieces=4), 10)):
         with device.load(image) as executable:
             submitted.clear()

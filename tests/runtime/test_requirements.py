@@ -2,17 +2,31 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Manifest, Port, Requirements, Shader
+from ridgefuse.ir.manifest import (
+    Binding,
+    Buffer,
+    Dimension,
+    Dispatch,
+    If,
+    Manifest,
+    Port,
+    Repeat,
+    Requirements,
+    Run,
+    Shader,
+    While,
+)
 from ridgefuse.runtime import unmet
 from ridgefuse.target.builtin import builtin_names, builtin_target
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 
 MINIMUM = DeviceInfo(Identity("minimum"))
 FITS = Manifest((Buffer("arena", 1 << 30),), (Shader("s"),), (), requires=Requirements((), 128, 16384, 65535))
+LIVE = replace(FITS, buffers=(*FITS.buffers, Buffer("sizes", 16)), dimensions=(Dimension("n", 1, 8, 0),))
 
 
-def dispatching(*bindings, workgroups=(65535, 1, 1), shader=0, pieces=1):
-    return replace(FITS, dispatches=(Dispatch("k", shader, bindings, workgroups, pieces=pieces),))
+def dispatching(*bindings, workgroups=(65535, 1, 1), shader=0, **options):
+    return replace(LIVE, dispatches=(Dispatch("k", shader, bindings, workgroups, **options),))
 
 
 def test_the_limits_themselves_fit():
@@ -44,8 +58,25 @@ def test_the_limits_themselves_fit():
         (dispatching(Binding(0, 0, 4, "address")), "device_address"),
         (dispatching(Binding(0, 16, 4)), "multiple of 256"),
         (dispatching(Binding(0, 1 << 30, 4)), "outside buffer 0"),
-        (dispatching(Binding(1, 0, 4)), "outside buffer 1"),
+        (dispatching(Binding(2, 0, 4)), "outside buffer 2"),
         (dispatching(Binding(0, 0, 12, "rgba32f")), "no whole element"),
+        (dispatching(Binding(0, 0, 16388, "uniform")), "one uniform binding"),
+        (dispatching(indirect=8), "counts of workgroups outside"),
+        (dispatching(indirect=4, pieces=2), "indirect, and in pieces"),
+        (replace(LIVE, buffers=(Buffer("sizes", 16),) * 2), "more than one"),
+        (replace(FITS, buffers=(Buffer("state", 16, "k"),) * 2), "one key"),
+        (replace(LIVE, dimensions=(Dimension("n", 1, 8, 2),)), "no word of its own"),
+        (replace(LIVE, dimensions=(Dimension("n", 9, 8, 0),)), "no range"),
+        (replace(LIVE, inputs=(Port("x", "float32", (7,), 0, (0,)),)), "no dimension that fits"),
+        (replace(LIVE, inputs=(Port("x", "float32", (8,), 0, (4,)),)), "no dimension that fits"),
+        (replace(LIVE, outputs=(Port("y", "float32", (8,), 0, (16,)),)), "extents outside"),
+        (replace(LIVE, outputs=(Port("y", "float32", (8,), 0, (0, 0)),)), "extents outside"),
+        (replace(LIVE, outputs=(Port("y", "float32", (8,), 0, stored="O"),)), "unknown type"),
+        (replace(LIVE, outputs=(Port("y", "int64", (3,), 1, stored="int64"),)), "'y' does not fit"),
+        (replace(LIVE, steps=(If(0, (), (Run(0, 1),)),)), "kernels that there are not"),
+        (replace(LIVE, steps=(Repeat(1, (While(16, (), 1, ""),)),)), "word outside"),
+        (replace(LIVE, steps=(Repeat(1, (), -4),)), "word outside"),
+        (replace(LIVE, steps=(Repeat(-1, ()),)), "negative number of trips"),
     ],
 )
 def test_each_cause_is_named_once(manifest, cause):

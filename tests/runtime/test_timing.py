@@ -26,7 +26,7 @@ def test_plausible(kernel_ms, wall_ms, expected):
 
 
 def test_a_stamps_own_cost_is_taken_off_but_no_kernel_is_free():
-    assert without_stamps([10, 4, 1], 2) == (8, 2, 0.25)
+    assert without_stamps([10, 10, 4, 1, 0], [1, 3, 1, 1, 0], 2) == (8, 4, 2, 0.25, 0)
 
 
 def test_a_confirmed_clock_outweighs_a_slow_host():

@@ -25,8 +25,7 @@ from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.verify.reference import reference_values, require_runtime
 from ridgefuse.passes.tiling.pricing import Priced
-from ridgefuse.runtime import Device, Executable
-from ridgefuse.runtime.ports import RunFault
+from ridgefuse.runtime import Device, Executable, RunFault
 
 # Relative L2 errors: some hundreds of float32's rounding errors, and some tens of float16's.
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
