@@ -8,6 +8,7 @@ from ridgefuse.errors import DeviceError, InputError, ModelError, RidgefuseError
 
 __all__ = [
     "DeviceError",
+    "DeviceTensor",
     "Graph",
     "InferenceSession",
     "InputError",
@@ -36,6 +37,7 @@ _HOMES = {
     "Model": "api.model",
     "compile": "api.model",
     "open": "api.model",
+    "DeviceTensor": "runtime",
     "Profile": "api.profile",
     "InferenceSession": "api.session",
     "sweep": "api.sweep",
@@ -52,6 +54,7 @@ if _TYPE_CHECKING:
     from ridgefuse.api.session import InferenceSession
     from ridgefuse.api.sweep import sweep
     from ridgefuse.api.tuning import tune
+    from ridgefuse.runtime import DeviceTensor
     from ridgefuse.target.schema import Target
 else:
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.planning import Overrides, Plan, as_path, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
-from ridgefuse.engine.arrays import Inputs, named_arrays
+from ridgefuse.engine.arrays import Inputs, named_tensors
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.choice import plans_for
 from ridgefuse.engine.compiled import Compiled, plan_model
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Values
 from ridgefuse.engine.specialise import Variant, Variants
-from ridgefuse.ir.types import Array
+from ridgefuse.errors import InputError
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import Device, open_device
@@ -57,16 +57,23 @@ class Model:
         source = self._variants.source
         return source.file.metadata if source else dict(self._bundle[0].metadata)
 
-    def run(self, inputs: Inputs = None) -> dict[str, Array]:
-        """Each output by name, in the model's order.
+    def run(self, inputs: Inputs = None, *, on_device: Collection[str] | str = ()) -> dict[str, Any]:
+        """Each output by name, in the model's order: an array, or a DeviceTensor if it is named `on_device`.
 
-        `inputs` holds arrays by name or in the model's order; a model's only input may be given bare.
+        `inputs` holds either kind by name or in the model's order; a model's only input may be given bare.
         """
-        return self._run(inputs, None)
+        if isinstance(on_device, str):
+            on_device = (on_device,)
+        elif not isinstance(on_device, Iterable):
+            raise InputError(f'on_device must name outputs, such as ["present.0.key"], but is {on_device!r}')
+        return self._run(inputs, None, tuple(on_device))
 
-    def _run(self, inputs: Inputs, outputs: Collection[str] | None) -> dict[str, Array]:
-        arrays = named_arrays(self._variants.specs, inputs, cut=self._variants.cut)
-        return self._variants.fitting(arrays).on(self._device).run(arrays, outputs)
+    def _run(
+        self, inputs: Inputs, outputs: Collection[str] | None, on_device: Collection[str] = ()
+    ) -> dict[str, Any]:
+        variants = self._variants
+        tensors = named_tensors(variants.specs, inputs, variants.cut)
+        return variants.fitting(tensors, check=False).on(self._device).run(tensors, outputs, on_device)
 
     def profile(
         self, inputs: Inputs = None, *, runs: int | None = None, progress: Progress = silent

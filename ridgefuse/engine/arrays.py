@@ -9,11 +9,12 @@ import numpy as np
 
 from ridgefuse.errors import InputError
 from ridgefuse.importer import InputSpec
-from ridgefuse.importer.cut import converted, spelled
+from ridgefuse.importer.cut import converted, host_array, spelled
 from ridgefuse.importer.file import Cut
 from ridgefuse.importer.refusals import listed
 from ridgefuse.ir.manifest import Port
 from ridgefuse.ir.types import Array, working
+from ridgefuse.runtime import DeviceTensor
 from ridgefuse.runtime.ports import check_range
 
 # Arrays by name, arrays in the model's order, or the one array of a model with one input.
@@ -25,15 +26,33 @@ def named_arrays(
     specs: Sequence[InputSpec], inputs: Inputs, *, cut: Cut | None = None, complete: bool = True
 ) -> dict[str, Array]:
     """The inputs in the model's order and types. Unless `complete`, some may be left out."""
+    given = _matched(specs, inputs, cut, complete)
+    return {spec.name: _converted(spec, given[spec.name]) for spec in specs if spec.name in given}
+
+
+def named_tensors(specs: Sequence[InputSpec], inputs: Inputs, cut: Cut | None = None) -> dict[str, Any]:
+    """As `named_arrays`, but device tensors stay where they are. It is on the path of every run."""
+    given = _matched(specs, inputs, cut, complete=True)
+    return {
+        spec.name: value if type(value := given[spec.name]) is DeviceTensor else _converted(spec, value)
+        for spec in specs
+    }
+
+
+def _matched(
+    specs: Sequence[InputSpec], inputs: Inputs, cut: Cut | None, complete: bool
+) -> Mapping[str, Any]:
     given, names = _by_name(specs, inputs), [spec.name for spec in specs]
     if cut and (cut.fixed or cut.unused):
         given = _remaining(given, cut)
+    if given.keys() == set(names):
+        return given
     if unknown := [name for name in given if name not in names]:
         has = f"It has {_quoted(names)}." if names else "It has none."
         raise InputError(f"the model has no input named {_quoted(unknown)}. {has}")
     if complete and (missing := [name for name in names if name not in given]):
         raise InputError(f"no array was given for the input{'s' * (len(missing) > 1)} {_quoted(missing)}")
-    return {spec.name: _converted(spec, given[spec.name]) for spec in specs if spec.name in given}
+    return given
 
 
 def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
@@ -49,7 +68,8 @@ def check_ports(ports: Sequence[Port], arrays: Mapping[str, Array]) -> None:
                 f"input {port.name!r} must have the shape {list(port.shape)}, "
                 f"but was given {list(array.shape)}"
             )
-        check_range(port, array)
+        if isinstance(array, np.ndarray):
+            check_range(port, array)
 
 
 def _remaining(given: Mapping[str, Any], cut: Cut) -> dict[str, Any]:
@@ -78,16 +98,13 @@ def _by_name(specs: Sequence[InputSpec], inputs: Inputs) -> Mapping[Any, Any]:
 
 
 def _converted(spec: InputSpec, value: Any) -> Array:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from None
-    wanted = np.dtype(spec.dtype)
+    array, wanted = host_array(spec.name, value), np.dtype(spec.dtype)
     if array.dtype == wanted:
         return array
     kind, wanted_kind = _KINDS.get(array.dtype.kind), _KINDS.get(np.dtype(working(spec.dtype)).kind)
     # Python's own numbers carry no intended type: [1, 2] is a fine float input.
-    untyped = not hasattr(value, "dtype") and (kind != "float" or not array.size)
+    typed = hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+    untyped = not typed and (kind != "float" or not array.size)
     if not kind or not wanted_kind or not (kind == wanted_kind or untyped):
         hint = f" If that is meant, convert it: .astype({spec.dtype!r})" if kind else ""
         raise InputError(f"input {spec.name!r} must be {spec.dtype}, but was given {array.dtype}.{hint}")

@@ -15,7 +15,7 @@ from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
 from ridgefuse.ir.manifest import Image
 from ridgefuse.passes.options import Options
-from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime import Device, Executable, StateTable
 from ridgefuse.runtime.pipelines import Progress
 from ridgefuse.target.schema import Target
 
@@ -34,10 +34,11 @@ class Compiled:
     target: Target
     metadata: Mapping[str, str] = field(default_factory=dict)  # the model's own
 
-    def load(self, device: Device, progress: Progress | None = None) -> Executable:
-        return device.load(
-            self.image, staging=not self.target.device.features.unified_memory, progress=progress
-        )
+    def load(
+        self, device: Device, progress: Progress | None = None, state: StateTable | None = None
+    ) -> Executable:
+        staging = not self.target.device.features.unified_memory
+        return device.load(self.image, staging=staging, progress=progress, state=state)
 
 
 @dataclass(frozen=True, eq=False)

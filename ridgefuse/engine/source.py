@@ -8,6 +8,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TypeVar
 
+import numpy as np
 from onnx import ModelProto
 
 from ridgefuse.errors import InputError, ModelError
@@ -81,7 +82,7 @@ class Source:
                 if needed == source.values.keys() or not needed <= arrays.keys():
                     raise
                 # Copies, since the caller may change its arrays while what is folded from them is still lazy.
-                source = replace(source, values={name: arrays[name].copy() for name in sorted(needed)})
+                source = replace(source, values={name: np.array(arrays[name]) for name in sorted(needed)})
 
     @cached_property
     def input_shapes(self) -> dict[str, Shape]:

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
+import numpy as np
+
 from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.cache import compile_cached
 from ridgefuse.engine.compiled import Compiled
@@ -15,7 +17,7 @@ from ridgefuse.importer import InputSpec, NeedsValues, OpenDimensions
 from ridgefuse.importer.file import Cut
 from ridgefuse.ir.types import Array
 from ridgefuse.passes.options import Options
-from ridgefuse.runtime import Device, Executable
+from ridgefuse.runtime import Device, Executable, StateTable
 from ridgefuse.runtime.pipelines import Progress
 from ridgefuse.target.schema import Target
 
@@ -33,6 +35,7 @@ class Variant:
         self.source = source  # None for a bundle
         self.prediction, self.target = compiled.prediction, compiled.target
         self.manifest, self.glsl = compiled.image.manifest, compiled.image.glsl
+        self.state = StateTable()  # its model's, once it belongs to one
         self._compiled = compiled
         self._executable: Executable | None = None
         self._closed = False
@@ -46,7 +49,7 @@ class Variant:
             if self._closed:
                 raise InputError(_CLOSED)
             if (executable := self._executable) is None:
-                executable = self._executable = self._compiled.load(device, progress)
+                executable = self._executable = self._compiled.load(device, progress, self.state)
             return executable
 
     def unload(self) -> None:
@@ -71,6 +74,7 @@ class Variants:
         self.specs = source.file.inputs if source else _specs(first)
         self.cut = source.file.cut if source else first.prediction.cut if first else Cut()
         self._latest = first
+        self._state = first.state if first else StateTable()
         self._deciding: set[tuple[str, ...]] = {()}  # the sets of inputs whose values have decided shapes
         self._known: dict[Hashable, Variant] = {}  # the one used longest ago first
         self._closed = False
@@ -96,10 +100,14 @@ class Variants:
         assert self.source
         return self._make_latest(self._variant(self.source))
 
-    def fitting(self, arrays: Mapping[str, Array]) -> Variant:
-        """The variant for these inputs, or some of them. It is compiled now if they are new."""
+    def fitting(self, arrays: Mapping[str, Array], *, check: bool = True) -> Variant:
+        """The variant for these inputs, or some of them. It is compiled now if they are new.
+
+        A run needs no `check`, since it makes its own.
+        """
         variant = self._find(arrays) if self.source and arrays else self.latest()
-        check_ports(variant.manifest.inputs, arrays)
+        if check:
+            check_ports(variant.manifest.inputs, arrays)
         return self._make_latest(variant)
 
     def retarget(self, target: Target) -> None:
@@ -156,6 +164,7 @@ class Variants:
                     return known
                 resident = frozenset(b.key for v in self._known.values() for b in v.manifest.buffers if b.key)
             variant = Variant(compile_cached(source, self.target, self.options, resident), source)
+            variant.state = self._state
             with self._lock:
                 self._check_open()
                 self._known[key] = variant
@@ -164,7 +173,9 @@ class Variants:
 
 
 def _key(shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Array]) -> Hashable:
-    return frozenset(shapes.items()), frozenset((name, array.tobytes()) for name, array in values.items())
+    return frozenset(shapes.items()), frozenset(
+        (name, np.asarray(array).tobytes()) for name, array in values.items()
+    )
 
 
 def _specs(variant: Variant | None) -> tuple[InputSpec, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -54,12 +55,18 @@ def spelled(array: Array) -> str:
     return str(array.item() if array.size == 1 else array.tolist()).lower().replace(" ", "")
 
 
+def host_array(name: str, value: Any) -> Array:
+    """An input as an array, with no copy where it is one, or has DLPack."""
+    try:
+        only_dlpack = not hasattr(value, "__array__") and hasattr(value, "__dlpack__")
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"input {name!r} is not an array of numbers on the host: {error}") from None
+
+
 def converted(name: str, dtype: DType, value: object) -> Array:
     """A copy of the value in the input's type, if that loses no more than a float's last digits."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
+    array = host_array(name, value)
     if array.dtype.name == dtype:
         return array.astype(dtype, order="C")
     if array.dtype.kind in "biuf":
