@@ -100,7 +100,7 @@ def layout_of(random, tensor, written):
 def is_short(schedule):
     """A driver takes long to compile the others, which run no other code of ours."""
     work = schedule.tile_rows * schedule.tile_columns * schedule.depth // schedule.slices
-    return work <= (4 * schedule.shape.m * schedule.shape.n * schedule.shape.k if schedule.shape else 512)
+    return work <= (6 * schedule.shape.m * schedule.shape.n * schedule.shape.k if schedule.shape else 512)
 
 
 @pytest.mark.device

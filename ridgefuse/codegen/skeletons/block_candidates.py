@@ -1,4 +1,4 @@
-"""The schedules that the skeletons in shared memory offer: every block that is built of powers of two."""
+"""The schedules that the skeletons in shared memory offer."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MOST_INVOCATIONS = 512
 _MOST_MULTIPLY_ADDS, _MOST_PRODUCTS = 2048, 32
 # The fewest steps that one invocation fetches together.
 _CELL = 4
+# The matrices along a side of a tile, and the tiles along a block's. Threes fit 48, 96 or 144 channels.
+_ALONG = (1, 2, 3, 4)
 
 
 class Family:
@@ -133,13 +135,17 @@ def _fragments(shape: MatrixShape, subgroup_sizes: tuple[int, ...], most: int) -
     found = []
     counts, steps = (1, 2, 4), shape.row_words if shape.of_bytes else shape.k
     for size, tall, wide, down, across, slices, products, ahead in product(
-        subgroup_sizes, *[counts] * 4, (1, 2, 4, 8), counts, (0, 1, 2)
+        subgroup_sizes, *[_ALONG] * 4, (1, 2, 4, 8), counts, (0, 1, 2)
     ):
         tile = tall * shape.m, wide * shape.n
         each = BlockSchedule(
             down * tile[0], across * tile[1], products * slices * steps, *tile, slices, ahead, size, shape
         )
         useful = slices == 1 or (down * across <= 2 and products > 1)
+        # Threes go along one side of a large tile, and a workgroup fetches whole places.
+        if 3 in (tall, wide, down, across):
+            useful &= slices == 1 and tall * wide >= 6 and (tall * down % 3 or wide * across % 3) > 0
+            useful &= each.invocations % max(each.depth // _CELL, 1) == 0
         # A cell of float16 values is twice as many steps.
         whole_cells = each.depth >= _CELL * (2 - shape.of_bytes)
         if useful and whole_cells and tall * wide * products <= _MOST_PRODUCTS and _fits(each, most):

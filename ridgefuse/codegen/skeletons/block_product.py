@@ -52,7 +52,7 @@ class Blocking:
         schedule = self.schedule
         assert schedule.shape is not None
         wanted = self.run * schedule.subgroup_size * schedule.slices // schedule.shape.m
-        return np.minimum(np.maximum(wanted, schedule.shape.n), schedule.tile_columns)
+        return np.gcd(np.maximum(wanted, schedule.shape.n), schedule.tile_columns)
 
     @cached_property
     def shared_bytes(self) -> Any:

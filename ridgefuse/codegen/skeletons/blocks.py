@@ -155,7 +155,7 @@ class Blocked(Builder):
         if places_first:
             return number % places, number // places
         place, together = number // cells, BANK_VECTORS // cells
-        if not block.by_steps and together > 1 and places >= BANK_VECTORS:
+        if not block.by_steps and together > 1 and places % BANK_VECTORS == 0:
             # The lines that one pass over the banks writes lie as far apart as fills each bank once.
             place = (
                 place // BANK_VECTORS * BANK_VECTORS + place % together * cells + place // together % cells
@@ -178,7 +178,7 @@ class Blocked(Builder):
         round_ = Unrolled("round", block.rounds(invocations))
         # Spare invocations repeat others' work. A driver would sink the loads into a store's branch.
         # Weights are packed by the variables that their reads have, so those stand in for the invocation's.
-        if block.across or invocations % cells or places * cells % min(invocations, places * cells):
+        if block.across or invocations % cells:
             number = Var("piece", min(invocations, places * cells))
             piece = (round_.index * invocations + number.index) % (places * cells)
             along, cell = (
@@ -188,7 +188,7 @@ class Blocked(Builder):
         else:
             mine, my_cell = self.cell_of(block, places_first=places_first)
             row, layer = Var("place", min(mine.high + 1, places)), Var("cell", cells)
-            along, cell = round_.index * (mine.high + 1) + row.index, layer.index
+            along, cell = (round_.index * (mine.high + 1) + row.index) % places, layer.index
             own = {row: mine % row.extent, layer: my_cell}
             own = dict(reversed(own.items())) if places_first else own
         digits = [
