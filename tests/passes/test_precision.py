@@ -68,6 +68,15 @@ def block(dtype):
     return build(body, feeds, {name: array.astype(dtype) for name, array in weights.items()})
 
 
+def test_a_float16_files_first_convolution_has_the_choices_of_a_float32_one():
+    def planned(dtype):
+        weights = {"w": noise(64, 3, 7, 7).astype(dtype), "b": noise(64).astype(dtype)}
+        body = "y = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w, b)"
+        return rf.plan(build(body, {"x": np.zeros((1, 3, 224, 224), dtype)}, weights), "iris-xe")
+
+    assert planned("float16").predicted_ms <= 1.01 * planned("float32").predicted_ms
+
+
 @pytest.mark.parametrize("name", ["t4", "rx7900xtx", "adreno-740", "mali-g710", "portable"])
 def test_neither_the_flag_nor_a_float16_file_is_slower_than_float32(name):
     full, flag, file = (

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from ridgefuse.codegen.loops.nest import is_gathered
 from ridgefuse.codegen.loops.reductions import FOLD_TERMS
-from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, guard, op, reduce_over
+from ridgefuse.codegen.skeletons.products import is_half
+from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, cast, guard, op, reduce_over
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.stage import Stage, define
+from ridgefuse.ir.values import is_free
 from ridgefuse.passes.tiling.pricing import Pricer
 
 
@@ -31,12 +33,14 @@ def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
     body = stage.body
     if not isinstance(body, Reduce) or body.length <= FOLD_TERMS or stage.box:
         return None
-    if not (isinstance(body.body, Op) and body.body.name == "mul"):
+    # Matrix units take only float16, and select their padding as a block is stashed, outside the products.
+    if not (isinstance(body.body, Op) and body.body.name == "mul") or all(map(is_half, body.body.args)):
         return None
     (read, weight), guarded = body.body.args, set[tuple[Index, int]]()
+    read = _unwidened(read)
     while isinstance(read, Guard) and isinstance(read.outside, Const) and read.outside.value == 0:
         guarded.add((read.index, read.extent))
-        read = read.inside
+        read = _unwidened(read.inside)
     if not guarded or not isinstance(read, Read) or is_gathered(read):
         return None
     source, places = read.tensor, list(zip(read.indices, read.tensor.shape, strict=True))
@@ -47,7 +51,7 @@ def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
 
     def element(*at: Index) -> Expr:
         indices = [index + start for index, start in zip(at, starts, strict=True)]
-        value = source[indices]
+        value = cast(source[indices], weight.dtype)
         for index, extent in zip(indices, source.shape, strict=True):
             value = guard(index, extent, value, 0)
         return value
@@ -56,3 +60,7 @@ def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
     copy = define(f"{stage.output.name}:padded", shape, element, stage.nodes)
     image = copy.output[[index - start for index, start in zip(read.indices, starts, strict=True)]]
     return copy, replace(stage, body=reduce_over(body.reducer, body.over, op("mul", image, weight)))
+
+
+def _unwidened(value: Expr) -> Expr:
+    return value.args[0] if isinstance(value, Op) and value.name == "cast" and is_free(value) else value

@@ -150,20 +150,24 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
 
 
 def widen_weights(graph: StageGraph) -> StageGraph:
-    """Store products' float16 weights as float32, which spares unpacking them."""
+    """Store products' float16 weights as float32, and all small ones, which spares unpacking them."""
     constants = dict(graph.constants)
+    multiplied = {tensor for stage in all_products(graph) for tensor in stage.inputs}
 
-    def widened(read: Read) -> Expr:
-        if read.dtype != "float16" or read.tensor not in graph.constants:
-            return read
+    def widened(node: Any) -> Any:
+        read = node.args[0] if type(node) is Op and is_half(node) else None
+        if type(read) is not Read or read.tensor not in graph.constants:
+            return node
+        if read.tensor not in multiplied and read.tensor.size >= _FEWEST_ELEMENTS:
+            return node
         wide, half = retyped(read.tensor, "float32", ":fp32"), graph.constants[read.tensor]
         constants[wide] = Source(
             digest(half.key, "fp32"), wide.shape, wide.dtype, lambda: half.value().astype(np.float32)
         )
         return Read(wide, read.indices)
 
-    rewrite = read_replacer(widened)
-    stages = [replace(s, body=rewrite(s.body)) if _factors(s.body) else s for s in graph.stages]
+    rewrite = rewriter(widened)
+    stages = [replace(stage, body=rewrite(stage.body)) for stage in graph.stages]
     return replace(graph, stages=tuple(stages), constants=constants)
 
 
