@@ -6,13 +6,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.codegen.glsl.shader import to_glsl, workgroup_grid
 from ridgefuse.codegen.glsl.spirv import declare, float_controls
 from ridgefuse.codegen.glsl.support import check_compilable
+from ridgefuse.engine.steps import steps_of
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
+from ridgefuse.ir.flow import controls, parts
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.manifest import (
     MOST_PIECES,
@@ -24,13 +28,15 @@ from ridgefuse.ir.manifest import (
     Manifest,
     Port,
     Requirements,
+    Run,
     Shader,
+    Step,
 )
 from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
 from ridgefuse.passes.pipeline import Plan
-from ridgefuse.passes.tiling.pricing import Priced
+from ridgefuse.passes.tiling.pricing import Priced, total_ms
 from ridgefuse.target.schema import Target
 
 # Half of the 640 ms after which Linux resets an Intel GPU that one submission keeps busy. Windows allows 2 s.
@@ -55,14 +61,33 @@ class Assembler:
         self.packed: dict[int, Packed] = {}
         self.faults: list[Fault] = []
         self.shaders: dict[Program, tuple[int, list[str]]] = {}  # each one's number and header
+        self.steps: tuple[Step, ...] = ()
         self._by_key: dict[str, int] = {}
         self._status: int | None = None
+        self._sizes: int | None = None
         self._pending: list[Binding] = []  # what dispatches have touched since the last barrier
         self._submitted_ms = 0.0
 
     def buffer(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)
         return len(self.buffers) - 1
+
+    def size_word(self) -> tuple[int, int]:
+        """A new place in the sizes buffer, which a kernel can bind."""
+        if self._sizes is None:
+            self._sizes = self.buffer(Buffer("sizes", 0))
+        offset = self.buffers[self._sizes].bytes
+        self.buffers[self._sizes] = Buffer("sizes", offset + ALIGNMENT)
+        return self._sizes, offset
+
+    def run(self, kernels: Sequence[tuple[str, Priced]], constants: Mapping[Tensor, Constant]) -> Run:
+        """Kernels that may follow any others, or themselves."""
+        first, self._submitted_ms = len(self.dispatches), 0.0
+        for name, kernel in kernels:
+            self.add(name, kernel, constants)
+        self.dispatches[first] = replace(self.dispatches[first], barrier=True)
+        share = total_ms(kernel for _, kernel in kernels) / submission_ms(self.target)
+        return Run(first, len(kernels), min(share, 1))
 
     def add(self, name: str, kernel: Priced, constants: Mapping[Tensor, Constant]) -> None:
         group, program = kernel.group, kernel.choice.program
@@ -124,8 +149,8 @@ class Assembler:
             Shader(f"shader{number}", program.launch.lane.extent if program.launch.lane else 0)
             for number, program in enumerate(programs)
         ]
-        parts = self.buffers, shaders, self.dispatches, inputs, outputs, self.faults
-        return Manifest(*map(tuple, parts), requires)  # type: ignore[arg-type, call-arg]
+        lists = self.buffers, shaders, self.dispatches, inputs, outputs, self.faults
+        return Manifest(*map(tuple, lists), requires, steps=self.steps)  # type: ignore[arg-type, call-arg, misc]
 
     def glsl(self) -> tuple[str, ...]:
         per_axis = self.target.device.limits.workgroups_per_axis
@@ -181,7 +206,15 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         if tensor not in assembler.places:
             buffer = Buffer("input" if tensor in graph.inputs else "output", plain(tensor.rank).bytes(tensor))
             assembler.places[tensor] = assembler.buffer(buffer), 0
-    for name, kernel in zip(names, plan.kernels, strict=True):
+    assembler.places |= {word: assembler.size_word() for part in parts(plan.flow) for word in controls(part)}
+    assembler.places |= {tensor: assembler.places[owner] for tensor, owner in plan.aliases.items()}
+    named = list(zip(names, plan.kernels, strict=True))
+    assembler.steps = steps_of(
+        plan.flow,
+        assembler.places,
+        lambda span: assembler.run(named[span.start : span.stop], graph.constants),
+    )
+    for name, kernel in () if plan.flow else named:
         assembler.add(name, kernel, graph.constants)
     types = graph.port_types
     inputs = [

@@ -19,10 +19,12 @@ from ridgefuse.engine.prediction import (
     LayoutDecision,
     Memory,
     NodePrediction,
+    Once,
     Prediction,
     UnsupportedNode,
 )
-from ridgefuse.engine.times import kernel_times, model_times
+from ridgefuse.engine.times import kernel_times, model_times, waiting_ms
+from ridgefuse.engine.trips import assumed, trip_bytes
 from ridgefuse.importer import Imported
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.graph import Operator
@@ -30,6 +32,7 @@ from ridgefuse.ir.kernel import Kernel, operations
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.decisions import Fusion
+from ridgefuse.passes.memory.weights import packed_weights
 from ridgefuse.passes.pipeline import Plan
 from ridgefuse.passes.tiling.pricing import Priced, total_ms
 from ridgefuse.target.classes import LINE_BYTES
@@ -49,11 +52,15 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     graph = imported.to_networkx().nodes
     shaders: dict[object, int] = {}
     kernels, firsts = [], {0, *accumulate(plan.steps)}
+    control, runs = assumed(plan.flow, plan.options.assume, [kernel.ms for kernel in plan.kernels])
+    work = list(map(_work, plan.kernels))
+    between = trip_bytes(plan.flow, [moved for _, moved in work])
     for number, kernel in enumerate(plan.kernels):
         nodes = ordered(kernel.group.nodes)
         shader = shaders.setdefault(kernel.choice.program, len(shaders))
-        predicted = _kernel(_name(number, nodes, operators, graph), nodes, shader, kernel, target)
-        kernels.append(replace(predicted, waits=number in firsts))
+        name, once = _name(number, nodes, operators, graph), Once(*work[number], between[number])
+        predicted = _kernel(name, nodes, shader, kernel, once, runs[number], target)
+        kernels.append(replace(predicted, waits=number in firsts, once=once if plan.flow else None))
     patterns: dict[object, int] = {}
     decisions = [
         _decision(number, fusion, ordered((*fusion.first, *fusion.second)), patterns, target)
@@ -75,7 +82,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     return Prediction(
         model=model,
         options=asdict(plan.options),
-        transfer_ms=transfer_ms(target.roofs, inputs, outputs),
+        transfer_ms=transfer_ms(target.roofs, inputs, outputs) + waiting_ms(control, target),
         memory=_memory(plan),
         **model_times(kernels, _nodes(imported, graph, kernels), target),
         unsupported=tuple(
@@ -83,6 +90,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         ),
         decisions=tuple(decisions),
         layouts=tuple(layouts),
+        control=tuple(control),
     )
 
 
@@ -122,10 +130,9 @@ def _name(number: int, nodes: Sequence[str], operators: Mapping[str, Operator], 
 
 
 def _kernel(
-    name: str, nodes: tuple[str, ...], shader: int, kernel: Priced, target: Target
+    name: str, nodes: tuple[str, ...], shader: int, kernel: Priced, once: Once, runs: int, target: Target
 ) -> KernelPrediction:
     group, counts = kernel.group, kernel.choice.counts
-    flops, moved = _work(kernel)
     words = sum(
         times * int(kind.split(".")[1][-1])
         for kind, times in counts.instructions.items()
@@ -135,10 +142,8 @@ def _kernel(
     return KernelPrediction(
         name=name,
         nodes=nodes,
-        flops=flops,
-        bytes=moved,
-        intensity=flops / max(moved, 1),
-        **kernel_times(counts, flops, moved, target),
+        intensity=once.flops / max(once.bytes, 1),
+        **kernel_times(counts, once, runs, target),
         coalescing=fewest / (fewest + counts.instructions.get("scatter", 0)),
         schedule=kernel.choice.program.schedule,
         layouts={t.name: str(layout) for t, layout in zip(group.activations, kernel.layouts, strict=True)},
@@ -165,18 +170,8 @@ def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) 
 
 
 def _memory(plan: Plan) -> Memory:
-    # Kernels with one Program and the same weights share a packed copy.
-    copies = {
-        (
-            kernel.choice.program,
-            name,
-            tuple(t for t in kernel.group.inputs if t in plan.graph.constants),
-        ): region.words
-        for kernel in plan.kernels
-        for name, region in kernel.choice.program.regions.items()
-        if region.parts
-    }
-    weights, arena = 4 * sum(copies.values()), sum(plan.arenas.sizes)
+    copies = packed_weights(plan.kernels, plan.graph.constants).values()
+    weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
     ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
     return Memory(weights, arena, plan.arenas.live_bytes, ports, weights + arena + ports)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from ridgefuse.costmodel.roofline import Bound
 from ridgefuse.importer.file import Cut
 from ridgefuse.target.schema import Basis, Counts, Roofs
+
+Grounds = Literal["fixed", "assumed", "given"]  # by the model, by default, or by the user
 
 
 class TargetSummary(Struct, frozen=True):
@@ -21,7 +25,27 @@ class TargetSummary(Struct, frozen=True):
         return "calibrated" if self.calibrated else "published" if self.source else "assumed"
 
 
+class Control(Struct, frozen=True):
+    """A branch or a loop, and what the prediction takes a run to do there."""
+
+    node: str
+    kind: Literal["branch", "loop"]
+    taken: int  # a loop's trips; 1 for a branch's `then`, and 0 for its `else`
+    basis: Grounds
+    waits: int  # how often in a run the host waits for the device, to read what it is to do
+
+
+class Once(Struct, frozen=True):
+    """One dispatch of a kernel in a model with control flow."""
+
+    flops: int
+    bytes: int
+    between: int  # the bytes that are touched until its loop comes round to it again
+
+
 class KernelPrediction(Struct, frozen=True):
+    """Work and times are those of all its `runs` together. `counts` are of one."""
+
     name: str
     nodes: tuple[str, ...]
     flops: int
@@ -48,6 +72,8 @@ class KernelPrediction(Struct, frozen=True):
     shader: int  # identical layers share one
     counts: Counts
     waits: bool = True  # at a barrier, for the kernels before it
+    runs: int = 1  # its dispatches in one run of the model
+    once: Once | None = None
 
 
 class NodePrediction(Struct, frozen=True):
@@ -119,6 +145,7 @@ class Prediction(Struct, frozen=True):
     decisions: tuple[Decision, ...]
     layouts: tuple[LayoutDecision, ...]
     cut: Cut = field(default_factory=Cut)
+    control: tuple[Control, ...] = ()
 
     @property
     def apart_ms(self) -> float:

@@ -12,33 +12,61 @@ from msgspec.structs import replace
 
 from ridgefuse.costmodel.roofline import roofline, verdict
 from ridgefuse.costmodel.timing import estimate, overlap_ms, transfer_ms
-from ridgefuse.engine.prediction import KernelPrediction, NodePrediction, Prediction, TargetSummary
+from ridgefuse.engine.prediction import (
+    Control,
+    KernelPrediction,
+    NodePrediction,
+    Once,
+    Prediction,
+    TargetSummary,
+)
 from ridgefuse.ir.manifest import Manifest
 from ridgefuse.target.classes import ROOFS
 from ridgefuse.target.schema import Counts, Target
 
 
-def kernel_times(counts: Counts, flops: int, moved_bytes: int, target: Target) -> dict[str, Any]:
+def kernel_times(counts: Counts, once: Once, runs: int, target: Target) -> dict[str, Any]:
     """Fields of a KernelPrediction."""
+    counts = _on_average(counts, once, runs, target) if runs > 1 else counts
     priced = estimate(counts, target)
     cold_bytes = sum(size for size, distance in counts.traffic if distance < 0)
-    floor = roofline(flops, moved_bytes, cold_bytes, target.roofs, _precision(counts, target))
-    bound, dominant = verdict(priced, flops, target.roofs, floor.precision)
+    floor = roofline(once.flops, once.bytes, cold_bytes, target.roofs, _precision(counts, target))
+    bound, dominant = verdict(priced, once.flops, target.roofs, floor.precision)
     return {
+        "runs": runs,
+        "flops": runs * once.flops,
+        "bytes": runs * once.bytes,
         "bound": bound,
         "dominant": dominant,
-        "predicted_ms": priced.ms,
-        "interval_ms": _interval(priced.ms, target.error.p90, target),
+        "predicted_ms": runs * priced.ms,
+        "interval_ms": _interval(runs * priced.ms, target.error.p90, target),
         "precision": floor.precision,
         "level": floor.level,
         "ridge": floor.ridge,
-        "roofline_ms": floor.floor_ms,
+        "roofline_ms": runs * floor.floor_ms,
         "predicted_roof_percent": 100 * floor.floor_ms / priced.ms,
-        "dispatch_ms": priced.dispatch_ms,
-        "issue_ms": priced.issue_terms_ms,
-        "memory_ms": priced.memory_terms_ms,
+        "dispatch_ms": runs * priced.dispatch_ms,
+        "issue_ms": {name: runs * ms for name, ms in priced.issue_terms_ms.items()},
+        "memory_ms": {name: runs * ms for name, ms in priced.memory_terms_ms.items()},
         "occupancy": priced.occupancy,
     }
+
+
+def _on_average(counts: Counts, once: Once, runs: int, target: Target) -> Counts:
+    """Weights arrive cold only on the first trip, if a cache holds all that a trip touches."""
+    if target.roofs.level(once.between) is target.roofs.memory[-1]:
+        return counts
+    later, waits = 1 - 1 / runs, dict(counts.waits)
+    traffic = [(size / runs if distance < 0 else size, distance) for size, distance in counts.traffic]
+    traffic += [(size * later, once.between) for size, distance in counts.traffic if distance < 0]
+    if cold := waits.get("line.cold"):
+        waits |= {"line.cold": cold / runs, "line.fresh": waits.get("line.fresh", 0) + cold * later}
+    return replace(counts, traffic=tuple(traffic), waits=waits)
+
+
+def waiting_ms(control: Sequence[Control], target: Target) -> float:
+    """Each reading of a condition or a count ends a submission."""
+    return sum(each.waits for each in control) * target.roofs.submit_us / 1e3
 
 
 def _precision(counts: Counts, target: Target) -> str:
@@ -71,7 +99,7 @@ def _overlap_ms(kernels: Sequence[KernelPrediction], target: Target) -> float:
     steps = (kernels[start:end] for start, end in pairwise([*starts, len(kernels)]) if end > start + 1)
     overlapping = steps if target.machine.concurrency else ()
     return sum(
-        overlap_ms([estimate(kernel.counts, target) for kernel in step], target.machine)
+        step[0].runs * overlap_ms([estimate(kernel.counts, target) for kernel in step], target.machine)
         for step in overlapping
     )
 
@@ -95,14 +123,18 @@ def node_shares(
 
 def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Prediction:
     """On another Target. Raises Unpriced where it lacks a cost. The old one's decisions are dropped."""
-    kernels = [replace(k, **kernel_times(k.counts, k.flops, k.bytes, target)) for k in prediction.kernels]
+    kernels = [_timed(kernel, kernel.runs, target) for kernel in prediction.kernels]
     sizes = (
         sum(4 * math.prod(port.shape) for port in ports) for ports in (manifest.inputs, manifest.outputs)
     )
     times = model_times(kernels, prediction.nodes, target)
-    return replace(
-        prediction, **times, transfer_ms=transfer_ms(target.roofs, *sizes), decisions=(), layouts=()
-    )
+    besides_ms = transfer_ms(target.roofs, *sizes) + waiting_ms(prediction.control, target)
+    return replace(prediction, **times, transfer_ms=besides_ms, decisions=(), layouts=())
+
+
+def _timed(kernel: KernelPrediction, runs: int, target: Target) -> KernelPrediction:
+    once = kernel.once or Once(kernel.flops, kernel.bytes, 0)
+    return replace(kernel, **kernel_times(kernel.counts, once, runs, target))
 
 
 def _interval(ms: float, error: float, target: Target) -> tuple[float, float]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
+from ridgefuse.importer.regions import Regions
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Computed, Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
@@ -57,7 +58,8 @@ class Builder:
         self.dequantised: dict[Tensor, tuple[Tensor, float, int]] = {}
         self.inputs: dict[Tensor, None] = {}
         self._names = Names(taken)
-        self._node, self._stem = "", "constant"
+        self.node, self._stem = "", "constant"
+        self.regions = Regions(self)
         self._pending: list[Stage] = []  # those of the node being lowered
         self._stages: dict[Tensor, Stage] = {}
         self._recipes: dict[Tensor, Constant] = {}  # of every tensor that does not depend on an input
@@ -70,7 +72,7 @@ class Builder:
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
         check_shape("its result", shape)
-        stage = define(self._names.fresh(self._stem), shape, element, (self._node,))
+        stage = define(self._names.fresh(self._stem), shape, element, (self.node,))
         tensor = stage.output
         check_shape("its result", tensor.shape, tensor.dtype)
         if not tensor.size:
@@ -90,6 +92,11 @@ class Builder:
         else:
             self._fold(stage)
         return tensor
+
+    def write(self, shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
+        stage = define(self._names.fresh(self._stem), shape, element, (self.node,))
+        self._emit(self._inlined(self._with_unrounded(stage)))
+        return stage.output
 
     def constant(self, array: Array) -> Tensor:
         return self.add_array(self._names.fresh(self._stem), np.asarray(array))
@@ -128,6 +135,9 @@ class Builder:
             if stage := pending.get(current) or self._stages.get(current):
                 stack += [read for read in stage.inputs if read not in seen]
                 seen.update(stage.inputs)
+            elif current in self.regions.deciders:
+                stack += [read for read in self.regions.deciders[current] if read not in seen]
+                seen.update(self.regions.deciders[current])
             elif current in self.inputs and _shape_like(current):
                 found.append(current.name)
             else:
@@ -162,12 +172,27 @@ class Builder:
 
     def begin(self, node: str, stem: str) -> None:
         """Start on a node, and drop what is left of one that was refused."""
-        self._node, self._stem, self._pending = node, stem, []
+        self.node, self._stem, self._pending = node, stem, []
+
+    @contextmanager
+    def inside(self, node: str, stem: str) -> Iterator[None]:
+        """For a node of a branch or of a loop's body."""
+        outer, (self.node, self._stem) = (self.node, self._stem), (node, stem)
+        try:
+            yield
+        finally:
+            self.node, self._stem = outer
+
+    def made(self) -> int:
+        return len(self._stages) + len(self._pending)
+
+    def forget(self, made: int) -> None:
+        del self._pending[made - len(self._stages) :]
 
     def commit(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Keep the node's stages, with the model's names on those that stand for its values."""
         renamed: dict[Tensor, Tensor] = {}
-        made = {stage.output for stage in self._pending}
+        made = {stage.output for stage in self._pending} | self.regions.unnamed
         for name, tensor in results.items():
             if tensor in made and tensor not in renamed:
                 renamed[tensor] = new = Tensor(name, tensor.shape, tensor.dtype)
@@ -185,16 +210,20 @@ class Builder:
             stages[output] = self._fitter.fitted(Stage(output, body, stage.nodes), stages)
         self._stages.update(stages.maps[0])
         self._pending = []
+        self.regions.name(renamed)
         return {name: renamed.get(tensor, tensor) for name, tensor in results.items()}
 
     def graph(self, outputs: Mapping[str, Tensor], also_needed: Iterable[Tensor]) -> StageGraph:
         """The stages and constants that the outputs need."""
-        for name, tensor in outputs.items():
+        wanted = (*outputs.values(), *also_needed)
+        assigned = self.regions.needed(wanted, self._stages)
+        leaving = [(f"output {name!r}", tensor) for name, tensor in outputs.items()]
+        for what, tensor in (*leaving, *(("a result", tensor) for tensor in assigned)):
             stage = self._stages.get(tensor)
             stands_in = not (stage or tensor in self._recipes or tensor in self.inputs)  # for a refused node
-            if not stands_in and (checked := self._fitter.as_output(f"output {name!r}", tensor, stage)):
+            if not stands_in and (checked := self._fitter.as_output(what, tensor, stage)):
                 self._stages[tensor] = checked
-        live = dict.fromkeys((*outputs.values(), *also_needed), "")
+        live = dict.fromkeys((*wanted, *assigned), "")
         stages = []
         for stage in reversed(exact_before_steps(sharpen_log_sums(self._stages, self.fresh_name))):
             if stage.output in live:
@@ -209,9 +238,8 @@ class Builder:
                 elif tensor.dtype == "int64":
                     recipe = checked_when_read(what, recipe)
                 constants[tensor] = recipe
-        return with_carriers(
-            StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
-        )
+        graph = StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
+        return self.regions.structured(with_carriers(graph), list(self._stages))
 
     def _some_values(self, tensor: Tensor) -> Array | None:
         """Every value that a constant holds, if those are at hand."""

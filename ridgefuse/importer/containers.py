@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ridgefuse.errors import ModelError
 from ridgefuse.ir.expr import Tensor
@@ -36,3 +36,19 @@ def tensor_list(items: Iterable[Tensor], dtype: DType) -> TensorList:
 def contents(values: Iterable[Tensor]) -> tuple[Tensor, ...]:
     """The tensors among some values and in them."""
     return tuple(item for v in values for item in (v.items if isinstance(v, Container) else (v,)))
+
+
+def refilled(values: Sequence[Tensor], tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The values with other contents."""
+    rest = iter(tensors)
+    return [
+        type(v)(tuple(next(rest) for _ in v.items), v.dtype) if isinstance(v, Container) else next(rest)
+        for v in values
+    ]
+
+
+def form(value: Tensor) -> str:
+    """Values of one form can share their variables."""
+    if isinstance(value, TensorList):
+        return f"a sequence of [{', '.join(map(form, value.items))}]"
+    return "an empty optional" if isinstance(value, Absent) else str(list(value.shape))

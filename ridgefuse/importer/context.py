@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from ridgefuse.importer.regions import Regions
 from ridgefuse.ir.expr import Expr, Tensor
 from ridgefuse.ir.types import Array
 
@@ -12,6 +13,8 @@ from ridgefuse.ir.types import Array
 class Context(Protocol):
     """The node being lowered. Errors raised while lowering it are given its name and operator."""
 
+    node: str
+    regions: Regions
     opset: int
     outputs: tuple[bool, ...]  # which of the node's outputs are named
     dequantised: dict[Tensor, tuple[Tensor, float, int]]  # from which integers, by which scale and zero point
@@ -39,14 +42,14 @@ class Context(Protocol):
 
 Lowering = Callable[..., Tensor | Sequence[Tensor | None]]
 LOWERINGS: dict[str, Lowering] = {}
-NESTING = ("If", "SequenceMap")  # these hold graphs, which the lowerer of nodes walks itself
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def lowers(*ops: str) -> Callable[[F], F]:
     """Register `function(context, *inputs, **attributes)`, which returns the operator's outputs.
 
-    An input that is left out is None. Attributes are ints, floats, str, arrays or tuples of those.
+    An input that is left out is None. Attributes are ints, floats, str, arrays or tuples of those, or
+    Subgraphs.
     """
 
     def register(function: F) -> F:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ridgefuse.importer.carriers import carried
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor
+from ridgefuse.ir.flow import Loop, controls, parts, spans
 from ridgefuse.ir.graph import Operator, StageGraph
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.stage import Stage
@@ -32,9 +35,14 @@ class Imported:
         stages: dict[str, list[Stage]] = defaultdict(list)
         for stage in self.graph.stages:
             stages[stage.nodes[0]].append(stage)
+        trips: dict[Stage, int] = defaultdict(lambda: 1)
+        for loop in parts(self.graph.flow):
+            if isinstance(loop, Loop) and not controls(loop):
+                for number in chain(*spans(loop.body)):
+                    trips[self.graph.stages[number]] *= loop.trips
         graph = networkx.DiGraph()
         for operator in self.operators:
-            flops, moved_bytes = _work(operator, stages[operator.name])
+            flops, moved_bytes = _work(operator, stages[operator.name], trips)
             graph.add_node(
                 operator.name,
                 op=operator.op,
@@ -49,10 +57,10 @@ class Imported:
         return graph
 
 
-def _work(operator: Operator, stages: Sequence[Stage]) -> tuple[int, int]:
+def _work(operator: Operator, stages: Sequence[Stage], trips: Mapping[Stage, int]) -> tuple[int, int]:
     """Arithmetic operations, and the bytes that enter and leave the operator."""
     reads: dict[Tensor, int] = defaultdict(int)
-    flops = sum(_count(stage.body, stage.output.size, reads) for stage in stages)
+    flops = sum(_count(stage.body, trips[stage] * math.prod(stage.shape), reads) for stage in stages)
     made = {stage.output for stage in stages}
     elements = {tensor: min(count, tensor.size) for tensor, count in reads.items() if tensor not in made}
     elements.update({tensor: tensor.size for tensor in map(carried, operator.outputs) if tensor in made})

@@ -31,7 +31,7 @@ from ridgefuse.ir.types import DEVICE_TYPES, Array
 # The inputs that always decide a shape. A lowering stops at the first that it lacks, and the nodes after
 # it are not reached, so this is what lets one NeedsValues name all of them.
 _DECIDING = {
-    **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
+    "ConstantOfShape": (0,),
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "OneHot"), (1,)),
     **dict.fromkeys(("TopK", "CumSum", "CumProd", "Upsample"), (1,)),
     "Slice": (1, 2, 3, 4),
@@ -99,7 +99,11 @@ class _Walk:
         self.builder.begin(name, next(filter(None, node.output), name))
         try:
             if all(need in values for need in needs):
-                results = self.builder.commit(self.lowerer.lower(node, self.frame))
+                self.lowerer.inner.clear()
+                with self.builder.regions.attempt():
+                    lowered = self.lowerer.lower(node, self.frame)
+                    results = self.builder.commit(lowered)
+                self._add_inner(name, node, {lowered[output]: results[output] for output in results})
             else:
                 self.lowerer.find(node, self.frame)
                 self._note_deciding(name, node)
@@ -173,6 +177,25 @@ class _Walk:
         )
         why = self._refusal() if self.refused else ""
         return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why)
+
+    def _add_inner(self, name: str, node: NodeProto, renamed: Mapping[Tensor, Tensor]) -> None:
+        """The nodes of its branches or its body come before it."""
+        if not self.lowerer.inner:
+            return
+        values = self.frame.values
+        makers = {
+            t: self.producers[n] for n in reads(node) if n in self.producers for t in contents([values[n]])
+        }
+        inner, read = list(self.lowerer.inner.values()), set[str]()
+        for operator in inner:
+            sources = [makers[tensor] for tensor in operator.inputs if tensor in makers]
+            self.edges += [(source, operator.name) for source in sources]
+            read.update(sources)
+            makers.update(dict.fromkeys(operator.outputs, operator.name))
+            self.operators.append(
+                replace(operator, outputs=tuple(renamed.get(t, t) for t in operator.outputs))
+            )
+        self.edges += [(operator.name, name) for operator in inner if operator.name not in read]
 
     def _note_deciding(self, name: str, node: NodeProto) -> None:
         for place in (1,) if node.op_type.startswith("Reduce") else _DECIDING.get(node.op_type, ()):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -14,23 +14,23 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer import ops  # noqa: F401 - registers the lowerings
 from ridgefuse.importer.builder import Builder
-from ridgefuse.importer.containers import TensorList, tensor_list
-from ridgefuse.importer.context import LOWERINGS, NESTING, Lowering
+from ridgefuse.importer.containers import contents
+from ridgefuse.importer.context import LOWERINGS, Lowering
 from ridgefuse.importer.extensions import refuse_device_layouts
-from ridgefuse.importer.file import ModelFile, opsets
+from ridgefuse.importer.file import ModelFile, declared, opsets
 from ridgefuse.importer.limits import MAX_NESTING, check_nodes
-from ridgefuse.importer.ops.common import single
 from ridgefuse.importer.schemas import OLDEST_OPSET, Definition, definition
-from ridgefuse.importer.structure import node_names, running_order
-from ridgefuse.importer.weights import dtype_name, is_external, read_sparse, read_tensor, source
+from ridgefuse.importer.structure import Names, module_of, node_names, outer_reads, reads, running_order
+from ridgefuse.importer.subgraphs import Subgraph
+from ridgefuse.importer.weights import is_external, read_sparse, read_tensor, source
 from ridgefuse.ir.constants import digest
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.graph import Operator
 
 Attributes = Mapping[str, AttributeProto]
 Results = Sequence[Tensor | None]
 
 _REASONS = {
-    **dict.fromkeys(("Loop", "Scan"), "loops are not supported; export the model unrolled"),
     **dict.fromkeys(("NonMaxSuppression", "Unique"), "the shape of its result depends on the data"),
 }
 # How a lowering fails on ranks and lengths that no valid model has.
@@ -45,6 +45,7 @@ class Frame:
     opsets: Mapping[str, int]
     attributes: Attributes = field(default_factory=dict)
     depth: int = 0
+    in_function: bool = False  # there, all work counts as the calling node's
 
 
 class NodeLowerer:
@@ -54,6 +55,8 @@ class NodeLowerer:
             (f.domain, f.name, f.overload): f for f in file.proto.functions
         }
         self._count = 0
+        self.inner: dict[str, Operator] = {}  # the nodes of branches and bodies that have been lowered
+        self._names, self._inner_names = Names(file.nodes), dict[tuple[str, str, int], str]()
 
     def lower(self, node: NodeProto, frame: Frame) -> dict[str, Tensor]:
         """The node's outputs by their names."""
@@ -82,7 +85,7 @@ class NodeLowerer:
         """What defines the node's operator. Refuses one that cannot be lowered, whatever its inputs."""
         op, domain = node.op_type, domain_of(node)
         found = definition(op, domain, frame.opsets.get(domain, 0))
-        native = found is not None and (found.name in LOWERINGS or found.name in NESTING)
+        native = found is not None and found.name in LOWERINGS
         if not native and (local := self._functions.get((node.domain, op, node.overload))):
             return local
         if found is None:
@@ -116,13 +119,9 @@ class NodeLowerer:
     ) -> Results:
         if len(node.output) > found.max_outputs:
             raise ModelError(f"it has {len(node.output)} outputs, but gives at most {found.max_outputs}")
-        if found.name == "If":
-            return self._branch(inputs, attributes, frame)
-        if found.name == "SequenceMap":
-            return self._map(inputs, attributes["body"].g, frame)
         if found.name in LOWERINGS:
             self.builder.opset, self.builder.outputs = found.opset, tuple(map(bool, node.output))
-            return self._apply(LOWERINGS[found.name], found, inputs, attributes)
+            return self._apply(LOWERINGS[found.name], found, inputs, attributes, frame)
         attributes = {**found.defaults, **attributes}
         call = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
         for name, attribute in attributes.items():
@@ -130,11 +129,14 @@ class NodeLowerer:
             call.attribute[-1].name = name
         return self._call(found.body(call, inputs), inputs, attributes, frame)
 
-    def _apply(self, lowering: Lowering, found: Definition, inputs: Results, given: Attributes) -> Results:
+    def _apply(
+        self, lowering: Lowering, found: Definition, inputs: Results, given: Attributes, frame: Frame
+    ) -> Results:
         known, required = _signature(lowering)
         attributes = {}
         for name, attribute in given.items():
-            value = self._plain(attribute)
+            is_graph = attribute.type == AttributeProto.GRAPH
+            value = self._subgraph(name, attribute.g, frame) if is_graph else self._plain(attribute)
             if known is None or name in known:
                 attributes[name] = value
             elif name not in found.defaults or value != self._plain(found.defaults[name]):
@@ -166,46 +168,59 @@ class NodeLowerer:
         values = {name: tensor for name, tensor in zip(function.input, inputs, strict=False) if tensor}
         absent = set(function.input).difference(values)
         nodes = [_without(node, absent) for node in function.node] if absent else function.node
-        inner = Frame(values, {**frame.opsets, **opsets(function.opset_import)}, attributes, frame.depth + 1)
-        return self._body(nodes, function.output, inner)
+        inner = Frame(
+            values,
+            {**frame.opsets, **opsets(function.opset_import)},
+            attributes,
+            frame.depth + 1,
+            in_function=True,
+        )
+        return self._body(nodes, function.output, inner, self.lower)
 
-    def _branch(self, inputs: Results, attributes: Attributes, frame: Frame) -> Results:
-        condition = inputs[0]
-        assert condition is not None
-        single(condition)
-        graph = attributes["then_branch" if self.builder.value(condition).item() else "else_branch"].g
-        values = ChainMap(self.weights(graph, nested=True), frame.values)
-        inner = replace(frame, values=values, depth=frame.depth + 1)
-        return self._body(graph.node, [value.name for value in graph.output], inner)
+    def _subgraph(self, role: str, graph: GraphProto, frame: Frame) -> Subgraph:
+        owner, weights = self.builder.node, cache(lambda: self.weights(graph, nested=True))
+        nodes, names = list(graph.node), [value.name for value in graph.output]
+        places = {id(node): place for place, node in enumerate(nodes)}
 
-    def _map(self, inputs: Results, graph: GraphProto, frame: Frame) -> Results:
-        """The graph, lowered once for each item. An input that is no sequence goes to every item."""
-        lengths = {len(value.items) for value in inputs if isinstance(value, TensorList)}
-        if len(lengths) != 1 or len(inputs) != len(graph.input):
-            raise ModelError("its sequences differ in length, or are not the inputs of its body")
-        weights, names, rows = self.weights(graph, nested=True), [value.name for value in graph.output], []
-        for place in range(lengths.pop()):
-            own = {
-                formal.name: value.items[place] if isinstance(value, TensorList) else value
-                for formal, value in zip(graph.input, inputs, strict=True)
-                if value
-            }
-            inner = replace(frame, values=ChainMap(own, weights, frame.values), depth=frame.depth + 1)
-            rows.append(self._body(graph.node, names, inner))
-        results = []
-        for place, value in enumerate(graph.output):
-            items = [item for row in rows if (item := row[place])]
-            dtype = items[0].dtype if items else dtype_name(value.type.tensor_type.elem_type)
-            results.append(tensor_list(items, dtype))
-        return results
+        def named(node: NodeProto, inner: Frame) -> dict[str, Tensor]:
+            """It has its own name, unless another node has that."""
+            if (key := (owner, role, places[id(node)])) not in self._inner_names:
+                self._inner_names[key] = self._names.own(node.name, node.name or node.op_type)
+            name = self._inner_names[key]
+            with self.builder.inside(name, next(filter(None, node.output), name)):
+                results = self.lower(node, inner)
+            inputs = contents(inner.values[need] for need in reads(node))
+            self.inner[name] = Operator(
+                name, node.op_type, inputs, contents(results.values()), module_of(node)
+            )
+            return results
 
-    def _body(self, nodes: Sequence[NodeProto], outputs: Sequence[str], frame: Frame) -> Results:
+        def lower(inputs: Sequence[Tensor]) -> list[Tensor]:
+            if len(inputs) != len(graph.input):
+                raise ModelError(f"its {role} takes {len(graph.input)} inputs, but is given {len(inputs)}")
+            own = {formal.name: value for formal, value in zip(graph.input, inputs, strict=True)}
+            inner = replace(frame, values=ChainMap(own, weights(), frame.values), depth=frame.depth + 1)
+            results = self._body(nodes, names, inner, self.lower if frame.in_function else named)
+            if None in results:
+                raise ModelError(f"its {role} gives {names[results.index(None)]!r}, which nothing defines")
+            return list(filter(None, results))
+
+        outer = contents(frame.values[name] for name in outer_reads(graph) if name in frame.values)
+        return Subgraph(len(graph.input), tuple(map(declared, graph.output)), outer, lower)
+
+    def _body(
+        self,
+        nodes: Sequence[NodeProto],
+        outputs: Sequence[str],
+        frame: Frame,
+        lower: Callable[[NodeProto, Frame], dict[str, Tensor]],
+    ) -> Results:
         if frame.depth > MAX_NESTING:
             raise ModelError(f"functions call themselves, or nest past the limit of {MAX_NESTING}")
         names = node_names(nodes)
         for place in running_order(nodes, names, frame.values):
             try:
-                frame.values.update(self.lower(nodes[place], frame))
+                frame.values.update(lower(nodes[place], frame))
             except ModelError as error:
                 if not str(error).startswith("inside it"):
                     error.args = (f"inside it, {names[place]!r} ({label(nodes[place])}): {error}",)

@@ -13,15 +13,13 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.containers import Absent, TensorList
-from ridgefuse.importer.context import LOWERINGS, NESTING
+from ridgefuse.importer.context import LOWERINGS
 from ridgefuse.importer.extensions import extension_schema, qualified
 from ridgefuse.importer.file import InputSpec, declared
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.types import Array
 
 OLDEST_OPSET = 7
-# Their bodies loop.
-_UNUSABLE_BODIES = ("LinearAttention",)
 _CONTAINERS: dict[type, str] = {TensorList: "a sequence of ", Absent: "an empty optional of "}
 _NATIVE_ERRORS = (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError)
 
@@ -159,9 +157,9 @@ def supported_operators() -> dict[str, str]:
         found = definition(schema.name, schema.domain, schema.since_version)
         if schema.domain or found is None:
             continue
-        if schema.name in LOWERINGS or schema.name in NESTING:
+        if schema.name in LOWERINGS:
             ways[schema.name] = "lowering"
-        elif found.has_body and schema.name not in _UNUSABLE_BODIES:
+        elif found.has_body:
             ways[schema.name] = "function"
     return dict(sorted(ways.items()))
 

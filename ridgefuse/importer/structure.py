@@ -27,6 +27,13 @@ class Names:
                 self._taken.add(name)
                 return name
 
+    def own(self, name: str, stem: str) -> str:
+        """`name` if it is one and is free, and otherwise a fresh one."""
+        if not name or name in self._taken:
+            return self.fresh(stem)
+        self._taken.add(name)
+        return name
+
 
 def node_names(nodes: Sequence[NodeProto]) -> list[str]:
     """The nodes' own names, except where one is empty or repeated."""
@@ -68,12 +75,14 @@ def given(graph: GraphProto) -> set[str]:
 
 def reads(node: NodeProto) -> list[str]:
     """The values that a node needs: its inputs, and what its subgraphs take from outside."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        own = given(graph).union(*(inner.output for inner in graph.node))
-        used = [name for inner in graph.node for name in reads(inner)] + [out.name for out in graph.output]
-        names += [name for name in used if name not in own]
+    names = [*node.input, *(name for graph in subgraphs(node) for name in outer_reads(graph))]
     return [name for name in dict.fromkeys(names) if name]
+
+
+def outer_reads(graph: GraphProto) -> list[str]:
+    own = given(graph).union(*(node.output for node in graph.node))
+    used = [name for node in graph.node for name in reads(node)] + [out.name for out in graph.output]
+    return [name for name in used if name not in own]
 
 
 def running_order(nodes: Sequence[NodeProto], names: Sequence[str], known: Container[str]) -> list[int]:

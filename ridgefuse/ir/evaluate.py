@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from ridgefuse.errors import ModelError
-from ridgefuse.ir.expr import Const, Expr, Guard, IndexValue, Lookup, Op, Read, Reduce, Require, Tensor
+from ridgefuse.ir.expr import (
+    Const,
+    Expr,
+    Guard,
+    IndexValue,
+    Lookup,
+    Op,
+    Read,
+    Reduce,
+    Require,
+    Shifted,
+    Tensor,
+)
 from ridgefuse.ir.faults import MESSAGES, faults
 from ridgefuse.ir.index import Div, Index, Mod, Var, flatten
 from ridgefuse.ir.node import Node
@@ -96,7 +108,7 @@ class _Grid:
                 index = self.value(node.index)
                 inside = (index >= 0) & (index < node.extent)
                 return np.where(inside, self.value(node.inside), self.value(node.outside))
-            case Require():
+            case Require() | Shifted():
                 return self.value(node.value)
             case Reduce():
                 return self._reduce(node, {var: range(var.extent) for var in node.over})

@@ -180,6 +180,20 @@ class Require(Expr):
         return f"require({self.value}, {self.holds})"
 
 
+class Shifted(Expr):
+    """`value`, stored `rows` further along the first axis. It is only ever the root of a boxed stage."""
+
+    def __init__(self, value: Expr, rows: Index) -> None:
+        self.value, self.rows, self.dtype = value, rows, value.dtype
+        self._adopt((value, rows))
+
+    def map(self, rewrite: Rewrite) -> Expr:
+        return Shifted(rewrite(self.value), rewrite(self.rows))
+
+    def __str__(self) -> str:
+        return f"shifted({self.value}, {self.rows})"
+
+
 class Lookup(Atom):
     """A computed integer as an index, clamped so that it can never leave `0 .. extent - 1`."""
 

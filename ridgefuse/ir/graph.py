@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ridgefuse.errors import InputError
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.evaluate import evaluate
-from ridgefuse.ir.expr import Tensor
-from ridgefuse.ir.stage import Stage
+from ridgefuse.ir.expr import Shifted, Tensor, value_of
+from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, flow_lines
+from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, DType
 
 
@@ -40,11 +42,18 @@ class StageGraph:
     external_reads: frozenset[Tensor] = frozenset()  # what unsupported operators read
     # By name, the model's types of those inputs and outputs that a tensor of another type carries.
     port_types: Mapping[str, DType] = field(default_factory=dict)
+    flow: Flow = ()  # the order of the stages, if not each once
+
+    @property
+    def whole_flow(self) -> Flow:
+        return self.flow or (Straight(range(len(self.stages))),)
 
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]
         lines += [f"constant {tensor.name}: {constant}" for tensor, constant in self.constants.items()]
-        lines += [f"{stage}  # {', '.join(stage.nodes)}" for stage in self.stages]
+        lines += flow_lines(
+            self.whole_flow, lambda n: f"{self.stages[n]}  # {', '.join(self.stages[n].nodes)}"
+        )
         lines += [f"output {name} = {tensor.name}" for name, tensor in self.outputs.items()]
         return "\n".join(lines) + "\n"
 
@@ -55,12 +64,40 @@ def interpret(graph: StageGraph, inputs: Mapping[str, Array]) -> dict[Tensor, Ar
         tensor: np.asarray(inputs[tensor.name]).astype(tensor.dtype, copy=False) for tensor in graph.inputs
     }
     values.update({tensor: constant.value() for tensor, constant in graph.constants.items()})
-    for stage in graph.stages:
-        result = evaluate(stage, values)
-        if stage.box is None:
-            values[stage.output] = result
-        else:
-            whole = values.setdefault(stage.output, np.zeros(stage.output.shape, stage.output.dtype))
-            spans = zip(stage.box.start, stage.box.shape, strict=True)
-            whole[tuple(slice(start, start + extent) for start, extent in spans)] = result
+    _follow(graph, graph.whole_flow, values)
     return values
+
+
+def _follow(graph: StageGraph, flow: Flow, values: dict[Tensor, Array]) -> None:
+    for part in flow:
+        if isinstance(part, Straight):
+            for number in part.span:
+                _store(graph.stages[number], values)
+        elif isinstance(part, Branch):
+            _follow(graph, part.then if values[part.condition] else part.otherwise, values)
+        else:
+            _repeat(graph, part, values)
+
+
+def _repeat(graph: StageGraph, loop: Loop, values: dict[Tensor, Array]) -> None:
+    trip, count = 0, int(values[loop.count]) if loop.count else loop.trips
+    while values[loop.condition] if loop.condition else trip < count:
+        if trip == loop.trips or count > loop.trips:
+            raise InputError(loop.past_limit)
+        _follow(graph, loop.body, values)
+        trip += 1
+        values.update({now: values[following].copy() for now, following in loop.carried})
+        values[loop.counter] = np.asarray(trip, np.int32)
+
+
+def _store(stage: Stage, values: dict[Tensor, Array]) -> None:
+    result, output = evaluate(stage, values), stage.output
+    if stage.box is None:
+        values[output] = result
+        return
+    starts = list(stage.box.start)
+    if isinstance(body := stage.body, Shifted):
+        starts[0] += int(evaluate(define("rows", (), lambda: value_of(body.rows)), values))
+    if output not in values:
+        values[output] = np.zeros(output.shape, output.dtype)
+    values[output][tuple(slice(at, at + n) for at, n in zip(starts, stage.box.shape, strict=True))] = result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ridgefuse.ir.expr import Expr, Guard, IndexValue, Lookup, Op, Read, Reduce, Require
+from ridgefuse.ir.expr import Expr, Guard, IndexValue, Lookup, Op, Read, Reduce, Require, Shifted
 from ridgefuse.ir.index import Div, Index, Mod
 from ridgefuse.ir.node import Node, walk
 
@@ -49,6 +49,6 @@ def _text(node: Node, parts: list[str]) -> str:
             return f"({parts[1]} if 0 <= {parts[0]} < {node.extent} else {parts[2]})"
         case Reduce():
             return f"{node.reducer}[{', '.join(f'{var}<{var.extent}' for var in node.over)}]({parts[0]})"
-        case Require():
-            return f"require({', '.join(parts)})"
+        case Require() | Shifted():
+            return f"{type(node).__name__.lower()}({', '.join(parts)})"
     return str(node)

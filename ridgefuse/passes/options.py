@@ -18,6 +18,7 @@ class Options:
     fuse: tuple[str, ...] = ()
     split: tuple[str, ...] = ()
     fast_math: bool = False  # allows rewrites whose rounding errors reach beyond an output's own inputs
+    assume: tuple[str, ...] = ()  # what predictions take a run to do: NODE=TRIPS, NODE=then or NODE=else
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

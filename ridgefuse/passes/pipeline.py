@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.flow import Flow, flow_lines
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
 from ridgefuse.passes.fusion.greedy import fuse
@@ -22,6 +23,7 @@ from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.ordering import in_steps
 from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.regions import plan_regions
 from ridgefuse.passes.rewrite import precision, simplify, splitting
 from ridgefuse.passes.rewrite.fold_affine import fold_affine
 from ridgefuse.passes.rewrite.int8_products import byte_products, choose_dots
@@ -50,6 +52,8 @@ class Plan:
     arenas: Arenas
     fusions: tuple[Fusion, ...]
     layouts: tuple[LayoutChoice, ...]
+    flow: Flow = ()  # the order of the kernels, if not each once
+    aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # each lies in the other's memory
 
 
 @contextmanager
@@ -76,6 +80,31 @@ def make_plan(
 ) -> Plan:
     """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
     overrides = resolve(options, source)
+
+    def part(graph: StageGraph, number: int, packed: frozenset[str]) -> Plan:
+        def observing(name: str, text: Callable[[], str]) -> None:
+            observe(f"part{number}_{name}", text)
+
+        return _straight(graph, target, options, overrides, observing, resident | packed)
+
+    if not source.flow:
+        return _straight(source, target, options, overrides, observe, resident)
+    plan = plan_regions(_shown(observe, "imported", source), part)
+    _check_forced(overrides, [kernel.group for kernel in plan.kernels], list(plan.fusions))
+    nodes = [f"k{number}: {', '.join(kernel.group.nodes)}" for number, kernel in enumerate(plan.kernels)]
+    observe("flow", lambda: "".join(f"{line}\n" for line in flow_lines(plan.flow, nodes.__getitem__)))
+    observe("memory", plan.arenas.__str__)
+    return replace(plan, outputs=dict(source.outputs))
+
+
+def _straight(
+    source: StageGraph,
+    target: Target,
+    options: Options,
+    overrides: Overrides,
+    observe: Observer,
+    resident: frozenset[str],
+) -> Plan:
     graph = simplified(source, options, overrides, observe)
 
     def planned(typed: StageGraph, half_sums: bool) -> tuple[Plan, dict[str, Callable[[], str]]]:
@@ -155,7 +184,7 @@ def _planned(
     observe("programs", lambda: "\n".join(f"{k.group}\n{k.choice.program}" for k in kernels))
     ports = {*graph.inputs, *graph.outputs.values()}
     arenas = plan_arenas(steps, ports, target.device.limits.allocation_bytes)
-    observe("memory", lambda: "".join(f"{t} in arena {a} at {at}\n" for t, (a, at) in arenas.places.items()))
+    observe("memory", arenas.__str__)
     return Plan(
         target, options, graph, {}, kernels, tuple(map(len, steps)), arenas, tuple(fusions), tuple(layouts)
     )
@@ -199,7 +228,7 @@ def _shown(observe: Observer, name: str, graph: StageGraph) -> StageGraph:
 def _check_forced(overrides: Overrides, groups: list[Group], fusions: list[Fusion]) -> None:
     running = {node for group in groups for node in group.nodes}
     for names in overrides.together:
-        if not any((names & running).issubset(group.nodes) for group in groups):
+        if groups and not any((names & running).issubset(group.nodes) for group in groups):
             refused = (f.reason for f in fusions if not f.fused and overrides.forces(f.first, f.second))
             reason = next(refused, "no tensor joins them")
             raise InputError(f"{', '.join(map(repr, sorted(names)))} cannot be one kernel: {reason}")

@@ -248,4 +248,4 @@ def test_if_takes_the_branch_of_a_known_condition(condition):
 def test_the_table_of_operators():
     table = supported_operators()
     assert (table["Relu"], table["If"], table["CenterCropPad"]) == ("lowering", "lowering", "function")
-    assert not {"Loop", "LinearAttention", "MaxRoiPool"} & table.keys()
+    assert "MaxRoiPool" not in table

@@ -1,23 +1,21 @@
 import numpy as np
 import pytest
 
-from ridgefuse.errors import UnsupportedError
-from ridgefuse.importer.ops.recurrent import MAX_STEPS
-from tests.importer.harness import assert_same, build, check_text, lower, noise, run
+from tests.importer.harness import assert_same, build, check_text, noise, run
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
-def operands(name, directions):
+def operands(name, directions, steps=4):
     rows = GATES[name] * 3
     shapes = {
-        "x": (4, 3, 2),
+        "x": (steps, 3, 2),
         "w": (directions, rows, 2),
         "r": (directions, rows, 3),
         "b": (directions, 2 * rows),
     }
     feeds = {key: noise(*shape) / 2 for key, shape in shapes.items()}
-    feeds |= {"n": np.int32([4, 2, 0]), "h": noise(directions, 3, 3, seed=1)}
+    feeds |= {"n": np.int32([steps, 2, 0]), "h": noise(directions, 3, 3, seed=1)}
     if name == "LSTM":
         feeds |= {"c": noise(directions, 3, 3, seed=2), "p": noise(directions, 9)}
     return feeds, "y, yh, yc" if name == "LSTM" else "y, yh"
@@ -34,8 +32,9 @@ def operands(name, directions):
         ("LSTM", "input_forget=1"),
     ],
 )
-def test_uneven_sequences_match_onnx_runtime(name, attribute, direction):
-    feeds, outputs = operands(name, 2 if direction == "bidirectional" else 1)
+@pytest.mark.parametrize("steps", [4, 11], ids=["unrolled", "looped"])
+def test_uneven_sequences_match_onnx_runtime(name, attribute, direction, steps):
+    feeds, outputs = operands(name, 2 if direction == "bidirectional" else 1, steps)
     node = f'{outputs} = {name}<hidden_size=3, direction="{direction}", {attribute}>({", ".join(feeds)})'
     check_text(node, feeds, outputs=outputs)
 
@@ -50,15 +49,9 @@ def test_alphas_go_to_the_activations_that_take_them():
 
 
 def test_the_batch_may_come_first():
-    feeds, outputs = operands("GRU", 2)
+    feeds, outputs = operands("GRU", 2, 11)
     node = '{} = GRU<hidden_size=3, direction="bidirectional", layout={}>(x, w, r, b, n, h)'
     y, last = run(build(node.format(outputs, 0), feeds, outputs=outputs), feeds)
     feeds |= {key: feeds[key].swapaxes(0, 1) for key in "xh"}
     got = run(build(node.format(outputs, 1), feeds, outputs=outputs), feeds)
     assert_same(got, [y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)])
-
-
-def test_a_sequence_too_long_to_unroll_is_refused():
-    feeds = {"x": noise(MAX_STEPS + 1, 1, 1), "w": noise(1, 1, 1)}
-    with pytest.raises(UnsupportedError, match="steps"):
-        lower(build("y = RNN<hidden_size=1>(x, w, w)", feeds), feeds)

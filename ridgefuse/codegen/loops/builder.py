@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ridgefuse.codegen.loops.accesses import Memory, typed
-from ridgefuse.codegen.loops.nest import Nest
+from ridgefuse.codegen.loops.nest import Nest, is_gathered
 from ridgefuse.codegen.loops.words import as_words
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.schedule import Forms
@@ -15,6 +15,7 @@ from ridgefuse.ir.expr import (
     Const,
     Expr,
     Guard,
+    N,
     Read,
     Reducer,
     cast,
@@ -85,7 +86,7 @@ class Builder:
                 self.body.append(Let(variables[-1], digit))
         return variables
 
-    def lower(self, expr: Expr, loops: Sequence[Var], over: Sequence[Var], lanes: Sequence[Var] = ()) -> Expr:
+    def lower(self, expr: N, loops: Sequence[Var], over: Sequence[Var], lanes: Sequence[Var] = ()) -> N:
         """`expr` with loads for its reads, for a statement inside `loops` that is unrolled `over`.
 
         `lanes`, slowest first, stand for the invocation where its own variables do not appear.
@@ -123,7 +124,7 @@ class Builder:
                 rebuilt, self.forms.uniform if uniform else self.forms.varying, order, self.split
             )
 
-        result: Expr = visit(expr)
+        result: N = visit(expr)
         return result
 
     def write(
@@ -140,7 +141,10 @@ class Builder:
             along, block = (place(output.spare[0]), output.spare[1]) if output.spare else (None, 1)
             limits = [(index, extent, block if index is along else 1) for index, extent in needed]
             value = self.lower(place(output.value), loops, over)
-            stores = self.memory.stores(output.memory, place(output.position), value, over, limits)
+            position = place(output.position)
+            if is_gathered(position):
+                position = self.lower(position, loops, over)
+            stores = self.memory.stores(output.memory, position, value, over, limits)
             statements += self.narrowed(stores, live)
         for kind, fault in self.nest.faults:
             condition = op("and", self.lower(place(fault), loops, over), live)

@@ -15,6 +15,7 @@ from ridgefuse.ir.expr import (
     Guard,
     Lookup,
     Read,
+    Shifted,
     Tensor,
     read_replacer,
     substituter,
@@ -135,6 +136,9 @@ def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:
     for write, value in zip(kernel.writes, values, strict=True):
         layout, shape = by_name[write.tensor.name], write.tensor.shape
         indices = [var.index + start for var, start in zip(domain, write.start, strict=True)]
+        if isinstance(value, Shifted):
+            indices[0] += value.rows
+            value = value.value
         position, spare = layout.position(indices, shape), None
         if layout.block > 1 and indices[layout.block_axis].high == shape[layout.block_axis] - 1:
             spare = domain[layout.block_axis].index, layout.block

@@ -1,22 +1,22 @@
-"""RNN, GRU and LSTM, unrolled. The inputs of all steps go through their weights in one product."""
+"""RNN, GRU and LSTM, as loops. The inputs of all steps go through their weights in one product before."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
-from ridgefuse.errors import ModelError, UnsupportedError
+from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.attention import concatenated
 from ridgefuse.importer.ops.common import choice, widened
+from ridgefuse.importer.ops.loops import Trip, repeated
 from ridgefuse.importer.ops.recurrent_activations import Activation, activations_named
 from ridgefuse.importer.ops.reduce_rows import need_floats, need_one_type, need_shape
-from ridgefuse.ir.expr import Expr, Tensor, as_result, const, op, reduce, require
-from ridgefuse.ir.index import Index
+from ridgefuse.ir.expr import Expr, Tensor, as_result, const, lookup, op, reduce, require, value_of
+from ridgefuse.ir.index import ZERO, Index
 
-# Every step becomes kernels of its own, so compile time grows with the length.
-MAX_STEPS = 1024
 State = Sequence[Tensor]  # the hidden state first; each is batch by hidden
 # Multiplies the last axis of a tensor by these rows of one direction's weights.
 Product = Callable[[Context, Tensor, Tensor, int, range], Tensor]
@@ -74,7 +74,7 @@ def _weighted_inputs(unit: _Direction, x: Tensor, w: Tensor) -> Tensor:
     return context.stage(product.shape, lambda i, j, g: product[i, j, g] + widened(bias[d, g]))
 
 
-def _unrolled(
+def _layer(
     context: Context,
     cell: Cell,
     gates: int,
@@ -103,10 +103,6 @@ def _unrolled(
         )
     order = -1 if choice("layout", layout, 0, 1) else 1  # of the batch and the axis beside it
     (steps, batch), hidden = x.shape[:2][::order], hidden_size or r.shape[2]
-    if not 0 < steps <= MAX_STEPS:
-        raise UnsupportedError(
-            f"{steps} steps cannot be unrolled: run it on 1 to {MAX_STEPS} steps at a time"
-        )
     need_shape("W", w, (directions, gates * hidden, x.shape[2]))
     need_shape("R", r, (directions, gates * hidden, hidden))
     need_shape("B", bias, (directions, 2 * gates * hidden))
@@ -126,41 +122,59 @@ def _unrolled(
             (batch, hidden), lambda b, j: zero if tensor is None else widened(tensor[*(d, b)[::order], j])
         )
 
-    def while_running(t: int, b: Index, value: Expr, otherwise: Expr | float) -> Expr:
+    def while_running(t: Index, b: Index, value: Expr, otherwise: Expr | float) -> Expr:
         if lengths is None:
             return value
         length = require(lengths[b], op("and", op("le", 0, lengths[b]), op("le", lengths[b], steps)), "index")
-        return op("where", op("lt", t, length), value, otherwise)
+        return op("where", op("lt", value_of(t, length.dtype), length), value, otherwise)
 
-    def advanced(unit: _Direction, weighted: Tensor, t: int, state: State) -> State:
+    def advanced(unit: _Direction, weighted: Tensor, t: Index, state: State) -> State:
         def held(new: Tensor, old: Tensor) -> Tensor:
             return context.stage(new.shape, lambda b, j: while_running(t, b, new[b, j], old[b, j]))
 
         following = cell(unit, lambda b, g: weighted[*(t, b)[::order], g], state)
         return following if lengths is None else list(map(held, following, state))
 
-    def shown(state: Tensor, t: int, new_axes: int) -> Tensor:
-        """A state as a slice of an output. It is zero past the end of its sequence."""
-        shape = (batch, *[1] * new_axes, hidden) if layout else (*[1] * new_axes, batch, hidden)
-        b = 0 if layout else new_axes
+    units = [
+        _Direction(context, d, r, bias, functions[d * each :], clip, multiply) for d in range(directions)
+    ]
+    weighted = [_weighted_inputs(unit, x, w) for unit in units]
+    count, keeps_all = len(initial), context.outputs[0]
+
+    def turned(d: int, t: Index) -> Index:
+        """From a trip to its step, and back."""
+        return steps - 1 - t if d or direction == "reverse" else t
+
+    def trip(number: Expr, states: State) -> Trip:
+        following = [
+            advanced(unit, weighted[d], turned(d, lookup(number, steps)), states[d * count : (d + 1) * count])
+            for d, unit in enumerate(units)
+        ]
+        return Trip([t for state in following for t in state], [s[0] for s in following if keeps_all])
+
+    def sequence(d: int, history: Tensor) -> Tensor:
+        """It is zero past the end of its sequence."""
+
+        def element(*i: Index) -> Expr:
+            t, b = (i[1], i[0]) if layout else (i[0], i[2])
+            return as_result(while_running(t, b, history[turned(d, t), b, i[3]], 0), x.dtype)
+
+        return context.stage((batch, steps, 1, hidden) if layout else (steps, 1, batch, hidden), element)
+
+    def final(state: Tensor) -> Tensor:
         return context.stage(
-            shape, lambda *i: as_result(while_running(t, i[b], state[i[b], i[-1]], 0), x.dtype)
+            (*(1, batch)[::order], hidden),
+            lambda *i: as_result(while_running(ZERO, i[1 - layout], state[i[1 - layout], i[2]], 0), x.dtype),
         )
 
-    sequences, finals = [], []
-    for d in range(directions):
-        unit = _Direction(context, d, r, bias, functions[d * each :], clip, multiply)
-        weighted = _weighted_inputs(unit, x, w)
-        state: State = [start(tensor, d) for tensor in initial]
-        history = {}
-        for t in range(steps)[:: -1 if d or direction == "reverse" else 1]:
-            state = advanced(unit, weighted, t, state)
-            history[t] = state[0]
-        if context.outputs[0]:
-            sequences.append(concatenated(context, [shown(history[t], t, 2) for t in range(steps)], layout))
-        finals.append([shown(tensor, 0, 1) for tensor in state])
-    y = concatenated(context, sequences, layout + 1) if sequences else None
-    return [y, *(concatenated(context, list(parts), layout) for parts in zip(*finals, strict=True))]
+    first = [start(tensor, d) for d in range(directions) for tensor in initial]
+    last, histories, _ = repeated(context, steps, first, trip)
+    y = (
+        concatenated(context, list(starmap(sequence, enumerate(histories))), layout + 1)
+        if keeps_all
+        else None
+    )
+    return [y, *(concatenated(context, list(map(final, last[n::count])), layout) for n in range(count))]
 
 
 @lowers("RNN")
@@ -178,7 +192,7 @@ def rnn(
         fed = unit.recurrence(state[0], 0, 1)
         return [context.stage(fed.shape, lambda b, j: unit.gate(0, weighted(b, j) + fed[b, j]))]
 
-    return _unrolled(context, cell, 1, ["Tanh"], (x, w, r, bias, lengths), [initial_h], **attributes)
+    return _layer(context, cell, 1, ["Tanh"], (x, w, r, bias, lengths), [initial_h], **attributes)
 
 
 @lowers("GRU")
@@ -210,7 +224,7 @@ def gru(
         return [context.stage(h.shape, lambda *i: (1 - keep[i]) * new[i] + keep[i] * h[i])]
 
     inputs = (x, w, r, bias, lengths)
-    return _unrolled(context, cell, 3, ["Sigmoid", "Tanh"], inputs, [initial_h], **attributes)
+    return _layer(context, cell, 3, ["Sigmoid", "Tanh"], inputs, [initial_h], **attributes)
 
 
 @lowers("LSTM")
@@ -253,4 +267,4 @@ def lstm(
         return [output, memory]
 
     inputs, initial = (x, w, r, bias, lengths), [initial_h, initial_c]
-    return _unrolled(context, cell, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, initial, **attributes)
+    return _layer(context, cell, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, initial, **attributes)

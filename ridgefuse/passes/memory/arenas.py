@@ -20,9 +20,12 @@ class Arenas:
     sizes: tuple[int, ...]
     live_bytes: int  # the most that is live at once, which no placement can beat
 
+    def __str__(self) -> str:
+        return "".join(f"{tensor} in arena {arena} at {at}\n" for tensor, (arena, at) in self.places.items())
+
 
 @dataclass(eq=False)
-class _Block:
+class Block:
     """Tensors that overwrite each other in place."""
 
     bytes: int
@@ -35,13 +38,20 @@ class _Block:
 
 def plan_arenas(steps: Sequence[Sequence[Priced]], ports: Container[Tensor], allocation_bytes: int) -> Arenas:
     """The kernels of one step may run together. `ports` have buffers of their own."""
-    blocks = _blocks(steps, ports)
+    return place_blocks(_blocks(steps, ports), len(steps), allocation_bytes)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def place_blocks(blocks: Sequence[Block], steps: int, allocation_bytes: int) -> Arenas:
     if too_large := next((block for block in blocks if block.bytes > allocation_bytes), None):
         name = too_large.tensors[0].name
         raise UnsupportedError(
             f"tensor {name!r} needs {too_large.bytes} bytes; the target allows {allocation_bytes}"
         )
-    live = [0] * len(steps)
+    live = [0] * steps
     for block in blocks:
         for step in range(block.first, block.last + 1):
             live[step] += block.bytes
@@ -51,15 +61,15 @@ def plan_arenas(steps: Sequence[Sequence[Priced]], ports: Container[Tensor], all
         sorted(blocks, key=lambda block: (-max(live[block.first : block.last + 1]), -block.bytes)),
         sorted(blocks, key=lambda block: -block.bytes * (block.last - block.first + 1)),
     )
-    placements = (_place(order, len(steps), allocation_bytes, max(live, default=0)) for order in orders)
+    placements = (_place(order, steps, allocation_bytes, max(live, default=0)) for order in orders)
     return min(placements, key=lambda arenas: sum(arenas.sizes))
 
 
-def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list[_Block]:
+def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list[Block]:
     kernels = [(step, kernel) for step, together in enumerate(steps) for kernel in together]
     last = {tensor: step for step, kernel in kernels for tensor in kernel.group.activations}
     uses = Counter((step, tensor) for step, kernel in kernels for tensor in set(kernel.group.activations))
-    blocks: dict[Tensor, _Block] = {}
+    blocks: dict[Tensor, Block] = {}
     for step, kernel in kernels:
         group = kernel.group
         inputs = dict(zip(group.kernel.inputs, group.inputs, strict=True))
@@ -67,18 +77,18 @@ def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list
         spent = [tensor for tensor in spent if last[tensor] == step and uses[step, tensor] == 1]
         for tensor, layout in zip(group.activations, kernel.layouts, strict=True):
             if tensor not in ports and tensor not in blocks:
-                size = -(-layout.bytes(tensor) // ALIGNMENT) * ALIGNMENT
+                size = aligned(layout.bytes(tensor))
                 reusable = (blocks[t] for t in spent if t in blocks and blocks[t].bytes == size)
                 block = next(reusable, None) if tensor in group.outputs else None
-                block = blocks[tensor] = block or _Block(size, step, step)
+                block = blocks[tensor] = block or Block(size, step, step)
                 block.last = last[tensor]
                 block.tensors.append(tensor)
     return list(dict.fromkeys(blocks.values()))
 
 
-def _place(blocks: Sequence[_Block], steps: int, allocation_bytes: int, live_bytes: int) -> Arenas:
+def _place(blocks: Sequence[Block], steps: int, allocation_bytes: int, live_bytes: int) -> Arenas:
     """Give each block in turn the lowest free range of its lifetime."""
-    placed: list[list[_Block]] = [[] for _ in range(steps)]
+    placed: list[list[Block]] = [[] for _ in range(steps)]
     sizes: dict[int, int] = {}
     for block in blocks:
         lifetime = placed[block.first : block.last + 1]

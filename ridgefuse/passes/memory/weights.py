@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,6 +50,16 @@ def packed_of(region: Region, group: Group, constants: Mapping[Tensor, Constant]
         for first, stage in region.parts
     ]
     return Packed(region.words, tuple(parts))
+
+
+def packed_weights(kernels: Iterable[Priced], constants: Mapping[Tensor, Constant]) -> dict[str, Packed]:
+    """By their keys, so that what several kernels read is there once."""
+    regions = (
+        (region, k.group) for k in kernels for region in k.choice.program.regions.values() if region.parts
+    )
+    return {
+        packed.key: packed for region, group in regions for packed in [packed_of(region, group, constants)]
+    }
 
 
 def sharing(
