@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from ridgefuse.codegen.glsl.compiler import (
     find_compiler,
 )
 from ridgefuse.errors import DeviceError
+from ridgefuse.ir.manifest import Binding
+from tests.runtime.images import X
+from tests.runtime.test_executable import one_kernel
 
 
 def shader(statement):
@@ -31,6 +35,7 @@ def empty_cache(monkeypatch, tmp_path):
 
 def test_a_missing_compiler_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, glslc.WHEEL, None)
     assert find_compiler() is None
     assert not compiler_supports("GL_KHR_shader_subgroup_basic")
     assert compile_glsl([]) == []
@@ -65,9 +70,12 @@ def test_an_error_quotes_its_line():
 
 
 @pytest.mark.device
-def test_glslang_stands_in(monkeypatch):
-    glslang = shutil.which("glslangValidator") or pytest.skip("glslangValidator is not installed")
-    monkeypatch.setattr(glslc, "find_compiler", lambda: glslang)
+@pytest.mark.parametrize("name", ["glslc", "glslangValidator"])
+def test_a_program_stands_in_for_the_wheel(monkeypatch, name):
+    program = shutil.which(name) or pytest.skip(f"{name} is not installed")
+    monkeypatch.setattr(glslc, "find_compiler", lambda: program)
+    with pytest.raises(DeviceError, match=r"a\[0\] = unheard_of"):
+        compile_glsl([*storing([4, 5]), shader("a[0] = unheard_of")])
     assert all(holds(spirv, number) for number, spirv in enumerate(compile_glsl(storing(range(3)))))
     assert not compiler_supports("GL_EXT_unheard_of")
 
@@ -76,3 +84,38 @@ def test_glslang_stands_in(monkeypatch):
 def test_compiler_supports():
     assert compiler_supports("GL_KHR_shader_subgroup_basic")
     assert not compiler_supports("GL_EXT_unheard_of")
+
+
+@pytest.fixture
+def only_the_wheel(monkeypatch, tmp_path):
+    pytest.importorskip(glslc.WHEEL, reason="it has no wheel for this platform")
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+@pytest.mark.device
+def test_the_wheel_is_enough_and_writes_for_vulkan_1_1(device, only_the_wheel):
+    """The validation layers judge each shader by the version that it claims."""
+    source = """layout(local_size_x = 2) in;
+    layout(binding = 0) uniform isamplerBuffer w;
+    layout(binding = 1) readonly buffer X { vec4 x[]; };
+    layout(binding = 2) writeonly buffer Y { vec4 y[]; };
+    const int TABLE[2] = int[](0, 9);
+    void main() {
+        int i = int(gl_LocalInvocationIndex);
+        vec4 a = x[0], b = x[1];
+        bool first = TABLE[i] > texelFetch(w, i).x;
+        vec2 c = a.xy, d = b.xy;
+        y[i] = first ? a : b;
+        y[i + 2] = vec4(first ? d : c, mix(c, d, lessThan(c, vec2(1.0))));
+    }"""
+    bindings = (Binding(2, 0, 8, "r32i"), Binding(0, 0, 32), Binding(1, 0, 64, written=True))
+    image = one_kernel(source, bindings, np.int32([5, 5]))
+    assert image.spirv[0][4:8] == bytes([0, 3, 1, 0])
+    with device.load(image) as executable:
+        assert executable.run({"x": X})["y"][:16].tolist() == [4, 5, 6, 7, 0, 1, 2, 3, 0, 1, 4, 1, 4, 5, 4, 1]
+    assert compiler_supports("GL_KHR_cooperative_matrix")
+
+
+def test_what_vulkan_1_1_cannot_say_is_refused(only_the_wheel):
+    with pytest.raises(DeviceError, match="only between scalars or vectors"):
+        compile_glsl([shader("mat2 m = mat2(a[1]), n = mat2(a[2]); a[0] = (a[3] > 0.0 ? m : n)[0].x")])
