@@ -39,7 +39,7 @@ _HOMES = {
     "open": "api.model",
     "DeviceTensor": "runtime",
     "Profile": "api.profile",
-    "InferenceSession": "api.session",
+    "InferenceSession": "api.sessions.session",
     "sweep": "api.sweep",
     "Target": "target.schema",
     "tune": "api.tuning",
@@ -51,7 +51,7 @@ if _TYPE_CHECKING:
     from ridgefuse.api.model import Model, compile, open
     from ridgefuse.api.planning import Plan, plan
     from ridgefuse.api.profile import Profile
-    from ridgefuse.api.session import InferenceSession
+    from ridgefuse.api.sessions.session import InferenceSession
     from ridgefuse.api.sweep import sweep
     from ridgefuse.api.tuning import tune
     from ridgefuse.runtime import DeviceTensor

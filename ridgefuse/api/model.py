@@ -14,7 +14,7 @@ from ridgefuse.engine.arrays import Inputs, named_tensors
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.choice import plans_for
 from ridgefuse.engine.compiled import Compiled, plan_model
-from ridgefuse.engine.source import Dims, Outputs, Shapes, Values
+from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 from ridgefuse.engine.specialise import Variant, Variants
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import Progress, silent
@@ -114,7 +114,7 @@ class Model:
 
 
 def compile(
-    model: ModelLike | Graph | Plan,
+    model: ModelLike | Graph | Plan | Source,
     target: TargetLike | None = None,
     *,
     shapes: Shapes | None = None,
@@ -136,7 +136,9 @@ def compile(
     none is opened until the first run, so that a bundle can be saved for any target anywhere.
     """
     options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
-    source = source_of(model).bound(dims, shapes).cut(values, outputs)
+    source = (
+        (model if isinstance(model, Source) else source_of(model)).bound(dims, shapes).cut(values, outputs)
+    )
     chosen = chosen_target(model, target)
     planned = model._planned if isinstance(model, Plan) else None
     if chosen:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ridgefuse.errors import DeviceError
 from ridgefuse.ir.manifest import Image
+from ridgefuse.ir.types import Array
 from ridgefuse.runtime.buffers import ConstantTable, place_buffers
 from ridgefuse.runtime.commands import Stream
 from ridgefuse.runtime.context import Context, Copies, Scope
@@ -18,7 +19,7 @@ from ridgefuse.runtime.pipelines import Pipeline, Progress, Recipe, acquiring, r
 from ridgefuse.runtime.probes import probed
 from ridgefuse.runtime.requirements import unmet
 from ridgefuse.runtime.statistics import shader_statistics
-from ridgefuse.runtime.tensors import StateTable
+from ridgefuse.runtime.tensors import DeviceTensor, StateTable, uploaded
 from ridgefuse.target.device import DeviceInfo
 
 
@@ -67,6 +68,10 @@ class Device:
         """
         self._refuse_unmet(image, self.info)
         return self._load(image, staging, progress, state)
+
+    def tensor(self, array: Array) -> DeviceTensor:
+        """A copy of the array, which runs on this device accept."""
+        return uploaded(self._context, array)
 
     def statistics(self, image: Image) -> list[dict[str, int]] | None:
         """As `Executable.statistics`, but it only compiles: nothing is allocated or run."""

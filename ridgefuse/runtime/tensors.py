@@ -25,6 +25,7 @@ from ridgefuse.runtime.commands import Stream, full_barrier
 from ridgefuse.runtime.context import Context, Scope
 from ridgefuse.runtime.memory import BLOCK_BYTES, Block, Region, aligned
 from ridgefuse.runtime.staging import Staging
+from ridgefuse.runtime.transfer import upload
 
 _SPARE_BYTES = 1 << 20  # small tensors share a block, since a device may allow only 4,096 allocations
 _SPARE_BLOCKS = 2  # a loop's last tensor keeps one busy while the next is filled
@@ -119,6 +120,18 @@ def _read(context: Context, box: Box) -> Array:
         staging.copies[0].invalidate()
         context.copies.to_host_bytes += staging.bytes
         return corner(staging.arrays[0], box.shape).astype(box.storage.dtype, order="C")
+
+
+def uploaded(context: Context, array: Array) -> DeviceTensor:
+    forks.refuse_inherited()
+    context.check_usable()
+    lease, data = Lease(context), np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    block = Block(lease.scope, max(data.size, 1), "device", mapped=False)
+    region = Region(block, 0, block.bytes)
+    with Scope(context) as scope:
+        upload(scope, Stream(scope), [(region, data)], region.bytes)
+    context.copies.to_device_bytes += data.size
+    return DeviceTensor(Slot(region, lease), Storage(array.shape, array.dtype, array.dtype), array.shape)
 
 
 def _nothing() -> None:

@@ -12,6 +12,7 @@ import typer
 
 import ridgefuse as rf
 from models.builders import Block, mobilenet
+from ridgefuse import onnxruntime
 from ridgefuse.cli import app, main
 from ridgefuse.measure.calibration.via_runner.driver import Errand
 from ridgefuse.target.store import resolve_target
@@ -74,6 +75,8 @@ def python_surface():
         else:
             yield f"{name}{signature(thing) if thing is rf.InferenceSession else ''}"
             yield from members(name, thing)
+    for name in onnxruntime.__all__:
+        yield f"onnxruntime.{name}"
     plan = rf.plan(CNN, "t4")
     yield from members("plan", plan)
     yield from members("plan.memory", plan.memory)

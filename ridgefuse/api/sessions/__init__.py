@@ -1,0 +1,1 @@
+"""ONNX Runtime's interface. `ridgefuse.onnxruntime` offers it as a module."""

@@ -1,0 +1,1 @@
+"""With this folder first on the path, `import onnxruntime` gets `ridgefuse.onnxruntime`."""
