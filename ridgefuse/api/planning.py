@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,6 +12,7 @@ from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.targets import TargetLike, named_target, offline_target
 from ridgefuse.engine.compiled import Planned, plan_model
 from ridgefuse.engine.prediction import (
+    Control,
     Decision,
     KernelPrediction,
     LayoutDecision,
@@ -44,6 +45,7 @@ class Plan:
         self.nodes: tuple[NodePrediction, ...] = prediction.nodes
         self.decisions: tuple[Decision, ...] = prediction.decisions
         self.layouts: tuple[LayoutDecision, ...] = prediction.layouts
+        self.control: tuple[Control, ...] = prediction.control
         # Where there are any, `predicted_ms` is only a part of the model's time.
         self.unsupported: tuple[UnsupportedNode, ...] = prediction.unsupported
 
@@ -75,6 +77,7 @@ def plan(
     fuse: Overrides | None = None,
     split: Overrides | None = None,
     fast_math: bool | None = None,
+    assume: Mapping[str, int | str] | None = None,
     dump: str | PathLike[str] | None = None,
 ) -> Plan:
     """Choose a model's kernels and predict their times. With a `target`, no device is touched.
@@ -83,9 +86,10 @@ def plan(
     or "fp16". `fuse` and `split` force decisions by node name. `fast_math` allows rewrites whose rounding
     errors reach beyond an output's own inputs. Given a Plan, what is left out stays as it has it.
     `values` fixes inputs, and `outputs` names the tensors to compute, which may be inner ones.
+    `assume` gives, by node, the trips of a loop or the branch ("then" or "else") that is predicted.
     `dump` is a folder for the text of every pass and kernel.
     """
-    options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
+    options = options_for(model, fusion, layout, precision, fuse, split, fast_math, _assumptions(assume))
     source = source_of(model).bound(dims, shapes).cut(values, outputs)
     _ = source.partial  # a fault in the model is reported before any device is opened
     chosen = chosen_target(model, target)
@@ -121,14 +125,25 @@ def options_for(
     fuse: Overrides | None = None,
     split: Overrides | None = None,
     fast_math: bool | None = None,
+    assume: Iterable[str] | None = None,
 ) -> Options:
     if fast_math not in (None, False, True):
         raise InputError(f"fast_math must be True or False, but is {fast_math!r}")
     given: dict[str, Any] = {"fusion": fusion, "layout": layout, "precision": precision}
     given |= {"fast_math": None if fast_math is None else bool(fast_math)}
-    given |= {"fuse": _entries("fuse", fuse), "split": _entries("split", split)}
+    given |= {
+        "fuse": _entries("fuse", fuse),
+        "split": _entries("split", split),
+        "assume": _entries("assume", assume),
+    }
     base = model._planned.plan.options if isinstance(model, Plan) else Options()
     return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+def _assumptions(assume: Mapping[str, int | str] | None) -> list[str] | None:
+    if assume is not None and not isinstance(assume, Mapping):
+        raise InputError(f'assume must be a dictionary, such as {{"Loop_1": 20}}, but is {assume!r}')
+    return None if assume is None else [f"{node}={taken}" for node, taken in assume.items()]
 
 
 def _entries(what: str, overrides: Overrides | None) -> tuple[str, ...] | None:

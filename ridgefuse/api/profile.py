@@ -18,7 +18,7 @@ from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle
 from ridgefuse.engine.specialise import Variants
-from ridgefuse.engine.times import repriced
+from ridgefuse.engine.times import as_executed, repriced
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import arithmetic
 from ridgefuse.measure.calibration.via_runner.files import read_timings
@@ -107,6 +107,7 @@ def profile(
     graph = variant.source.whole.graph if variant.source and has_integers else None
     arrays = valid_inputs(ports, graph, given, executable.run)
     measurement = measure(device, executable, arrays, target, runs=runs, progress=progress)
+    prediction = as_executed(prediction, measurement.executions, target)
     return Profile(Report(prediction, measurement, glsl=variant.glsl), target)
 
 

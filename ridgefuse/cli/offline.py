@@ -27,6 +27,7 @@ def predict(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    assume: o.Assume = None,
     device: o.Device = None,
     all_kernels: o.AllKernels = False,
     gains: o.Gains = False,
@@ -52,7 +53,7 @@ def predict(
     )
     files.check(*o.files_read([source], target), dump, baseline)
     limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
-    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
+    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
     planned = offline_plan(source, target, device, options, dump)
     report = offline_report(planned, with_gains=gains or bool(html), with_glsl=bool(html))
     document = report.to_json()
@@ -78,6 +79,7 @@ def explain(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    assume: o.Assume = None,
     device: o.Device = None,
     node: Annotated[
         str | None, Option("--node", metavar="NAME", help="Only decisions on such nodes.")
@@ -102,7 +104,7 @@ def explain(
         o.read_source(model, shape, dim, value, keep),
     )
     files.check(*o.files_read([source], target), dump)
-    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split)
+    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
     planned = offline_plan(source, target, device, options, dump)
     report = about_node(offline_report(planned, with_gains=bool(html), with_glsl=bool(html)), node)
     measured_on = {}
@@ -130,6 +132,7 @@ def compare(
     layout: o.Layouts = None,
     precision: o.Precisions = None,
     fast_math: o.FastMath = False,
+    assume: o.Assume = None,
     device: o.Device = None,
     json: o.Json = False,
     html: o.Html = None,
@@ -146,7 +149,8 @@ def compare(
     if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
         fusions = ["none", "rules", "auto"]
     options = [
-        o.planning_options(f, lay, p, fast_math) for f, lay, p in product(fusions, layouts, precisions)
+        o.planning_options(f, lay, p, fast_math, assume=assume)
+        for f, lay, p in product(fusions, layouts, precisions)
     ]
     targets = [offline_target(spec, device) for spec in specs]
     with progress_bar() as progress:

@@ -53,6 +53,9 @@ Fuse = Annotated[
 Split = Annotated[
     Texts, Option("--split", metavar="NODE[,NODE]", help="Force nodes, or a node and its producers, apart.")
 ]
+Assume = Annotated[
+    Texts, Option("--assume", metavar="NODE=TRIPS|then|else", help="What a loop or a branch does in a run.")
+]
 Device = Annotated[str | None, Option("--device", metavar="INDEX|NAME", help="An index or a part of a name.")]
 Dump = Annotated[File, Option("--dump", metavar="DIR", help="Write each pass's text and each kernel's GLSL.")]
 Inputs = Annotated[
@@ -116,10 +119,11 @@ def planning_options(
     fast_math: bool,
     fuse: Texts = None,
     split: Texts = None,
+    assume: Texts = None,
 ) -> Options:
     from ridgefuse.api.planning import options_for
 
-    return options_for(None, fusion, layout, precision, fuse, split, fast_math)
+    return options_for(None, fusion, layout, precision, fuse, split, fast_math, assume)
 
 
 def choices(texts: Texts) -> list[str | None]:

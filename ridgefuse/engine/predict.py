@@ -82,7 +82,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     return Prediction(
         model=model,
         options=asdict(plan.options),
-        transfer_ms=transfer_ms(target.roofs, inputs, outputs) + waiting_ms(control, target),
+        transfer_ms=transfer_ms(target.roofs, inputs, outputs) + waiting_ms(control, kernels, target),
         memory=_memory(plan),
         **model_times(kernels, _nodes(imported, graph, kernels), target),
         unsupported=tuple(

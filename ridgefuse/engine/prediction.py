@@ -10,7 +10,7 @@ from ridgefuse.costmodel.roofline import Bound
 from ridgefuse.importer.file import Cut
 from ridgefuse.target.schema import Basis, Counts, Roofs
 
-Grounds = Literal["fixed", "assumed", "given"]  # by the model, by default, or by the user
+Grounds = Literal["fixed", "assumed", "given", "observed"]  # by the model, default, the user or a profile
 
 
 class TargetSummary(Struct, frozen=True):
@@ -29,10 +29,12 @@ class Control(Struct, frozen=True):
     """A branch or a loop, and what the prediction takes a run to do there."""
 
     node: str
-    kind: Literal["branch", "loop"]
+    kind: Literal["if", "repeat", "while"]
     taken: int  # a loop's trips; 1 for a branch's `then`, and 0 for its `else`
     basis: Grounds
-    waits: int  # how often in a run the host waits for the device, to read what it is to do
+    # The numbers of two kernels: one runs whenever the node is reached, and one on each trip or in `then`.
+    before: int
+    inside: int
 
 
 class Once(Struct, frozen=True):

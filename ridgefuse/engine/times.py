@@ -64,9 +64,11 @@ def _on_average(counts: Counts, once: Once, runs: int, target: Target) -> Counts
     return replace(counts, traffic=tuple(traffic), waits=waits)
 
 
-def waiting_ms(control: Sequence[Control], target: Target) -> float:
+def waiting_ms(control: Sequence[Control], kernels: Sequence[KernelPrediction], target: Target) -> float:
     """Each reading of a condition or a count ends a submission."""
-    return sum(each.waits for each in control) * target.roofs.submit_us / 1e3
+    reads = [each.before for each in control if each.basis != "fixed"]
+    reads += [each.inside for each in control if each.kind == "while"]
+    return sum(kernels[number].runs for number in reads) * target.roofs.submit_us / 1e3
 
 
 def _precision(counts: Counts, target: Target) -> str:
@@ -128,8 +130,28 @@ def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Pred
         sum(4 * math.prod(port.shape) for port in ports) for ports in (manifest.inputs, manifest.outputs)
     )
     times = model_times(kernels, prediction.nodes, target)
-    besides_ms = transfer_ms(target.roofs, *sizes) + waiting_ms(prediction.control, target)
+    besides_ms = transfer_ms(target.roofs, *sizes) + waiting_ms(prediction.control, kernels, target)
     return replace(prediction, **times, transfer_ms=besides_ms, decisions=(), layouts=())
+
+
+def as_executed(prediction: Prediction, executions: Sequence[int], target: Target) -> Prediction:
+    """For the trips and branches that a run really made, given how often it dispatched each kernel."""
+    if not prediction.control or not executions:
+        return prediction
+    kernels = [
+        _timed(kernel, runs, target) for kernel, runs in zip(prediction.kernels, executions, strict=True)
+    ]
+    control = tuple(
+        each
+        if each.basis == "fixed"
+        else replace(
+            each, taken=round(executions[each.inside] / max(executions[each.before], 1)), basis="observed"
+        )
+        for each in prediction.control
+    )
+    more_ms = waiting_ms(control, kernels, target) - waiting_ms(control, prediction.kernels, target)
+    times = model_times(kernels, prediction.nodes, target)
+    return replace(prediction, **times, transfer_ms=prediction.transfer_ms + more_ms, control=control)
 
 
 def _timed(kernel: KernelPrediction, runs: int, target: Target) -> KernelPrediction:

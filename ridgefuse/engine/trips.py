@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from difflib import get_close_matches
+from typing import Final
 
 from ridgefuse.engine.prediction import Control, Grounds
 from ridgefuse.errors import InputError
@@ -35,22 +36,18 @@ def assumed(
             choices[region] = int(flow_ms(region.then) >= flow_ms(region.otherwise))
         else:
             choices[region] = _OPEN_TRIPS if region.is_open else region.trips
-    found, runs = [], [1] * len(kernels_ms)
+    runs = [1] * len(kernels_ms)
     for part, times in executions(flow, choices.__getitem__):
         if isinstance(part, Straight):
             runs[part.span.start : part.span.stop] = [times] * len(part.span)
-        else:
-            found.append(_control(part, choices[part], times, is_given=part.node in taken))
-    return found, runs
+    return [_control(region, choices[region], is_given=region.node in taken) for region in regions], runs
 
 
-def _control(region: Branch | Loop, taken: int, times: int, *, is_given: bool) -> Control:
+def _control(region: Branch | Loop, taken: int, *, is_given: bool) -> Control:
     basis: Grounds = "fixed" if not controls(region) else "given" if is_given else "assumed"
-    if isinstance(region, Branch):
-        return Control(region.node, "branch", taken, basis, times)
-    return Control(
-        region.node, "loop", taken, basis, times * (taken + 1 if region.condition else bool(region.count))
-    )
+    inside = spans(region.then if isinstance(region, Branch) else region.body)
+    kind: Final = "if" if isinstance(region, Branch) else "while" if region.condition else "repeat"
+    return Control(region.node, kind, taken, basis, inside[0].start - 1, inside[-1].stop - 1)
 
 
 def _given(entry: str, regions: Sequence[Branch | Loop]) -> tuple[str, int]:

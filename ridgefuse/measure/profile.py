@@ -61,6 +61,7 @@ def measure(
         kernels_ms,
         walls_ms,
         timings[-1].method,
+        executions=timings[-1].executions,
         drifts=drifts,
         validating=device.validating,
         statistics=[statistics[each.shader] for each in executable.manifest.dispatches] if statistics else (),
@@ -74,6 +75,7 @@ def summarised(
     walls_ms: Sequence[float],
     method: str,
     *,
+    executions: Sequence[int] = (),
     drifts: Array | None = None,
     validating: bool = False,
     statistics: Sequence[Mapping[str, int]] = (),
@@ -98,6 +100,7 @@ def summarised(
         method=method,
         warnings=(*warnings(totals_ms, wall_ms, drift, method, validating), *remarks),
         drifts=() if drifts is None else tuple(drifts.tolist()),
+        executions=tuple(executions),
     )
 
 

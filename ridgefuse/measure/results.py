@@ -34,6 +34,7 @@ class Measurement(Struct, frozen=True):
     method: str
     warnings: tuple[str, ...]
     drifts: tuple[float, ...] = ()  # during each run, where it was measured
+    executions: tuple[int, ...] = ()  # how often a run dispatched each kernel, where that was counted
 
 
 class DecisionMeasurement(Struct, frozen=True):

@@ -125,8 +125,9 @@ def learn(target: Target, prediction: Prediction, measurement: Measurement) -> T
         raise InputError(f"{target.name} has no current calibration to add to.\nRun: ridgefuse calibrate")
     times: dict[int, list[float]] = {}
     for kernel, measured in zip(prediction.kernels, measurement.kernels, strict=True):
-        times.setdefault(kernel.shader, []).append(measured.measured_ms / measurement.drift)
-    distinct = {kernel.shader: kernel for kernel in prediction.kernels}.values()
+        if kernel.runs == 1:  # one in a loop finds its weights in a cache, which its counts do not say
+            times.setdefault(kernel.shader, []).append(measured.measured_ms / measurement.drift)
+    distinct = {kernel.shader: kernel for kernel in prediction.kernels if kernel.runs == 1}.values()
     new = [
         Sample(
             f"{prediction.model} {kernel.name}",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.compiled import Planned
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.flow import spans
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.decisions import compared
 from ridgefuse.measure.inputs import valid_inputs
@@ -69,23 +71,27 @@ def tune(
 ) -> Tuning:
     """`keep` is given each change to the winners. Inputs that are not `given` are made up."""
     target, kernels = planned.plan.target, planned.plan.kernels
+    shown = planned.prediction.kernels
     uses: dict[str, list[int]] = {}
     for number, kernel in enumerate(kernels):
         uses.setdefault(kernel_key(kernel), []).append(number)
     # Those that have a winner come last, so that another run gets further than this one.
-    order = sorted(uses, key=lambda key: (is_current(target, key), -sum(kernels[n].ms for n in uses[key])))
+    order = sorted(
+        uses, key=lambda key: (is_current(target, key), -sum(shown[n].predicted_ms for n in uses[key]))
+    )
     tiler, results = Tiler(target, half_sums=planned.plan.options.precision == "fp16"), list[KernelTuning]()
     # The model stays loaded, so that contests share its pipelines and weights.
     with planned.compile().load(device, lambda done, total: progress("compiling", done, total)) as model:
-        stored = _stored_inputs(planned, model, given, {numbers[0] for numbers in uses.values()})
+        stored, runs = _stored_inputs(planned, model, given, uses)
+        order = list(filter(stored.__contains__, order))  # a run may leave out a branch
         deadline = time.monotonic() + budget_s
         for key in order:
             if time.monotonic() >= deadline:
                 break
             progress("tuning", len(results), len(order))
-            number = uses[key][0]
+            number, inputs = stored.pop(key)
             choices, held = candidates(kernels[number], tiler, most)
-            with closing(Contest(device, planned, kernels[number], choices, stored.pop(number))) as contest:
+            with closing(Contest(device, planned, kernels[number], choices, inputs)) as contest:
                 times_ms = contest.times_ms(_CHOOSING_ROUNDS + _CONFIRMING_ROUNDS)
                 right = contest.agreeing()
             best = quickest(times_ms, right, held)
@@ -93,12 +99,12 @@ def tune(
             if (changed := with_results(target, result, target)) != target:
                 target = changed
                 keep(result)
-            medians_ms, shown = np.median(times_ms[_CHOOSING_ROUNDS:], axis=0), planned.prediction.kernels
+            medians_ms = np.median(times_ms[_CHOOSING_ROUNDS:], axis=0)
             results.append(
                 KernelTuning(
                     name=shown[number].name,
                     nodes=shown[number].nodes,
-                    uses=len(uses[key]),
+                    uses=sum(runs[n] for n in uses[key]),
                     candidates=len(choices),
                     first_ms=float(medians_ms[0]),
                     tuned_ms=float(medians_ms[best]),
@@ -149,20 +155,31 @@ def quickest(times_ms: Array, right: Sequence[bool], held: int) -> int:
 
 
 def _stored_inputs(
-    planned: Planned, model: Executable, given: Mapping[str, Array], wanted: set[int]
-) -> dict[int, dict[Tensor, bytes]]:
-    """The activations that some kernels read in a run of the model, by each kernel's number."""
+    planned: Planned, model: Executable, given: Mapping[str, Array], uses: Mapping[str, Sequence[int]]
+) -> tuple[dict[str, tuple[int, dict[Tensor, bytes]]], Counter[int]]:
+    """For each distinct kernel that a run of the model reaches, its first use and what that reads.
+
+    And how often each kernel runs.
+    """
     kernels, places = planned.plan.kernels, planned.assembly.assembler.places
     check_ports(model.manifest.inputs, given)
     inputs = valid_inputs(model.manifest.inputs, planned.source.whole.graph, given, model.run)
-    stored = {}
+    keys = {number: key for key, numbers in uses.items() for number in numbers}
+    firsts = {0, *(span.start for span in spans(planned.plan.flow))}
+    stored: dict[str, tuple[int, dict[Tensor, bytes]]] = {}
+    runs = Counter[int]()
     for done in model.step(inputs):
-        # A kernel may overwrite its input, so that is read first. None overwrites the model's inputs.
-        for number in wanted.intersection((done + 1,) if done else (0, 1)):
-            group = kernels[number].group
-            stored[number] = {
-                tensor: model.read(*places[tensor], layout.bytes(tensor))
-                for tensor, layout in zip(group.activations, kernels[number].layouts, strict=True)
-                if tensor not in group.outputs
-            }
-    return stored
+        runs[done] += 1
+        # A kernel may overwrite its input, so that is read first. Any may precede a part's first.
+        for number in [done] * (done in firsts) + [done + 1] * (done + 1 not in firsts):
+            if number in keys and keys[number] not in stored:
+                group = kernels[number].group
+                stored[keys[number]] = (
+                    number,
+                    {
+                        tensor: model.read(*places[tensor], layout.bytes(tensor))
+                        for tensor, layout in zip(group.activations, kernels[number].layouts, strict=True)
+                        if tensor not in group.outputs
+                    },
+                )
+    return stored, runs
