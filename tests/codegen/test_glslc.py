@@ -96,9 +96,10 @@ def only_the_wheel(monkeypatch, tmp_path):
 def test_the_wheel_is_enough_and_writes_for_vulkan_1_1(device, only_the_wheel):
     """The validation layers judge each shader by the version that it claims."""
     source = """layout(local_size_x = 2) in;
+    struct Pair { float ends[2]; };
     layout(binding = 0) uniform isamplerBuffer w;
     layout(binding = 1) readonly buffer X { vec4 x[]; };
-    layout(binding = 2) writeonly buffer Y { vec4 y[]; };
+    layout(binding = 2) writeonly buffer Y { vec4 y[4]; Pair pairs[2]; };
     const int TABLE[2] = int[](0, 9);
     void main() {
         int i = int(gl_LocalInvocationIndex);
@@ -107,12 +108,15 @@ def test_the_wheel_is_enough_and_writes_for_vulkan_1_1(device, only_the_wheel):
         vec2 c = a.xy, d = b.xy;
         y[i] = first ? a : b;
         y[i + 2] = vec4(first ? d : c, mix(c, d, lessThan(c, vec2(1.0))));
+        Pair pair = Pair(float[](a[i], b[i]));
+        pairs[i] = pair;
     }"""
-    bindings = (Binding(2, 0, 8, "r32i"), Binding(0, 0, 32), Binding(1, 0, 64, written=True))
+    bindings = (Binding(2, 0, 8, "r32i"), Binding(0, 0, 32), Binding(1, 0, 80, written=True))
     image = one_kernel(source, bindings, np.int32([5, 5]))
     assert image.spirv[0][4:8] == bytes([0, 3, 1, 0])
     with device.load(image) as executable:
-        assert executable.run({"x": X})["y"][:16].tolist() == [4, 5, 6, 7, 0, 1, 2, 3, 0, 1, 4, 1, 4, 5, 4, 1]
+        y = executable.run({"x": X})["y"][:20].reshape(5, 4)
+    assert y.tolist() == [[4, 5, 6, 7], [0, 1, 2, 3], [0, 1, 4, 1], [4, 5, 4, 1], [0, 4, 1, 5]]
     assert compiler_supports("GL_KHR_cooperative_matrix")
 
 
