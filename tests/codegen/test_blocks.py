@@ -193,6 +193,15 @@ def test_a_convolutions_loop_fetches_ahead_and_never_divides(channels, dtype):
     assert channels == 3 or not re.search(r"(x0|w1\w*)_[fi]1\[", loop)
 
 
+@pytest.mark.parametrize("columns", [32, 64, 128, 256])
+def test_float16_weights_are_fetched_in_whole_vectors_however_many_rounds_that_takes(columns):
+    target, stage = builtin_target("a100"), product(lambda: 256, "float16")
+    layouts = dict.fromkeys((stage.inputs[0], stage.output), replace(plain(3), packed=True))
+    bench = Bench(stage, {t: np.zeros(t.shape, "float16") for t in stage.inputs}, target, layouts)
+    schedule = BlockSchedule(64, columns, 32, 32, columns // 2, 1, 1, 32, target.device.features.matrices[0])
+    assert "load.storage1" not in bench.tiler.price(bench.nest, schedule).counts.instructions
+
+
 def test_only_blocks_within_the_limits_are_offered_or_built():
     target, stage = builtin_target("portable"), product(lambda: 256, "float32")
     bench = Bench(stage, {tensor: np.zeros(tensor.shape, "float32") for tensor in stage.inputs}, target)
