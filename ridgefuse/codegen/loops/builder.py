@@ -254,7 +254,7 @@ class Builder:
         if not fastest or not read.variables.isdisjoint(fastest):
             room = 4 * per_word(read.dtype)
             # A block's vectors are its innermost steps, and a tile's are its digits of four.
-            for var in sorted(reversed(steps), key=lambda var: not lanes and var.extent != 4):
+            for var in sorted(steps, key=lambda var: (not lanes and var.extent != 4, -steps.index(var))):
                 if room % var.extent == 0 and (vector or var.extent == 4 or lanes):
                     vector.append(var)
                     room //= var.extent
