@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ridgefuse.costmodel.timing import combined_ms, transfer_ms
+from ridgefuse.engine.describe import Describer
 from ridgefuse.engine.prediction import (
     Decision,
     KernelPrediction,
@@ -21,6 +22,7 @@ from ridgefuse.engine.prediction import (
     NodePrediction,
     Once,
     Prediction,
+    Transfer,
     UnsupportedNode,
 )
 from ridgefuse.engine.times import kernel_times, model_times, waiting_ms
@@ -50,6 +52,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         return tuple(sorted(place.keys() & nodes, key=place.__getitem__))
 
     graph = imported.to_networkx().nodes
+    described = Describer(plan, operators, {name: graph[name]["flops"] for name in operators})
     shaders: dict[object, int] = {}
     kernels, firsts = [], {0, *accumulate(plan.steps)}
     control, runs = assumed(plan.flow, plan.options.assume, [kernel.ms for kernel in plan.kernels])
@@ -60,12 +63,14 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         shader = shaders.setdefault(kernel.choice.program, len(shaders))
         name, once = _name(number, nodes, operators, graph), Once(*work[number], between[number])
         predicted = _kernel(name, nodes, shader, kernel, once, runs[number], target)
+        predicted = replace(predicted, **described.kernel(kernel))
         kernels.append(replace(predicted, waits=number in firsts, once=once if plan.flow else None))
     patterns: dict[object, int] = {}
     decisions = [
         _decision(number, fusion, ordered((*fusion.first, *fusion.second)), patterns, target)
         for number, fusion in enumerate(plan.fusions)
     ]
+    decisions = [replace(d, **described.fusion(f)) for d, f in zip(decisions, plan.fusions, strict=True)]
     layouts = [
         LayoutDecision(
             choice.tensor.name,
@@ -77,8 +82,8 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         )
         for choice in plan.layouts
     ]
-    inputs = sum(4 * tensor.size for tensor in plan.graph.inputs)
-    outputs = sum(4 * tensor.size for tensor in plan.outputs.values())
+    ports = _ports(plan)
+    inputs, outputs = (sum(port.bytes for port in ports if port.is_input is side) for side in (True, False))
     return Prediction(
         model=model,
         options=asdict(plan.options),
@@ -91,7 +96,17 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         decisions=tuple(decisions),
         layouts=tuple(layouts),
         control=tuple(control),
+        ports=ports,
     )
+
+
+def _ports(plan: Plan) -> tuple[Transfer, ...]:
+    inputs = [Transfer(t.name, t.name, True, t.dtype, 4 * t.size) for t in plan.graph.inputs]
+    stored = {name: plan.aliases.get(tensor, tensor) for name, tensor in plan.graph.outputs.items()}
+    outputs = [
+        Transfer(name, stored[name].name, False, t.dtype, 4 * t.size) for name, t in plan.outputs.items()
+    ]
+    return (*inputs, *outputs)
 
 
 def _work(kernel: Priced) -> tuple[int, int]:

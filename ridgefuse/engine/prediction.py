@@ -76,6 +76,12 @@ class KernelPrediction(Struct, frozen=True):
     waits: bool = True  # at a barrier, for the kernels before it
     runs: int = 1  # its dispatches in one run of the model
     once: Once | None = None
+    # These five are empty in a bundle of format 1.
+    algorithm: str = ""
+    layer: str = ""  # the shapes of its main node, in words
+    filter: tuple[int, ...] | None = None  # a convolution's
+    shapes: dict[str, tuple[int, ...]] = {}  # of its own activations, and of its main node's tensors
+    dtypes: dict[str, str] = {}
 
 
 class NodePrediction(Struct, frozen=True):
@@ -112,6 +118,28 @@ class Decision(Struct, frozen=True):
     intensity_fused: float | None
     fragile: bool  # the other side would win if a roof moved by 30%
     pattern: int  # the same for every repeat of one pair of kernels
+    parts: tuple[str, str] = ("", "")  # which part each side is, of a node that is split over kernels
+    kernels: tuple[int, ...] = ()  # the numbers of those that its sides went into
+
+
+class Alternative(Struct, frozen=True):
+    ms: float
+    weight_bytes: int
+    scratch_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return self.weight_bytes + self.scratch_bytes
+
+
+class AlgorithmDecision(Struct, frozen=True):
+    """A choice of algorithm for a layer, or of types for the model."""
+
+    kind: str
+    nodes: tuple[str, ...]  # none for the whole model
+    chosen: str
+    options: dict[str, Alternative | None]  # None where it cannot be built
+    forced: bool  # a quicker one did not fit in `max_memory`
 
 
 class LayoutDecision(Struct, frozen=True):
@@ -133,10 +161,20 @@ class Memory(Struct, frozen=True):
     peak: int
 
 
+class Transfer(Struct, frozen=True):
+    """An input or an output of the model."""
+
+    name: str
+    tensor: str  # as the kernels name it
+    is_input: bool
+    dtype: str
+    bytes: int  # that are copied
+
+
 class Prediction(Struct, frozen=True):
     model: str
     target: TargetSummary
-    options: dict[str, str | bool | tuple[str, ...]]
+    options: dict[str, str | bool | int | tuple[str, ...] | None]
     predicted_ms: float
     interval_ms: tuple[float, float]
     transfer_ms: float
@@ -148,6 +186,8 @@ class Prediction(Struct, frozen=True):
     layouts: tuple[LayoutDecision, ...]
     cut: Cut = field(default_factory=Cut)
     control: tuple[Control, ...] = ()
+    algorithms: tuple[AlgorithmDecision, ...] = ()
+    ports: tuple[Transfer, ...] = ()
 
     @property
     def apart_ms(self) -> float:

@@ -64,10 +64,11 @@ def target_label(target: TargetSummary) -> str:
 
 
 def options_label(prediction: Prediction) -> str:
+    def spelled(name: str, value: str | int | tuple[str, ...]) -> str:
+        if isinstance(value, int):
+            return name if value is True else f"{name} {scaled(value, 'B')}"
+        return f"{name} {value if isinstance(value, str) else ' '.join(value)}"
+
     return ", ".join(
-        name.replace("_", " ")
-        if value is True
-        else f"{name} {value if isinstance(value, str) else ' '.join(value)}"
-        for name, value in prediction.options.items()
-        if value
+        spelled(name.replace("_", " "), value) for name, value in prediction.options.items() if value
     )
