@@ -14,6 +14,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Optimized",
     "Plan",
     "Profile",
     "RidgefuseError",
@@ -23,6 +24,7 @@ __all__ = [
     "compile",
     "load",
     "open",
+    "optimize",
     "plan",
     "sweep",
     "tune",
@@ -38,6 +40,8 @@ _HOMES = {
     "compile": "api.model",
     "open": "api.model",
     "DeviceTensor": "runtime",
+    "Optimized": "api.optimizing",
+    "optimize": "api.optimizing",
     "Profile": "api.profile",
     "InferenceSession": "api.sessions.session",
     "sweep": "api.sweep",
@@ -49,6 +53,7 @@ if _TYPE_CHECKING:
     from ridgefuse import backend
     from ridgefuse.api.graph import Graph, load
     from ridgefuse.api.model import Model, compile, open
+    from ridgefuse.api.optimizing import Optimized, optimize
     from ridgefuse.api.planning import Plan, plan
     from ridgefuse.api.profile import Profile
     from ridgefuse.api.sessions.session import InferenceSession

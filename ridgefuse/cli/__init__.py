@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ridgefuse._version import __version__
-from ridgefuse.cli import machine, offline, running, tuning
+from ridgefuse.cli import machine, offline, optimizing, running, tuning
 from ridgefuse.cli.repeats import Command
 from ridgefuse.cli.streams import notices, say
 from ridgefuse.cli.sweep import sweep
@@ -28,6 +28,7 @@ app.command("calibrate", cls=Command)(machine.calibrate)
 app.command("predict", cls=Command)(offline.predict)
 app.command("explain", cls=Command)(offline.explain)
 app.command("compare", cls=Command)(offline.compare)
+app.command("optimize", cls=Command)(optimizing.optimize)
 app.command("sweep", cls=Command)(sweep)
 app.command("profile", cls=Command)(running.profile)
 app.command("compile", cls=Command)(running.compile_model)

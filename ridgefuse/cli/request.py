@@ -5,6 +5,7 @@ The model and the inputs are checked before a device is opened, and long before 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -53,13 +54,13 @@ class Request:
 
     def files(self, *, with_target: bool = True) -> list[Path | None]:
         """Those that the command reads, and the folder that it dumps to."""
-        sources = [] if o.is_bundle(self.model) else [self._declared]
+        sources = [] if o.is_bundle(self.model) else [self.declared]
         named = o.files_read(sources, self.target if with_target else None)
         inputs = [path for _, path in input_files(self.inputs)]
         return [self.model, self.dump, *named, *inputs, *value_files(self.value)]
 
     @cached_property
-    def _declared(self) -> Source:
+    def declared(self) -> Source:
         return o.read_source(self.model, self.shape, self.dim, self.value, self.keep)
 
     @property
@@ -91,20 +92,44 @@ class Request:
         variant.on(device, lambda done, total: progress("compiling", done, total))
         return api.Model(Variants(source, target, options, variant), self.device, chosen_target=True), arrays
 
-    def _open_bundle(self, *, complete: bool) -> tuple[api.Model, dict[str, Array]]:
+    def fitter(self) -> Callable[[Mapping[str, Array]], Variant]:
+        """For many samples, which may hold more inputs than it takes: what runs each."""
+        if o.is_bundle(self.model):
+            variants = self._bundle()._variants
+            return lambda sample: variants.fitting(named_arrays(variants.specs, sample, cut=variants.cut))
+        source, target, options, last = self.declared, self._target(), self.options, dict[str, Variant]()
+
+        def fitted(sample: Mapping[str, Array]) -> Variant:
+            nonlocal last
+            own = source.specialised(
+                named_arrays(source.file.inputs, sample, cut=source.file.cut), Source.checked
+            )
+            last = {own.key: last.get(own.key) or Variant(self._compile(own, target, options), own)}
+            return last[own.key]
+
+        return fitted
+
+    def arrays(self, names: Sequence[str]) -> dict[str, Array]:
+        """The inputs that were given, for a model whose inputs have these names."""
+        return read_inputs(input_files(self.inputs), names)
+
+    def _bundle(self) -> api.Model:
         if given := [o.flag(name) for name in _PLANNING if getattr(self, name)]:
             raise InputError(
                 f"a bundle is already planned, so {given[0]} does not apply. Give the ONNX file."
             )
-        model = api.open(self.model, device=self.device)
+        return api.open(self.model, device=self.device)
+
+    def _open_bundle(self, *, complete: bool) -> tuple[api.Model, dict[str, Array]]:
+        model = self._bundle()
         specs = model._variants.specs
-        arrays = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
+        arrays = self.arrays([spec.name for spec in specs])
         return model, named_arrays(specs, arrays, cut=model._variants.cut, complete=complete)
 
     def _source(self, *, complete: bool) -> tuple[Source, dict[str, Array]]:
-        source = self._declared
+        source = self.declared
         specs = source.file.inputs
-        given = read_inputs(input_files(self.inputs), [spec.name for spec in specs])
+        given = self.arrays([spec.name for spec in specs])
         if complete and (missing := [spec.name for spec in specs if spec.name not in given]) and not given:
             raise InputError(f"give the model's inputs: {' '.join(f'--input {n}=FILE.npy' for n in missing)}")
         arrays = named_arrays(specs, given, cut=source.file.cut, complete=complete)

@@ -224,7 +224,7 @@ def run(
 
 
 def verify(
-    model: o.Model,
+    model: o.Runnable,
     shape: o.Shapes = None,
     dim: o.Dims = None,
     value: o.Values = None,
@@ -238,16 +238,30 @@ def verify(
     fuse: o.Fuse = None,
     split: o.Split = None,
     device: o.Device = None,
+    reference: Annotated[
+        o.File,
+        Option("--reference", metavar="ORIGINAL.onnx", help="Give the error against this model instead."),
+    ] = None,
+    samples: Annotated[
+        o.File, Option("--inputs", metavar="DIR", help="For --reference: one .npz file for each sample.")
+    ] = None,
+    all_layers: Annotated[bool, Option("--all", help="For --reference: list every layer.")] = False,
     tolerance: Annotated[
         float | None,
-        Option("--tolerance", metavar="ERROR", min=0, help="Relative L2. By default 1e-4, or 2e-2 in fp16."),
+        Option(
+            "--tolerance",
+            metavar="ERROR",
+            min=0,
+            help="Relative L2. By default 1e-4, or 2e-2 in fp16, and none with --reference.",
+        ),
     ] = None,
     seed: Annotated[int, Option("--seed", metavar="N", min=0, help="For the inputs that are made up.")] = 0,
     dump: o.Dump = None,
     json: o.Json = False,
 ) -> None:
-    """Name the first kernel that differs from ONNX Runtime."""
+    """Name the first kernel that differs from ONNX Runtime, or give the error against an original."""
     from ridgefuse.cli import verdict
+    from ridgefuse.cli.reference import verify_against
     from ridgefuse.cli.request import Request
     from ridgefuse.measure.verify.kernels import verify as compare_with_reference
     from ridgefuse.measure.verify.reference import require_runtime
@@ -271,6 +285,9 @@ def verify(
         dump,
     )
     require_runtime()
+    if reference or samples:
+        verify_against(request, reference, samples, tolerance, all_layers=all_layers, json=json)
+        return
     planned, arrays = request.planned()
     with progress_bar() as progress:
         result = compare_with_reference(
@@ -279,5 +296,5 @@ def verify(
     if json:
         show_json(verdict.to_json(result))
     else:
-        show(*verdict.lines(result))
+        show(*verdict.lines(result, model))
     fail_on(verdict.failures(result))

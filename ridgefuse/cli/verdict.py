@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
@@ -16,8 +18,9 @@ def to_json(result: Verification) -> dict[str, Any]:
     return strict({"format": FORMAT, **to_builtins(result)})
 
 
-def lines(result: Verification) -> Iterator[str]:
-    yield f"{'Matches' if result.ok else 'Differs from'} ONNX Runtime on {result.device}"
+def lines(result: Verification, model: Path) -> Iterator[str]:
+    same = "this quantised file itself, NOT its original" if result.quantised else "this same file"
+    yield f"{'Matches' if result.ok else 'Differs from'} ONNX Runtime on {result.device}, running {same}"
     yield f"Kernels: {result.kernels}. Tensors compared: {result.tensors}. Errors are relative L2."
     yield f"  the worst kernel, on its own inputs: {result.worst_error:.1e}"
     for output in result.outputs:
@@ -25,6 +28,9 @@ def lines(result: Verification) -> Iterator[str]:
         yield f"  output {output.name}: {output.error:.1e} ({limit})"
     if first := result.first_difference:
         yield f"First difference: {_culprit(first)}"
+    if result.quantised:
+        yield "It may still be far from the model that it was made from. To find out:"
+        yield f"  ridgefuse verify {shlex.quote(str(model))} --reference ORIGINAL.onnx --inputs DIR"
 
 
 def failures(result: Verification) -> list[str]:

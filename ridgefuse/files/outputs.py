@@ -46,6 +46,8 @@ def _holds_arrays(path: Path) -> bool:
 
 _TEXT = rb"(\xef\xbb\xbf)?\s*"  # what an editor may put first
 DUMP_HEADING = "# Ridgefuse dump"
+OPTIMIZER = "ridgefuse optimize"
+VARIANT_DATA_HEADING = b"Ridgefuse weights"
 
 BUNDLE = Kind("a bundle", _opening(rb"PK\x03\x04.{26}(contents|manifest)\.json"))  # by its first entry
 ARRAYS = Kind("an .npy or .npz file", _holds_arrays)
@@ -55,6 +57,8 @@ KERNEL_TABLE = Kind("a table of kernels", _opening(_TEXT + rb"name\W+nodes\W+pre
 TRACE = Kind("a trace", _opening(_TEXT + rb'\{\s*"displayTimeUnit":\s*"ms",\s*"traceEvents"'))
 # An ONNX file opens with its IR version and its producer's name.
 FUSED_GRAPH = Kind("a graph that --graph wrote", _opening(rb"\x08.\x12\x09ridgefuse"))
+VARIANT = Kind("a model that optimize wrote", _opening(rb"\x08.\x12." + OPTIMIZER.encode()))
+VARIANT_DATA = Kind("the weights of a model that optimize wrote", _opening(VARIANT_DATA_HEADING))
 DUMP = Kind("a dump", _opening(DUMP_HEADING.encode() + rb"|#version \d+\n// k\d+[^\n]*, predicted "))
 
 Read = str | os.PathLike[str] | None

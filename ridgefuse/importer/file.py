@@ -102,7 +102,7 @@ def read_model(source: str | PathLike[str] | ModelProto) -> ModelFile:
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     proto = _parse(data, what)
     graph = proto.graph
-    everywhere = list(_nested([*graph.node, *(node for local in proto.functions for node in local.node)]))
+    everywhere = _all_nodes(proto)
     check_nodes(len(everywhere))
     _check_text(proto, everywhere, what)
     tensors = list(_tensors(proto, everywhere))
@@ -217,6 +217,15 @@ def _check_text(proto: ModelProto, nodes: Sequence[NodeProto], what: str) -> Non
         texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
     if not all(isinstance(text, str) for text in texts):
         raise ModelError(f"{what} is damaged: it has names that are not valid text")
+
+
+def tensors_of(proto: ModelProto) -> Iterator[TensorProto]:
+    """Its weights, and the tensors in its nodes, however deep those lie."""
+    return _tensors(proto, _all_nodes(proto))
+
+
+def _all_nodes(proto: ModelProto) -> list[NodeProto]:
+    return list(_nested([*proto.graph.node, *(node for local in proto.functions for node in local.node)]))
 
 
 def _nested(nodes: list[NodeProto]) -> Iterator[NodeProto]:

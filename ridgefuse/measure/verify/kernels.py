@@ -23,7 +23,9 @@ from ridgefuse.ir.stage import Box, Stage
 from ridgefuse.ir.types import Array, arithmetic, is_float
 from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress, silent
+from ridgefuse.measure.verify.distance import FLOAT16_MAX, gaps_of, relative_error
 from ridgefuse.measure.verify.reference import reference_values, require_runtime
+from ridgefuse.measure.verify.variants import is_quantised
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device, Executable, RunFault
 
@@ -33,9 +35,6 @@ TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
 # elements is excused, as long as integers are off by one, and floats by this much in all.
 _FLIPPED_SHARE = 0.01
 _FLIPPED_ERROR = 2e-2
-_HUGE = 1e30  # masks fill with values near the type's limit, which would drown every other in a norm
-_TINY = 1e-6  # errors in a tensor whose elements are smaller are taken relative to this
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 class OutputCheck(Struct, frozen=True):
@@ -63,6 +62,7 @@ class Verification(Struct, frozen=True):
     worst_error: float  # of any of them, given its own inputs
     outputs: tuple[OutputCheck, ...]
     first_difference: Difference | None
+    quantised: bool = False  # if so, `ok` says nothing of how near the model is to its original
 
 
 def verify(
@@ -114,6 +114,7 @@ def verify(
         worst_error=max((relative_error(actual, expected) for _, actual, expected in tensors), default=0.0),
         outputs=checks,
         first_difference=first,
+        quantised=is_quantised(source.file),
     )
 
 
@@ -237,7 +238,7 @@ class _Judge:
         written = [self.stored[output] for output in self.kernels[number].group.outputs]
         if np.isfinite(expected).all() and not all(np.isfinite(array).all() for array in written):
             return True
-        beyond = np.isfinite(expected) & (np.abs(expected.astype(np.float64)) > _FLOAT16_MAX)
+        beyond = np.isfinite(expected) & (np.abs(expected.astype(np.float64)) > FLOAT16_MAX)
         return number in self.writers[tensor] and tensor.dtype == "float16" and bool(beyond.any())
 
     def _misbehaves(self, number: int) -> bool:
@@ -276,29 +277,9 @@ def agree(actual: Array, expected: Array, tolerance: float, *, rounds: bool) -> 
         return True
     if not rounds or error == math.inf:
         return False
-    gaps, scale = _gaps(actual, expected)
+    gaps, scale = gaps_of(actual, expected)
     excused = math.ceil(_FLIPPED_SHARE * gaps.size)
     if not is_real:
         return bool(gaps.max() <= 1 and np.count_nonzero(gaps) <= excused)
     rest = np.sort(gaps)[:-excused]
     return error <= _FLIPPED_ERROR + tolerance and float(np.linalg.norm(rest)) <= tolerance * scale
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    """The relative L2 error. It is infinite where shapes differ, or the places of NaNs and infinities."""
-    if actual.shape != expected.shape:
-        return math.inf
-    gaps, scale = _gaps(actual, expected)
-    return float(np.linalg.norm(gaps)) / scale if gaps.size else 0.0
-
-
-def _gaps(actual: Array, expected: Array) -> tuple[Array, float]:
-    """Each element's absolute error, and the norm that errors are relative to."""
-    ours, theirs = (np.asarray(array, np.float64).reshape(-1) for array in (actual, expected))
-    ordinary = np.abs(theirs) < _HUGE
-    with np.errstate(invalid="ignore"):
-        gaps = np.nan_to_num(np.abs(ours - theirs), nan=math.inf, posinf=math.inf)
-        far = np.sign(theirs) * ours >= _FLOAT16_MAX
-    alike = ~ordinary & (far | (np.isnan(ours) & np.isnan(theirs)))
-    scale = max(float(np.linalg.norm(theirs[ordinary])), _TINY * math.sqrt(theirs.size))
-    return np.where(alike, 0.0, gaps), scale

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -16,7 +18,7 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.verify.unsigned import with_unsigned_weights
 
 # From 4 on, weights need not be inputs. ONNX Runtime refuses a number newer than it knows, whatever is used.
-_IR_VERSIONS = (4, 10)
+IR_VERSIONS = (4, 10)
 _FATAL_ONLY = 4  # its errors are raised, and need not be logged too
 
 
@@ -25,7 +27,7 @@ def require_runtime() -> Any:
         import onnxruntime
     except ImportError:
         raise InputError(
-            "verify compares with ONNX Runtime, which is not installed.\nInstall it: pip install onnxruntime"
+            "this compares with ONNX Runtime, which is not installed.\nInstall it: pip install onnxruntime"
         ) from None
     return onnxruntime
 
@@ -37,7 +39,14 @@ def reference_values(
 
     Each of the latter is computed, but whatever reads it is given the array in `cuts` instead.
     """
-    model = _self_contained(file)
+    return reference_runner(file, cuts=cuts)(inputs)
+
+
+def reference_runner(
+    file: ModelFile, inner: Iterable[str] = (), cuts: Mapping[str, Array] | None = None
+) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    """`reference_values` as a function of the inputs, with these `inner` values too."""
+    model, cuts = _self_contained(file), cuts or {}
     graph = model.graph
     names = Names(given(graph).union(*(node.output for node in graph.node)))
     # Readers are renamed and not writers, since a branch may use its If's output names for its own values.
@@ -46,13 +55,13 @@ def reference_values(
     for name, array in cuts.items():
         element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
         graph.input.append(helper.make_tensor_value_info(fed[name], element_type, array.shape))
-    wanted = list(dict.fromkeys((*file.output_names, *cuts)))
+    wanted = list(dict.fromkeys((*file.output_names, *inner, *cuts)))
     # Exporters often leave declared shapes that hold only for the example that they traced.
     del graph.output[:], graph.value_info[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-    arrays = {**inputs, **file.values, **{fed[name]: array for name, array in cuts.items()}}
-    feeds = {value.name: arrays[value.name] for value in graph.input if value.name in arrays}
-    return dict(zip(wanted, _run(with_unsigned_weights(model), feeds), strict=True))
+    fixed = {**file.values, **{fed[name]: array for name, array in cuts.items()}}
+    session, taken = Session(with_unsigned_weights(model)), {value.name for value in graph.input}
+    return lambda inputs: session.run({name: a for name, a in {**inputs, **fixed}.items() if name in taken})
 
 
 def _redirect(graph: onnx.GraphProto, fed: Mapping[str, str]) -> None:
@@ -66,7 +75,7 @@ def _redirect(graph: onnx.GraphProto, fed: Mapping[str, str]) -> None:
 def _self_contained(file: ModelFile) -> ModelProto:
     model = ModelProto()
     model.CopyFrom(file.proto)
-    model.ir_version = min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+    model.ir_version = min(max(model.ir_version, IR_VERSIONS[0]), IR_VERSIONS[1])
     if file.uncut:
         _cut(model.graph, file)
     attached = [attribute.t for node in model.graph.node for attribute in node.attribute]
@@ -86,15 +95,35 @@ def _cut(graph: onnx.GraphProto, file: ModelFile) -> None:
                 del values[place]
 
 
-def _run(model: ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
-    runtime = require_runtime()
-    options = runtime.SessionOptions()
-    # Its rewrites change results: they turn float operators between quantisers into integer ones.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
+class Session:
+    """A model in ONNX Runtime. A file's external data is found beside it.
+
+    Unless `rewriting`, it computes what the model says: its rewrites turn float operators between quantisers
+    into integer ones.
+    """
+
+    def __init__(self, model: ModelProto | Path, *, rewriting: bool = False) -> None:
+        runtime = require_runtime()
+        options = runtime.SessionOptions()
+        if not rewriting:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        given = str(model) if isinstance(model, Path) else model.SerializeToString()
+        with _refusals():
+            self._session = runtime.InferenceSession(given, options, ["CPUExecutionProvider"])
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        with _refusals():
+            results = self._session.run(None, {name: array.copy() for name, array in feeds.items()})
+        return dict(zip(self._names, results, strict=True))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
     try:
-        session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return list(session.run(None, {name: array.copy() for name, array in feeds.items()}))
+        yield
     except Exception as error:  # its exceptions share no base of their own
         raise UnsupportedError(
             f"ONNX Runtime cannot run this model, so there is no reference: {error}"

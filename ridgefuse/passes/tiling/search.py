@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -42,12 +43,31 @@ class Choice:
     estimate: Estimate
 
 
+class TileMemory:
+    """Lets the plans of similar models share their searches, so that each kernel is priced once."""
+
+    def __init__(self) -> None:
+        # By the Target's identity, which stays its own since each search holds on to it.
+        self.searches: dict[tuple[int, bool], dict[tuple[Kernel, Layouts], _Search]] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _memory.set(self)
+        try:
+            yield
+        finally:
+            _memory.reset(token)
+
+
+_memory: ContextVar[TileMemory] = ContextVar("memory")
+
+
 class Tiler:
     def __init__(self, target: Target, *, half_sums: bool = False) -> None:
         """With `half_sums`, products of float16 may use packed float16 arithmetic."""
         self.target, self.half_sums = target, half_sums
         self.forms = sorted(access_forms(target.device.features), key=self.forms_ns)
-        self._searches: dict[tuple[Kernel, Layouts], _Search] = {}
+        self._searches = _memory.get(TileMemory()).searches.setdefault((id(target), half_sums), {})
 
     def choose(self, kernel: Kernel, layouts: Layouts, effort: int = QUICK) -> Choice:
         """Raises Refused where no skeleton can build the kernel within the target's limits."""
