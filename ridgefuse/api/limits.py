@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,12 @@ from msgspec import Meta, Struct
 
 from ridgefuse.errors import InputError
 from ridgefuse.files.json_file import read_object
+from ridgefuse.report.analysis.changes import layer_changes
+from ridgefuse.report.text import listed
 
 # A prediction repeats exactly until the Target is calibrated again; a measurement never does.
 TOLERANCE_PERCENT = {"predicted_ms": 5.0, "measured_ms": 10.0}
+_GROWN_SHOWN = 5
 Ms = Annotated[float, Meta(ge=0, le=1e300)]
 
 
@@ -33,6 +37,13 @@ class _Target(Struct):
 class _Node(Struct, frozen=True):
     name: str
     op: str
+    flops: float = 0
+
+
+class _Kernel(Struct):
+    nodes: list[str] = []
+    predicted_ms: Ms = 0
+    measured_ms: Ms = 0
 
 
 class _Result(Struct):
@@ -43,7 +54,8 @@ class _Result(Struct):
     predicted_ms: Ms
     transfer_ms: Ms
     run_ms: Ms | None = None
-    nodes: frozenset[_Node] = frozenset()
+    nodes: list[_Node] = []
+    kernels: list[_Kernel] = []
     values: dict[str, str] = {}
     keep: frozenset[str] = frozenset()
     device: str | None = None
@@ -54,6 +66,16 @@ class _Result(Struct):
     def cut(self) -> str:
         options = [f"--value {name}={text}" for name, text in self.values.items()]
         return " ".join(options + [f"--keep {name}" for name in sorted(self.keep)]) or "no --value or --keep"
+
+    def layers_ms(self, key: str) -> dict[str, float]:
+        """Each kernel's time, shared among its nodes by their FLOPs."""
+        flops, times = {node.name: max(node.flops, 0) for node in self.nodes}, defaultdict[str, float](float)
+        for kernel in self.kernels:
+            weights = {node: flops.get(node, 0) + 1 for node in kernel.nodes}
+            total = sum(weights.values())
+            for node, weight in weights.items():
+                times[node] += getattr(kernel, key) * weight / total
+        return dict(times)
 
     def times_ms(self, key: str) -> tuple[float, float]:
         """A whole run's and the kernels', both measured or both predicted."""
@@ -101,7 +123,8 @@ class Limits:
             )
         if self.baseline:
             self._refuse_other(now, self.baseline)
-            found += self._regressions(now, self.baseline)
+            if slower := list(self._regressions(now, self.baseline)):
+                found += [*slower[:-1], slower[-1] + self._grown(now, self.baseline)]
             found = found or list(self._doubts(now, self.baseline))
         if document["unsupported"] and not found:
             found.append(f"{said} leaves out unsupported nodes, so it cannot show that the limit is met")
@@ -118,6 +141,11 @@ class Limits:
                     f"{whose} {self.key.removesuffix('_ms')} time of {ms:.4g} ms is more than "
                     f"{self.tolerance_percent:g}% over the baseline's {earlier_ms:.4g} ms"
                 )
+
+    def _grown(self, now: _Result, then: _Result) -> str:
+        changes = layer_changes(then.layers_ms(self.key), now.layers_ms(self.key)) if then.kernels else []
+        grown = [f"{each.node} ({each.times})" for each in changes if each.more_ms > 0]
+        return f". The layers that grew: {listed(grown, _GROWN_SHOWN)}" * bool(grown)
 
     def _refuse_other(self, now: _Result, then: _Result) -> None:
         names = {"model": (then.model, now.model), "target": (then.target.name, now.target.name)}
@@ -140,7 +168,7 @@ class Limits:
     def _doubts(self, now: _Result, then: _Result) -> Iterator[str]:
         """Two models or targets may have one name, as every model.onnx has."""
         end = f"so it cannot show that the limit is met. {_anew(self.key)}"
-        if then.nodes and then.nodes.isdisjoint(now.nodes):
+        if then.nodes and {(n.name, n.op) for n in then.nodes}.isdisjoint((n.name, n.op) for n in now.nodes):
             yield f"the baseline's model has no node in common with this one, {end}"
         assumed = self.key == "predicted_ms" and not (then.target.calibrated and now.target.calibrated)
         if assumed and not all(map(math.isclose, then.target.figures, now.target.figures)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +12,7 @@ from msgspec.structs import replace as changed
 
 from ridgefuse.api.keeping import fitted_anew
 from ridgefuse.api.targets import calibrated_target, notify
-from ridgefuse.api.variations import gains, unforced
+from ridgefuse.api.variations import with_variations
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
@@ -139,15 +139,12 @@ def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Repor
     return Report(prediction, measurement, glsl=compiled.image.glsl)
 
 
-def full_report(result: Profile, variants: Variants, *, with_gains: bool) -> Report:
+def full_report(result: Profile, variants: Variants, where: Sequence[str], *, with_gains: bool) -> Report:
     """With what only planning again can tell, unless the model is a bundle."""
     report, source = result._report, variants.latest().source
     if source is None:
         return report
-    how = source, result._target, variants.options
-    return replace(
-        report, baseline=unforced(*how), gains=gains(report.prediction, *how) if with_gains else ()
-    )
+    return with_variations(report, source, result._target, variants.options, where, gains=with_gains)
 
 
 def check_learnable(target: Target, device: Device) -> None:

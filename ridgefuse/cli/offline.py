@@ -15,7 +15,7 @@ from ridgefuse.files.outputs import PAGE, check_outputs
 
 
 def predict(
-    model: o.Model,
+    model: o.Runnable,
     shape: o.Shapes = None,
     dim: o.Dims = None,
     value: o.Values = None,
@@ -42,20 +42,28 @@ def predict(
     baseline: o.Baseline = None,
     tolerance: o.Tolerance = None,
 ) -> None:
-    """Predict the time of each kernel and each node."""
+    """Predict the time of each kernel and each node, of a model or of a bundle."""
     from ridgefuse.api.limits import Limits
-    from ridgefuse.api.reports import offline_plan, offline_report
+    from ridgefuse.api.reports import bundle_report, offline_plan, offline_report
+    from ridgefuse.api.targets import offline_target
     from ridgefuse.report.terminal.reports import print_prediction
 
-    files, source = (
-        ReportFiles(html, csv, trace, graph, roofline),
-        o.read_source(model, shape, dim, value, keep),
-    )
-    files.check(*o.files_read([source], target), dump, baseline)
+    files = ReportFiles(html, csv, trace, graph, roofline)
+    sources = [] if o.is_bundle(model) else [o.read_source(model, shape, dim, value, keep)]
+    files.check(model, *o.files_read(sources, target), dump, baseline)
     limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
-    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
-    planned = offline_plan(source, target, device, options, dump)
-    report = offline_report(planned, with_gains=gains or bool(html), with_glsl=bool(html))
+    if sources:
+        options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
+        planned, where = (
+            offline_plan(sources[0], target, device, options, dump),
+            o.target_words(target, device),
+        )
+        report = offline_report(planned, where, with_gains=gains or bool(html), with_glsl=bool(html))
+    else:
+        o.refuse_planning(shape=shape, dim=dim, value=value, keep=keep, fuse=fuse, split=split, assume=assume)
+        o.refuse_planning(fusion=fusion, layout=layout, precision=precision, fast_math=fast_math)
+        o.refuse_planning(gains=gains, dump=dump)
+        report = bundle_report(model, offline_target(target, device) if target or device else None)
     document = report.to_json()
     failures = limits.failures(document, chosen_target=target is not None)
     files.write(report)
@@ -94,9 +102,9 @@ def explain(
     roofline: o.Roofline = None,
     dump: o.Dump = None,
 ) -> None:
-    """Show why nodes were fused or kept apart."""
+    """Show why nodes were fused or kept apart, and how algorithms, types and layouts were chosen."""
     from ridgefuse.api.reports import about_node, offline_plan, offline_report, with_measured_decisions
-    from ridgefuse.report.terminal.reports import print_explanation
+    from ridgefuse.report.terminal.explanation import print_explanation
     from ridgefuse.runtime import open_device
 
     files, source = (
@@ -106,7 +114,10 @@ def explain(
     files.check(*o.files_read([source], target), dump)
     options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
     planned = offline_plan(source, target, device, options, dump)
-    report = about_node(offline_report(planned, with_gains=bool(html), with_glsl=bool(html)), node)
+    report = about_node(
+        offline_report(planned, o.target_words(target, device), with_gains=bool(html), with_glsl=bool(html)),
+        node,
+    )
     measured_on = {}
     if measure:
         opened = open_device(device)
@@ -123,8 +134,8 @@ def explain(
 
 def compare(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.", readable=False)],
-    shape: o.Shapes = None,
-    dim: o.Dims = None,
+    shape: o.SeveralShapes = None,
+    dim: o.SeveralDims = None,
     value: o.Values = None,
     keep: o.Keep = None,
     target: o.Targets = None,
@@ -134,19 +145,31 @@ def compare(
     fast_math: o.FastMath = False,
     assume: o.Assume = None,
     device: o.Device = None,
+    budget_ms: o.Budget = None,
+    everything: Annotated[
+        bool, Option("--all", help="List every layer that differs, for every row.")
+    ] = False,
     json: o.Json = False,
     html: o.Html = None,
 ) -> None:
-    """Set models, targets and options side by side. With nothing to vary, it varies --fusion."""
+    """Set models, sizes, targets and options side by side. With nothing to vary, it varies --fusion."""
+    from ridgefuse.api.sweep import checked_budget
     from ridgefuse.api.targets import offline_target
     from ridgefuse.api.variations import comparison
-    from ridgefuse.report.analysis.compare import comparison_json
-    from ridgefuse.report.terminal.reports import print_comparison
+    from ridgefuse.report.analysis.compare import Comparison
+    from ridgefuse.report.terminal.comparison import print_comparison
 
     specs, fusions, layouts, precisions = map(o.choices, (target, fusion, layout, precision))
-    sources = [o.read_source(model, shape, dim, value, keep) for model in models]
-    check_outputs([(html, PAGE)], o.files_read(sources, *specs))
-    if not fusion and all(len(values) == 1 for values in (models, specs, layouts, precisions)):
+    budget_ms, distinct = checked_budget(budget_ms), len({model.name for model in models}) == len(models)
+    sources = {
+        ((model.name if distinct else str(model)) * (len(models) > 1), size): o.read_source(
+            model, shapes, dims, value, keep
+        )
+        for model in models
+        for size, shapes, dims in o.sizes_to_try(shape, dim)
+    }
+    check_outputs([(html, PAGE)], o.files_read(sources.values(), *specs))
+    if not fusion and all(len(values) == 1 for values in (sources, specs, layouts, precisions)):
         fusions = ["none", "rules", "auto"]
     options = [
         o.planning_options(f, lay, p, fast_math, assume=assume)
@@ -154,12 +177,12 @@ def compare(
     ]
     targets = [offline_target(spec, device) for spec in specs]
     with progress_bar() as progress:
-        rows = list(comparison(sources, targets, options, progress))
+        compared = Comparison(list(comparison(sources, targets, options, progress)), budget_ms)
     if html:
         from ridgefuse.report.export.files import write_comparison_html
 
-        write_comparison_html(rows, html)
+        write_comparison_html(compared, html)
     if json:
-        show_json(comparison_json(rows))
+        show_json(compared.to_json())
     else:
-        print_comparison(rows, console())
+        print_comparison(compared, console(), everything=everything)

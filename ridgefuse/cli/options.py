@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -26,6 +28,10 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable
 Runnable = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a bundle.", readable=False)]
 Shapes = Annotated[Texts, Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.")]
 Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="An open dimension's size. Repeatable.")]
+SeveralShapes = Annotated[
+    Texts, Option("--shape", metavar="NAME=1x3x224x224", help="Repeat a name to try several shapes.")
+]
+SeveralDims = Annotated[Texts, Option("--dim", metavar="NAME=N[,N]", help="Sizes to try. Repeatable.")]
 Values = Annotated[
     Texts, Option("--value", metavar="NAME=VALUE|FILE.npy", help="Fix an input's value. Repeatable.")
 ]
@@ -70,6 +76,9 @@ Roofline = Annotated[File, Option("--roofline", metavar="FILE", help="Draw the r
 AllKernels = Annotated[bool, Option("--all", help="List every kernel.")]
 Gains = Annotated[bool, Option("--gains", help="Price fp16, a larger batch and more, as --html does.")]
 MaxMs = Annotated[float | None, Option("--max-ms", metavar="MS", help="Exit 1 if a whole run is over this.")]
+Budget = Annotated[
+    float | None, Option("--budget-ms", metavar="MS", help="Judge each row: meets, misses or too close.")
+]
 Baseline = Annotated[
     File, Option("--baseline", metavar="FILE.json", help="Exit 1 if slower than this earlier --json output.")
 ]
@@ -87,9 +96,7 @@ def read_source(model: Path, shapes: Texts, dims: Texts, values: Texts, keep: Te
     from ridgefuse.importer.cut import value_names
 
     if is_bundle(model):
-        raise InputError(
-            f"{str(model)!r} is a bundle, which only `run` and `profile` take. Give the ONNX file."
-        )
+        raise InputError(f"{str(model)!r} is a bundle, which this command does not take. Give the ONNX file.")
     sizes = [pair for text in dims or () for pair in parse_dimensions(text)]
     given = [pair for text in shapes or () for pair in parse_shapes(text)]
     source = Source.read(model)
@@ -103,6 +110,37 @@ def read_source(model: Path, shapes: Texts, dims: Texts, values: Texts, keep: Te
     ]
     bound = [(spelled_as(open_names, name), size) for name, size in sizes]
     return source.bound(_unique("--dim", bound), _unique("--shape", named))
+
+
+def by_name(texts: Texts, read: Callable[[str], Sequence[tuple[str, T]]]) -> dict[str, list[T]]:
+    values = defaultdict(list)
+    for text in texts or ():
+        for name, value in read(text):
+            values[name.strip()].append(value)
+    return values
+
+
+def sizes_to_try(shapes: Texts, dims: Texts) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each combination: what sets it apart from the others, and its --shape and --dim."""
+    shaped = [
+        [f"{n}={'x'.join(map(str, s))}" for s in each] for n, each in by_name(shapes, parse_shapes).items()
+    ]
+    sized = [[f"{n}={size}" for size in each] for n, each in by_name(dims, parse_dimensions).items()]
+    axes = [list(dict.fromkeys(axis)) for axis in (*shaped, *sized)]
+    for texts in map(list, product(*axes)):
+        label = " ".join(text.removeprefix("=") for text, axis in zip(texts, axes, strict=True) if axis[1:])
+        yield label, texts[: len(shaped)], texts[len(shaped) :]
+
+
+def target_words(target: str | None, device: str | None) -> list[str]:
+    """With them, another command gets the same target."""
+    return ["--target", target] if target else ["--device", device] if device else []
+
+
+def refuse_planning(**given: object) -> None:
+    """For a bundle."""
+    if names := [flag(name) for name, value in given.items() if value]:
+        raise InputError(f"a bundle is already planned, so {names[0]} does not apply. Give the ONNX file.")
 
 
 def files_read(sources: Iterable[Source], *targets: str | None) -> list[Path | None]:

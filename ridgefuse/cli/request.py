@@ -114,10 +114,7 @@ class Request:
         return read_inputs(input_files(self.inputs), names)
 
     def _bundle(self) -> api.Model:
-        if given := [o.flag(name) for name in _PLANNING if getattr(self, name)]:
-            raise InputError(
-                f"a bundle is already planned, so {given[0]} does not apply. Give the ONNX file."
-            )
+        o.refuse_planning(**{name: getattr(self, name) for name in _PLANNING})
         return api.open(self.model, device=self.device)
 
     def _open_bundle(self, *, complete: bool) -> tuple[api.Model, dict[str, Array]]:

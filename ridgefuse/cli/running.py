@@ -94,7 +94,8 @@ def profile(
                 if learn and target is not None:
                     check_learnable(opened.target, opened._device)
                 result = opened.profile(arrays, runs=runs, progress=progress)
-                report = full_report(result, opened._variants, with_gains=gains or bool(html))
+                where = o.target_words(target, device)
+                report = full_report(result, opened._variants, where, with_gains=gains or bool(html))
     document = report.to_json()
     failures = limits.failures(document)
     files.write(report)
@@ -129,7 +130,7 @@ def compile_model(
     from ridgefuse.cli.request import Request
     from ridgefuse.engine.bundle import write_bundle
     from ridgefuse.report.model import Report
-    from ridgefuse.report.text import plural
+    from ridgefuse.report.text import duration, interval, plural
 
     request = Request(
         model,
@@ -159,7 +160,7 @@ def compile_model(
     show(
         f"Wrote {output}: {plural(len(prediction.kernels), 'kernel')}, {size_bytes:,} bytes",
         f"Target: {compiled.target.name}{rough} ({compiled.target.device.identity.name})",
-        f"Predicted: {prediction.predicted_ms:.4g} ms",
+        f"Predicted: {duration(prediction.predicted_ms)}, likely {interval(prediction.interval_ms)}",
     )
 
 

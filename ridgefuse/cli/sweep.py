@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -24,10 +23,8 @@ def sweep(
     output: Annotated[
         o.File, Option("--output", "-o", metavar="FILE", help="A .csv or .jsonl file, resumed if it exists.")
     ] = None,
-    shape: Annotated[
-        o.Texts, Option("--shape", metavar="NAME=1x3x224x224", help="Repeat a name to try several shapes.")
-    ] = None,
-    dim: Annotated[o.Texts, Option("--dim", metavar="NAME=N[,N]", help="Sizes to try. Repeatable.")] = None,
+    shape: o.SeveralShapes = None,
+    dim: o.SeveralDims = None,
     value: o.Values = None,
     keep: o.Keep = None,
     target: o.Targets = None,
@@ -36,9 +33,7 @@ def sweep(
     precision: o.Precisions = None,
     fast_math: o.FastMath = False,
     device: o.Device = None,
-    budget_ms: Annotated[
-        float | None, Option("--budget-ms", metavar="MS", help="Judge each row: meets, misses or too close.")
-    ] = None,
+    budget_ms: o.Budget = None,
     workers: Annotated[
         int | None, Option("--workers", metavar="N", help="Processes. By default one for each core.")
     ] = None,
@@ -58,7 +53,7 @@ def sweep(
     chosen, budget_ms = workers_for(workers, scheduler), checked_budget(budget_ms)
     specs, named = o.choices(target), dict(candidates(models))
     check_outputs([(output, None)], [*named, *o.files_read((), *specs)])
-    shapes, dims = _by_name(shape, o.parse_shapes), _by_name(dim, o.parse_dimensions)
+    shapes, dims = o.by_name(shape, o.parse_shapes), o.by_name(dim, o.parse_dimensions)
     fusions, layouts, precisions = o.choices(fusion), o.choices(layout), o.choices(precision)
     axes = axes_for(specs, shapes, dims, fusions, layouts, precisions, fast_math, device)
     axes = cut_axes(axes, read_values(value, ()), kept_names(keep, ()))
@@ -95,11 +90,3 @@ def sweep(
         raise InputError(f"no combination could be predicted. The first error was for {first_error}")
     if first_error:
         say("note", f"the first error was for {first_error}")
-
-
-def _by_name(texts: o.Texts, read: Callable[[str], list[tuple[str, Any]]]) -> dict[str, list[Any]]:
-    values = defaultdict(list)
-    for text in texts or ():
-        for name, value in read(text):
-            values[name.strip()].append(value)
-    return values

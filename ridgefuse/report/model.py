@@ -23,6 +23,7 @@ class Report:
     glsl: Sequence[str] = ()  # by KernelPrediction.shader
     baseline: Prediction | None = None  # the plan without the user's --fuse and --split
     gains: Sequence[Gain] = ()
+    arguments: str = ""  # the model, its sizes and its target, for advice's commands; none for a bundle
 
     @cached_property
     def rows(self) -> tuple[KernelRow, ...]:

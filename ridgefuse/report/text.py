@@ -8,23 +8,30 @@ from collections.abc import Sequence
 from ridgefuse.engine.prediction import Prediction, TargetSummary
 from ridgefuse.text import visible as visible
 
+_STEADY = 0.02  # a spread, as a fraction of the time
 
-def figure(value: float) -> str:
-    """Three significant digits, or all those before the point."""
+
+def figure(value: float, digits: int = 3) -> str:
+    """To so many significant digits."""
     if not math.isfinite(value):
         return "-"
     if not value:
         return "0"
-    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
-    return f"{value:,.{max(decimals, 0)}f}" if decimals <= 6 else f"{value:.1e}"
+    rounded = float(f"{value:.{digits}g}")
+    decimals = digits - 1 - math.floor(math.log10(abs(rounded)))
+    return f"{rounded:,.{max(decimals, 0)}f}" if decimals <= 6 else f"{value:.1e}"
 
 
-def duration(ms: float) -> str:
-    return f"{figure(1e3 * ms)} µs" if 0 < abs(ms) < 0.9995 else f"{figure(ms)} ms"
+def duration(ms: float, spread: float = math.inf) -> str:
+    """Two digits, since no prediction supports more. A measurement that spreads little has a third."""
+    digits = 3 if spread < _STEADY else 2
+    rounded = float(f"{ms:.{digits}g}")
+    return f"{figure(1e3 * rounded, digits)} µs" if 0 < abs(rounded) < 1 else f"{figure(rounded, digits)} ms"
 
 
 def interval(bounds_ms: tuple[float, float]) -> str:
-    return f"{duration(bounds_ms[0])} to {duration(bounds_ms[1])}"
+    low, high = map(duration, bounds_ms)
+    return f"{low.removesuffix(high[-3:])} to {high}"
 
 
 def scaled(value: float, unit: str) -> str:
@@ -40,7 +47,7 @@ def percent(fraction: float) -> str:
 
 
 def change(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:+z.1%}" if abs(fraction) < 0.1 else f"{fraction:+.0%}"
+    return "-" if fraction is None else f"{fraction:+z.0%}"
 
 
 def share(part: float, whole: float) -> float:

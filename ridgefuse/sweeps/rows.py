@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from ridgefuse.report.analysis.compare import budget_verdict
 from ridgefuse.sweeps.cases import Case
 from ridgefuse.sweeps.job import Outcome
 
@@ -69,6 +70,4 @@ def verdict(outcome: Outcome, budget_ms: float | None) -> str | None:
     low_ms, high_ms = run_ms(outcome, outcome.low_ms), run_ms(outcome, outcome.high_ms)
     if budget_ms is None or low_ms is None or high_ms is None:
         return None
-    if high_ms <= budget_ms:
-        return "meets"
-    return "misses" if low_ms > budget_ms else "too close"
+    return budget_verdict(low_ms, high_ms, budget_ms)

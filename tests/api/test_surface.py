@@ -30,6 +30,7 @@ TABLES = {
     "options_ms",
     "sketched_ms",
     "dims",
+    "shapes",
 }
 
 

@@ -98,7 +98,7 @@ def test_compare_takes_every_combination(command):
         ("predict m.onnx --roofline r.gif", ".svg or .png"),
         ("predict m.onnx --target t4 --dump m.onnx", "cannot make the folder"),
         ("predict m.onnx --unknown", "No such option"),
-        ("predict m.rfz", "is a bundle"),
+        ("explain m.rfz", "is a bundle"),
         ("explain m.onnx --target t4 --node absent --html r.html", "absent"),
         ("compile odd.onnx -o m.rfz", "'odd'"),
         ("compile open.onnx -o m.rfz", "--dim batch=1"),

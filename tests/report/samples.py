@@ -3,6 +3,8 @@
 import io
 from functools import cache
 
+import numpy as np
+import onnx
 from msgspec.structs import replace
 from rich.console import Console
 
@@ -26,6 +28,7 @@ from ridgefuse.report.model import Report
 from ridgefuse.target.device import DeviceInfo, Identity
 from ridgefuse.target.generic import software_target
 from ridgefuse.target.schema import KERNELS_VERSION, Calibration, Counts
+from ridgefuse.target.store import resolve_target
 
 AWKWARD_NAMES = [
     "</script><b id=loose>",
@@ -177,11 +180,38 @@ def awkward(name):
 
 
 @cache
-def planned(batch_factor=1, target_change=lambda target: target, precision="fp32"):
-    imported = import_model(read_model(builders.encoder(8, 16, layers=1, heads=2, batch=batch_factor)))
-    return predict(
-        make_plan(imported.graph, target_change(TARGET), Options(precision=precision)), imported, "encoder"
-    )
+def planned():
+    imported = import_model(read_model(builders.encoder(8, 16, layers=1, heads=2, batch=1)))
+    return predict(make_plan(imported.graph, TARGET, Options()), imported, "encoder")
+
+
+def _model(text, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    for node in model.graph.node:
+        node.name = node.output[0]
+    for name, shape in weights.items():
+        values = np.random.default_rng(len(model.graph.initializer)).normal(0, 0.05, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    return model
+
+
+def two_convolutions():
+    """Winograd's way is the quicker for both."""
+    text = """g (float[1,128,16,16] x) => (float[1,128,16,16] y) {
+        first = Conv<pads=[1,1,1,1]>(x, v)  relu = Relu(first)  y = Conv<pads=[1,1,1,1]>(relu, w) }"""
+    return _model(text, v=(128, 128, 3, 3), w=(128, 128, 3, 3))
+
+
+def two_heads():
+    text = """g (float[n,64] x, float scale) => (float[n,4096] wide, float[n,8] narrow) {
+        scaled = Mul(x, scale)  wide = MatMul(scaled, v)  inner = MatMul(x, w)  narrow = Relu(inner) }"""
+    return _model(text, v=(64, 4096), w=(64, 8))
+
+
+@cache
+def convolutions():
+    imported = import_model(read_model(two_convolutions()))
+    return predict(make_plan(imported.graph, resolve_target("t4"), Options()), imported, "convolutions")
 
 
 def printed(function, *arguments, **options):

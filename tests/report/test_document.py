@@ -4,10 +4,17 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.measure.results import DecisionMeasurement
-from ridgefuse.report.analysis.compare import comparison_json
 from ridgefuse.report.analysis.rows import error_spread
 from ridgefuse.report.model import Report
-from tests.report.samples import AWKWARD_NAMES, awkward, blocks, kernel, measurement, planned, prediction
+from tests.report.samples import (
+    AWKWARD_NAMES,
+    awkward,
+    blocks,
+    kernel,
+    measurement,
+    planned,
+    prediction,
+)
 
 
 def test_a_real_prediction_has_the_contract_keys_and_sums():
@@ -65,8 +72,3 @@ def test_names_are_exact(name):
     document = awkward(name).to_json()
     assert document["kernels"][0]["nodes"][0] == name
     assert document["partial"] is True
-
-
-def test_a_comparison_has_a_row_for_each_label():
-    rows = comparison_json([("a", blocks(1)), ("b", blocks(2))])["rows"]
-    assert [(r["label"], r["predicted_ms"], r["kernel_count"]) for r in rows] == [("a", 4, 2), ("b", 8, 4)]

@@ -8,13 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
-from ridgefuse.report.charts.plots import roofline_chart
+from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.charts.rooflines import roofline_chart
 from ridgefuse.report.export import files
 from ridgefuse.report.html.lanes import MOST_LANES, stations
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import visible
 from tests.report import samples
-from tests.report.samples import awkward, blocks, kernel, measurement, planned, prediction
+from tests.report.samples import awkward, blocks, convolutions, kernel, measurement, planned, prediction
 
 
 class Page(HTMLParser):
@@ -45,7 +46,10 @@ def test_names_stay_text(name, tmp_path):
     for stem, report in (("plain", awkward("plain")), ("odd", awkward(name))):
         files.write_html(report, tmp_path / f"{stem}.html")
         files.write_comparison_html(
-            [(report.prediction.model, report.prediction)], tmp_path / f"{stem}2.html"
+            Comparison(
+                [Variant(report.prediction.model, each.prediction) for each in (report, Report(blocks()))]
+            ),
+            tmp_path / f"{stem}2.html",
         )
     for ending in (".html", "2.html"):
         page = Page(tmp_path / f"odd{ending}")
@@ -83,11 +87,11 @@ def test_nothing_to_plot_is_no_fault(predicted, tmp_path):
 
 def test_the_roofline_places_a_kernel_and_where_it_came_from():
     chart = roofline_chart(Report(blocks()))
-    wide, narrow, ridge = chart.dots
+    wide, narrow = chart.dots
     assert wide.at == pytest.approx((150, 5e10))
     assert wide.origin == pytest.approx((75, 5e10 * 3 / 4))
     assert (wide.radius / narrow.radius) ** 2 == pytest.approx(3)
-    assert ridge.at == (5, 1e11)
+    assert chart.lines[-1].points[1] == (5, 1e11)
 
 
 def test_the_trace_lays_kernels_end_to_end(tmp_path):
@@ -97,18 +101,19 @@ def test_the_trace_lays_kernels_end_to_end(tmp_path):
     assert slices == [(1, 0, 1000), (1, 1000, 3000), (2, 0, 1250), (2, 1250, 3750)]
 
 
-def test_the_onnx_graph_gives_each_tensor_one_writer(tmp_path):
+def test_the_onnx_graph_passes_the_checker(tmp_path):
     halves = [kernel(n, [f"n{n}"], 1.0, 0, inputs=("x",), outputs=("t2",)) for n in range(2)]
-    for predicted in (planned(), prediction([*halves, kernel(2, ["last"], 1.0, 1)])):
+    again = kernel(3, ["again"], 1.0, 0, outputs=("t2",))
+    for predicted in (planned(), prediction([*halves, kernel(2, ["last"], 1.0, 1), again]), convolutions()):
         files.write_onnx(Report(predicted), tmp_path / "fused.onnx")
+        onnx.checker.check_model(tmp_path / "fused.onnx", full_check=True)
         graph = onnx.load(tmp_path / "fused.onnx").graph
-        known = {value.name for value in graph.input}
-        assert known <= {"x", "input_ids", "attention_mask"}
-        for node in graph.node:
-            assert known.issuperset(node.input)
-            assert known.isdisjoint(node.output)
-            known.update(node.output)
+        assert {value.name for value in graph.input} <= {"x", "input_ids", "attention_mask"}
         assert [node.name for node in graph.node if node.name] == [k.name for k in predicted.kernels]
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in values}
+    assert shapes["x"] == shapes["relu"] == shapes["y"] == [1, 128, 16, 16]
+    assert all(all(shapes[edge]) for node in graph.node for edge in node.output)
 
 
 def test_a_skip_connection_keeps_its_lane():

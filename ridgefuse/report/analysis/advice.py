@@ -1,62 +1,142 @@
-"""A kernel's verdict in words, and the next step that follows from it."""
+"""What to do about a slow layer or a slow run. A saving is promised only where a plan has been priced."""
 
 from __future__ import annotations
 
-from ridgefuse.engine.prediction import KernelPrediction
-from ridgefuse.report.text import percent
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ridgefuse.engine.prediction import Prediction, Transfer
+from ridgefuse.report.analysis.breakdown import Layer, by_operator
+from ridgefuse.report.analysis.rows import KernelRow
+from ridgefuse.report.analysis.verdicts import IDLE, level_name
+from ridgefuse.report.model import Report
+from ridgefuse.report.text import duration, percent, plural, scaled, share
 
 # Above this share of the roof, a better kernel has little left to win.
 _NEAR_ROOF_PERCENT = 60
-_MORE_REUSE = "use a larger batch, for more reuse"
-
-# By the start of the dominant term's name: what it is called, and what helps.
-_TERMS = {
-    "dispatch": ("dispatch", "fuse it, or use a larger batch"),
-    "too little parallel work": ("too little parallel work", "use a larger batch"),
-    "fma": ("multiply-adds", "do fewer FLOPs"),
-    "dot": ("dot products", "do fewer FLOPs"),
-    "matrix.": ("moving matrices", _MORE_REUSE),
-    "matrix": ("matrix products", "do fewer FLOPs"),
-    "alu": ("other arithmetic", "use cheaper operators"),
-    "special": ("exp and log", "use a cheaper activation"),
-    "divide": ("divisions", "use fewer divisions and roots"),
-    "int_divide": ("integer division", "divide by constants"),
-    "spill": ("register spills", "keep its nodes apart with --split"),
-    "revisit": ("register spills", "keep its nodes apart with --split"),
-    "strip": ("loop overhead", _MORE_REUSE),
-    "fetch": ("a long loop body", "keep its nodes apart with --split"),
-    "index": ("address arithmetic", "reshape and pad less around it"),
-    "load.shared": ("shared memory", _MORE_REUSE),
-    "store.shared": ("shared memory", _MORE_REUSE),
-    "bank_conflict": ("bank conflicts", _MORE_REUSE),
-    "load.": ("issuing loads", _MORE_REUSE),
-    "store.": ("issuing stores", "fuse it with what follows"),
-    "shuffle": ("subgroup shuffles", _MORE_REUSE),
-    "scatter": ("scattered access", "avoid transposes around it"),
-    "line.cold": ("waiting for weights", "use smaller weights or a larger batch"),
-    "line.": ("cache misses", "move fewer bytes"),
-    "start.": ("starting the kernel", "fuse it, or use a larger batch"),
-    "barrier": ("barriers", _MORE_REUSE),
-    "loop": ("loop overhead", _MORE_REUSE),
-    "carried": ("loop overhead", _MORE_REUSE),
-    "diverge": ("edge tiles", "use sizes that are multiples of 8"),
-    "subgroup": ("starting subgroups", "fuse it with its neighbours"),
-    "workgroup": ("starting workgroups", "fuse it with its neighbours"),
-}
+_MATTERS = 0.1  # of a layer's time, or of a run's
+_PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 
-def _term(kernel: KernelPrediction) -> tuple[str, str]:
-    known = (words for start, words in _TERMS.items() if kernel.dominant.startswith(start))
-    return next(known, (kernel.dominant, "move fewer bytes" if kernel.bound == "memory" else _MORE_REUSE))
+class Step(NamedTuple):
+    finding: str
+    command: str = ""
 
 
-def verdict(kernel: KernelPrediction, roof_percent: float | None) -> str:
-    at = "" if roof_percent is None else f" at {percent(roof_percent / 100)} of the roof"
-    return f"{kernel.bound} bound{at} ({_term(kernel)[0]})"
+def next_step(report: Report, layer: Layer) -> str:
+    best = min((gain for gain in report.gains if gain.pays), key=layer.gained, default=None)
+    if best and layer.gained(best) <= -_MATTERS:
+        own, whole = percent(-layer.gained(best)), percent(-best.change)
+        return f"With {best.name} it takes {own} less, and a run {whole} less."
+    row, kernel, limit = layer.first, layer.first.kernel, layer.first.limit
+    if not layer.dispatches:
+        return "It is not reached in this run."
+    node = " --node " + shlex.quote(row.by_flops[0]) if row.by_flops else ""
+    unfused = f"See what stops fusion: `ridgefuse explain{node}`"
+    tune = "Try `ridgefuse tune`"
+    weights = sum(size for size, distance in kernel.counts.traffic if distance < 0)
+    is_product = bool(weights) and any(mark in op for op in row.ops for mark in _PRODUCTS)
+    smaller = (
+        "Seek a cheaper layer: `ridgefuse optimize`"
+        if is_product
+        else "Only a smaller input is much quicker."
+    )
+    if limit.detail == "dispatch":
+        dispatches = f"Its {layer.dispatches:,} dispatches are" if layer.dispatches > 1 else "Its dispatch is"
+        return f"{dispatches} {percent(limit.share)} of its time. {unfused}"
+    if limit.detail == IDLE:
+        return f"It cannot fill the device with {plural(kernel.counts.workgroups, 'workgroup')}. {tune}"
+    if limit.name in ("DRAM", "cache") or limit.detail in ("weights", "cache misses"):
+        if 2 * weights > sum(size for size, _ in kernel.counts.traffic):
+            return f"It reads {scaled(weights, 'B')} of weights. {smaller}"
+        return f"It moves {scaled(kernel.bytes / max(kernel.runs, 1), 'B')}, mostly activations. {unfused}"
+    floor = duration(sum(row.kernel.roofline_ms for row in layer.rows))
+    if (layer.roof_percent or 0) >= _NEAR_ROOF_PERCENT:
+        return f"Its {kernel.precision} roof allows {floor} at best. {smaller}"
+    return f"{percent(limit.share)} of it is {limit.detail or 'loads'}; its roof allows {floor}. {tune}"
 
 
-def next_step(kernel: KernelPrediction, roof_percent: float | None) -> str:
-    if kernel.bound == "latency" or (roof_percent or 0) < _NEAR_ROOF_PERCENT:
-        return _term(kernel)[1]
-    # So close to the roof, only a change to the work helps, and the ridge says which.
-    return "do fewer FLOPs, or lower the precision" if kernel.intensity > kernel.ridge else "move fewer bytes"
+def beyond_roof(report: Report, row: KernelRow) -> str:
+    """Why a kernel is quicker than its roof allows, if it is."""
+    if round(row.roof_percent or 0) <= 100:
+        return ""
+    kernel, drift = row.kernel, report.measurement.drift if report.measurement else 1
+    if kernel.intensity < kernel.ridge:
+        level = level_name(kernel.level, report.prediction.target.roofs)
+        why = f"the roof takes every byte to come from {level}, but some are still in a quicker cache"
+    else:
+        why = (
+            "the roof is the rate of one test loop, and the FLOPs counted include some that are never "
+            "issued, such as products with padding"
+        )
+    faster = f"; and the device now runs {percent(1 / drift - 1)} faster than when it was calibrated"
+    return f"It is over 100% because {why}{faster * (drift < 0.98)}."
+
+
+def steps(report: Report) -> Iterator[Step]:
+    """For the whole model, the priced ones first."""
+    prediction = report.prediction
+    for gain in report.gains:
+        if gain.pays:
+            saving = f"{duration(gain.run_ms)} a run, {percent(-gain.change)} less"
+            yield Step(f"With {gain.name}: {saving} ({gain.how}).", gain.command)
+    if finding := transfers(prediction):
+        yield Step(finding)
+    products_ms = sum(ms for op, ms in by_operator(report) if any(mark in op for mark in _PRODUCTS))
+    if (part := share(products_ms, report.total_ms + prediction.transfer_ms)) > 3 * _MATTERS:
+        yield Step(
+            f"Products take {percent(part)} of a run. Seek cheaper ones, within an error of 3%:",
+            f"ridgefuse optimize {report.arguments or 'MODEL'} --inputs DIR --max-error 0.03 -o OUT.onnx",
+        )
+
+
+def no_gain(report: Report) -> str:
+    """Those that were priced and do not pay."""
+    found = [
+        f"{gain.name} ({percent(gain.change)} slower)" if gain.change >= 0.005 else gain.name
+        for gain in report.gains
+        if not gain.pays
+    ]
+    return f"Priced, and not worth it: {', '.join(found)}." if found else ""
+
+
+def largest_transfer(prediction: Prediction) -> tuple[Transfer, float] | None:
+    """With its time, where that matters."""
+    roofs = prediction.target.roofs
+    rates = {True: roofs.upload_bytes_per_second, False: roofs.download_bytes_per_second}
+    times = [(port, 1e3 * port.bytes / rates[port.is_input]) for port in prediction.ports]
+    largest = max(times, key=lambda pair: pair[1], default=None)
+    copying_ms = sum(ms for _, ms in times)
+    matters = prediction.transfer_ms >= _MATTERS * prediction.run_ms
+    return largest if matters and 3 * copying_ms >= prediction.transfer_ms else None
+
+
+def transfers(prediction: Prediction) -> str:
+    part = share(prediction.transfer_ms, prediction.run_ms)
+    if part < _MATTERS or not prediction.kernels:
+        return ""
+    start = f"Transfers take {percent(part)} of a run"
+    if not (largest := largest_transfer(prediction)):
+        submit_ms = prediction.target.roofs.submit_us / 1e3
+        if prediction.transfer_ms > 2 * submit_ms and any(
+            each.basis != "fixed" for each in prediction.control
+        ):
+            return (
+                f"{start}: each condition that the host reads costs a submission, {duration(submit_ms)}. "
+                "Fix the inputs that decide them with --value."
+            )
+        return (
+            f"{start}. Submitting costs {duration(submit_ms)} whatever a run holds, "
+            "so models that always run together are quicker as one."
+        )
+    port, ms = largest
+    verb = "uploading" if port.is_input else "reading back"
+    found = f"{start}; {verb} {port.name} ({scaled(port.bytes, 'B')}) takes {duration(ms)}."
+    if not port.is_input:
+        return (
+            f"{found} If another run reads it, leave it there with run(on_device=[...]). If you need only "
+            "a part, end the model with a Slice or an ArgMax."
+        )
+    pixels = " If it holds pixels, take uint8 and scale in the model: a quarter of the bytes."
+    return f"{found} If another run writes it, pass that DeviceTensor.{pixels * (port.dtype == 'float32')}"

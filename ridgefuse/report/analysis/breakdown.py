@@ -11,7 +11,7 @@ from ridgefuse.engine.times import node_shares
 from ridgefuse.report.analysis.gains import Gain
 from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.model import Report
-from ridgefuse.report.text import share
+from ridgefuse.report.text import plural, share
 
 Shares = list[tuple[str, float]]
 _Path = tuple[str, ...]
@@ -45,12 +45,27 @@ class Layer:
         return list(dict.fromkeys((*mains, *(node for row in self.rows for node in row.kernel.nodes))))
 
     @property
+    def anchor(self) -> str:
+        """Where on the page it is."""
+        return f"{'repeats' if self.rows[1:] else 'kernel'}-{self.first.number}"
+
+    @property
+    def dispatches(self) -> int:
+        return sum(row.kernel.runs for row in self.rows)
+
+    @property
+    def title(self) -> str:
+        trips = f", {plural(self.dispatches, 'run')}" * (self.dispatches != len(self.rows))
+        return self.first.kernel.name + f" ×{len(self.rows)}" * (len(self.rows) > 1) + trips
+
+    @property
     def roof_percent(self) -> float | None:
         return 100 * sum(row.kernel.roofline_ms for row in self.rows) / self.ms if self.ms > 0 else None
 
     def gained(self, gain: Gain) -> float:
         """The change in its predicted time, as a fraction."""
-        return share(sum(gain.kernel_ms[row.number] for row in self.rows), self.predicted_ms) - 1
+        after_ms = sum(gain.kernel_ms[row.number] for row in self.rows)
+        return share(after_ms - self.predicted_ms, self.predicted_ms)
 
 
 def layers(report: Report) -> list[Layer]:
@@ -58,6 +73,10 @@ def layers(report: Report) -> list[Layer]:
     by_shader: defaultdict[int, list[KernelRow]] = defaultdict(list)
     for row in report.rows:
         by_shader[row.kernel.shader].append(row)
+    for rows in by_shader.values():
+        rows.sort(
+            key=lambda row: not row.kernel.runs
+        )  # the first stands for all, so it should be one that runs
     return sorted((Layer(tuple(rows)) for rows in by_shader.values()), key=lambda layer: -layer.ms)
 
 
@@ -79,13 +98,13 @@ def node_times_ms(report: Report) -> dict[str, float]:
 
 def by_operator(report: Report) -> Shares:
     times = node_times_ms(report)
-    return _summed((node.op, times[node.name]) for node in report.prediction.nodes)
+    return summed((node.op, times[node.name]) for node in report.prediction.nodes)
 
 
 def by_module(report: Report, most: int) -> Shares:
     """Modules are opened, the slowest first, until there are `most`. Numbered repeats count together."""
     times = node_times_ms(report)
-    modules = _summed((node.module, times[node.name]) for node in report.prediction.nodes)
+    modules = summed((node.module, times[node.name]) for node in report.prediction.nodes)
     merged = _opened(_summed_paths(modules, merge=True), most)
     # A plain Sequential has only numbers to tell its parts apart.
     return merged if len(merged) > 1 else _opened(_summed_paths(modules, merge=False), most)
@@ -120,7 +139,7 @@ def _opened(paths: dict[_Path, float], most: int) -> Shares:
             waiting += inner
         else:
             settled.append(group)
-    return _summed((".".join(_shared_start(group)) or NO_MODULE, ms(group)) for group in settled)
+    return summed((".".join(_shared_start(group)) or NO_MODULE, ms(group)) for group in settled)
 
 
 def _shared_start(paths: Sequence[_Path]) -> _Path:
@@ -137,7 +156,7 @@ def leading(shares: Shares, most: int) -> Shares:
     return [*shares[: most - 1], (f"{len(rest)} others", sum(ms for _, ms in rest))]
 
 
-def _summed(pairs: Iterable[tuple[str, float]]) -> Shares:
+def summed(pairs: Iterable[tuple[str, float]]) -> Shares:
     totals: defaultdict[str, float] = defaultdict(float)
     for name, ms in pairs:
         totals[name] += ms

@@ -3,58 +3,133 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ridgefuse.engine.prediction import Prediction
+from ridgefuse.report.analysis.changes import LayerChange, layer_changes
 from ridgefuse.report.export.document import FORMAT, strict, totals_json
-from ridgefuse.report.text import duration, figure, listed, scaled, target_label
-
-Rows = Sequence[tuple[str, Prediction]]
-
-COLUMNS = ("predicted", "ratio", "kernels", "moved", "FLOP/B", "memory")
+from ridgefuse.report.text import duration, figure, interval, scaled, share, target_label
 
 
-def comparison_json(rows: Rows) -> dict[str, Any]:
-    entries = [{"label": label, **totals_json(p), "kernel_count": len(p.kernels)} for label, p in rows]
-    return strict({"format": FORMAT, "rows": entries})
+def budget_verdict(low_ms: float, high_ms: float, budget_ms: float) -> str:
+    if high_ms <= budget_ms:
+        return "meets"
+    return "misses" if low_ms > budget_ms else "too close"
 
 
-def marked(label: str, prediction: Prediction) -> str:
-    target = prediction.target
-    doubts = {
-        "uncalibrated": not target.calibrated,
-        "from published measurements": target.basis == "published",
-        "stale": target.stale,
-        "partial": prediction.unsupported,
-    }
-    marks = [name for name, holds in doubts.items() if holds and name not in label]
-    return f"{label} ({', '.join(marks)})" if marks else label
+@dataclass(frozen=True, eq=False)
+class Variant:
+    label: str  # all that sets it apart from the others
+    prediction: Prediction
+    name: str = ""  # the same without its target
+    size: str = ""
+
+    @property
+    def title(self) -> str:
+        """Under its target's heading."""
+        return (self.name or self.prediction.model) + " (partial)" * bool(self.prediction.unsupported)
+
+    @property
+    def run_interval_ms(self) -> tuple[float, float]:
+        low_ms, high_ms = self.prediction.interval_ms
+        return low_ms + self.prediction.transfer_ms, high_ms + self.prediction.transfer_ms
+
+    @cached_property
+    def node_ms(self) -> dict[str, float]:
+        return {node.name: node.predicted_ms for node in self.prediction.nodes}
+
+    @cached_property
+    def algorithms(self) -> dict[str, str]:
+        """By node, that of its kernel with most arithmetic."""
+        kernels = sorted(self.prediction.kernels, key=lambda kernel: kernel.flops)
+        return {node: kernel.algorithm for kernel in kernels for node in kernel.nodes}
 
 
-def comparison_cells(rows: Rows) -> list[tuple[str, ...]]:
-    """Each row's label, and then its COLUMNS."""
-    cells: list[tuple[str, ...]] = []
-    for label, prediction in rows:
-        totals, first_ms = totals_json(prediction), rows[0][1].predicted_ms
-        cells.append(
-            (
-                marked(label, prediction),
-                duration(prediction.predicted_ms),
-                f"{figure(prediction.predicted_ms / first_ms)}×" if first_ms else "-",
-                f"{len(prediction.kernels):,}",
-                scaled(totals["bytes"], "B"),
-                figure(totals["intensity"]),
-                scaled(prediction.memory.peak, "B"),
-            )
-        )
-    return cells
+@dataclass(frozen=True)
+class Comparison:
+    variants: Sequence[Variant]
+    budget_ms: float | None = None
 
+    @cached_property
+    def groups(self) -> list[tuple[str, list[Variant]]]:
+        """By target, and within one by size."""
+        targets, sizes = [v.prediction.target for v in self.variants], [v.size for v in self.variants]
+        ordered = sorted(self.variants, key=lambda variant: sizes.index(variant.size))
+        return [
+            (target_label(target), [variant for variant in ordered if variant.prediction.target == target])
+            for place, target in enumerate(targets)
+            if targets.index(target) == place
+        ]
 
-def comparison_notes(rows: Rows) -> list[str]:
-    notes = ["Ratio is time over the first row's; memory is the peak; transfers are left out."]
-    targets = list(dict.fromkeys(target_label(prediction.target) for _, prediction in rows))
-    if len(targets) == 1:
-        notes.append(f"Target: {listed(targets)}.")
-    if any(prediction.unsupported for _, prediction in rows):
-        notes.append("A partial total leaves out unsupported nodes; `ridgefuse predict` names them.")
-    return notes
+    def number(self, variant: Variant) -> int:
+        return [each for _, group in self.groups for each in group].index(variant) + 1
+
+    def rivals(self, variant: Variant) -> list[Variant]:
+        """Those of its size on its target, or if it is the only one, on any."""
+        alike = [other for other in self.variants if other.size == variant.size]
+        beside = [other for other in alike if other.prediction.target == variant.prediction.target]
+        return beside if beside[1:] else alike
+
+    def reference(self, variant: Variant) -> Variant:
+        rivals = self.rivals(variant)
+        return rivals[0] if rivals[1:] else self.variants[0]
+
+    def is_quickest(self, variant: Variant) -> bool:
+        """A partial total is no time at all, unless all are."""
+        rivals = self.rivals(variant)
+        best = min(rivals, key=lambda each: (bool(each.prediction.unsupported), each.prediction.run_ms))
+        return len(rivals) > 1 and variant is best
+
+    def verdict(self, variant: Variant) -> str | None:
+        if self.budget_ms is None:
+            return None
+        found = budget_verdict(*variant.run_interval_ms, self.budget_ms)
+        return "unknown" if variant.prediction.unsupported and found != "misses" else found
+
+    def changes(self, variant: Variant) -> list[LayerChange]:
+        """From its reference."""
+        return layer_changes(self.reference(variant).node_ms, variant.node_ms)
+
+    def switch(self, variant: Variant, node: str) -> str:
+        """The node's two algorithms, if they differ."""
+        before, after = (each.algorithms.get(node, "") for each in (self.reference(variant), variant))
+        return f"{before} → {after}" if before and after and before != after else ""
+
+    def cells(self, variant: Variant) -> dict[str, str]:
+        prediction, first_ms = variant.prediction, self.reference(variant).prediction.run_ms
+        cells = {
+            "kernels": duration(prediction.predicted_ms),
+            "whole run": duration(prediction.run_ms),
+            "likely": interval(variant.run_interval_ms),
+            "ratio": f"{figure(share(prediction.run_ms, first_ms), 2)}×",
+            "memory": scaled(prediction.memory.peak, "B"),
+        }
+        return cells | ({"budget": found} if (found := self.verdict(variant)) else {})
+
+    @property
+    def notes(self) -> list[str]:
+        notes = ["All times are predicted. A ratio is of whole runs, over the first row of the same size."]
+        if self.budget_ms is not None:
+            notes.append(f"A row meets {self.budget_ms:g} ms if all of its likely range does.")
+        if any(variant.prediction.unsupported for variant in self.variants):
+            notes.append("A partial total leaves out unsupported nodes; `ridgefuse predict` names them.")
+        return notes
+
+    def to_json(self) -> dict[str, Any]:
+        rows = [
+            {
+                "label": variant.label,
+                **totals_json(variant.prediction),
+                "kernel_count": len(variant.prediction.kernels),
+                "size": variant.size,
+                "run_interval_ms": variant.run_interval_ms,
+                "quickest": self.is_quickest(variant),
+                "verdict": self.verdict(variant),
+                "reference": self.reference(variant).label,
+                "layers": [vars(change) for change in self.changes(variant)],
+            }
+            for variant in self.variants
+        ]
+        return strict({"format": FORMAT, "budget_ms": self.budget_ms, "rows": rows})

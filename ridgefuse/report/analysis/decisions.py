@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ridgefuse.engine.prediction import Decision, LayoutDecision, NodePrediction, Prediction
+from ridgefuse.engine.prediction import (
+    AlgorithmDecision,
+    Decision,
+    LayoutDecision,
+    NodePrediction,
+    Prediction,
+)
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import DecisionMeasurement
 from ridgefuse.report.model import Report
@@ -32,7 +38,7 @@ class Pattern:
 
     @property
     def outcome(self) -> str:
-        return "fused" if self.first.fused else "illegal" if self.first.fused_ms is None else "kept apart"
+        return outcome(self.first)
 
     @property
     def saved_ms(self) -> float:
@@ -97,6 +103,96 @@ class LayoutPattern:
             for about, times in (("", self.first.options_ms), ("roughly ", self.first.sketched_ms))
             for name, ms in sorted(times.items(), key=lambda pair: (pair[1] is None, pair[1]))
         )
+
+
+@dataclass(frozen=True)
+class AlgorithmPattern:
+    """Layers that were given one algorithm, or one type, at the same prices."""
+
+    decisions: tuple[AlgorithmDecision, ...]
+
+    @property
+    def first(self) -> AlgorithmDecision:
+        return self.decisions[0]
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(node for decision in self.decisions for node in decision.nodes))
+
+    @property
+    def trade(self) -> tuple[float, int]:
+        """Over all repeats, the time saved and the memory added, against the quickest other way."""
+        ways = {name: way for name, way in self.first.options.items() if way}
+        chosen = ways.pop(self.first.chosen, None)
+        if not (chosen and ways):
+            return 0, 0
+        other, repeats = min(ways.values(), key=lambda way: way.ms), len(self.decisions)
+        return repeats * (other.ms - chosen.ms), repeats * (chosen.bytes - other.bytes)
+
+    @property
+    def effect(self) -> str:
+        saved_ms, added = self.trade
+        time = f"{'saves' if saved_ms >= 0 else 'costs'} {duration(abs(saved_ms))}" * bool(saved_ms)
+        memory = f"{scaled(abs(added), 'B')} {'more' if added > 0 else 'less'}" * bool(added)
+        return ", ".join(filter(None, [time, memory]))
+
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        """Each way, the chosen one first, with the price of one repeat."""
+        others = "other memory" if self.first.kind == "types" else "scratch"
+        return [
+            (
+                name,
+                f"{duration(way.ms)}, {scaled(way.weight_bytes, 'B')} of weights"
+                + f", {scaled(way.scratch_bytes, 'B')} of {others}" * bool(way.scratch_bytes)
+                if way
+                else "cannot be built",
+            )
+            for name, way in sorted(self.first.options.items(), key=lambda pair: pair[0] != self.first.chosen)
+        ]
+
+
+def outcome(decision: Decision) -> str:
+    return "fused" if decision.fused else "illegal" if decision.fused_ms is None else "kept apart"
+
+
+def sides(decision: Decision, most: int | None = 3) -> tuple[str, str]:
+    """Each group by its nodes, and by its part where a node is split over kernels."""
+    parts = decision.parts
+    if not any(parts) and not set(decision.first).isdisjoint(decision.second):
+        parts = "one part", "another part"  # an early bundle does not say which
+
+    def side(members: Sequence[str], part: str) -> str:
+        nodes = [node for node in decision.nodes if node in members] or ["a copy"]
+        shown = (
+            nodes if most is None or len(nodes) <= most else [nodes[0], f"{len(nodes) - 2} more", nodes[-1]]
+        )
+        return " + ".join(shown) + f" ({part})" * bool(part)
+
+    return side(decision.first, parts[0]), side(decision.second, parts[1])
+
+
+def by_kernel(prediction: Prediction) -> list[list[Decision]]:
+    """Those that made each kernel, and those that kept it from growing."""
+    homes: defaultdict[str, set[int]] = defaultdict(set)
+    for number, kernel in enumerate(prediction.kernels):
+        for node in kernel.nodes:
+            homes[node].add(number)
+    found: list[list[Decision]] = [[] for _ in prediction.kernels]
+    for decision in prediction.decisions:
+        for number in decision.kernels or set[int]().union(*(homes[node] for node in decision.nodes)):
+            found[number].append(decision)
+    return found
+
+
+def algorithm_patterns(report: Report, nodes: set[str] | None = None) -> list[AlgorithmPattern]:
+    """Those for the whole model first."""
+    repeats: defaultdict[object, list[AlgorithmDecision]] = defaultdict(list)
+    for decision in report.prediction.algorithms:
+        if nodes is None or not decision.nodes or nodes.intersection(decision.nodes):
+            repeats[decision.kind, decision.chosen, tuple(decision.options.items())].append(decision)
+    found = (AlgorithmPattern(tuple(same)) for same in repeats.values())
+    return sorted(found, key=lambda each: (bool(each.nodes), not each.first.forced, -abs(each.trade[0])))
 
 
 def matching_nodes(prediction: Prediction, wanted: str) -> set[str]:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from ridgefuse.engine.prediction import Control, Prediction
+from ridgefuse.measure.results import Measurement
 from ridgefuse.report.analysis.rows import error, error_spread
 from ridgefuse.report.model import Report
-from ridgefuse.report.text import change, duration, figure, interval, percent, plural, scaled, share
+from ridgefuse.report.text import change, duration, figure, interval, listed, percent, plural, scaled, share
 
 Fact = tuple[str, str, str]  # a label, the figure, and what qualifies it
 
@@ -33,8 +37,10 @@ def facts(report: Report) -> list[Fact]:
         times, drift = (prediction.apart_ms, measurement.measured_ms), measurement.drift
         noise = f"p95 {duration(measurement.p95_ms)}, spread {percent(measurement.spread)}"
         corrected = f"raw; {change(error(*times, drift))} corrected for a drift of {drift:.2f}×"
+        measured = duration(measurement.measured_ms, measurement.spread)
         found += [
-            ("Measured", duration(measurement.measured_ms), f"median of {measurement.runs} runs; {noise}"),
+            ("Measured", measured, f"median of {measurement.runs} runs; {noise}"),
+            _outcome(prediction, measurement),
             ("Error", change(error(*times)), corrected),
         ]
         if spread := error_spread(report.rows, drift):
@@ -44,6 +50,8 @@ def facts(report: Report) -> list[Fact]:
         found.append(("Whole run", duration(measurement.wall_ms), f"by the host's clock; predicted {whole}"))
     else:
         found.append(("Whole run", duration(prediction.run_ms), "kernels and transfers together"))
+    if prediction.control:
+        found.append(_control(prediction.control))
     memory = prediction.memory
     flops, moved = sum(k.flops for k in prediction.kernels), sum(k.bytes for k in prediction.kernels)
     return [
@@ -62,3 +70,33 @@ def facts(report: Report) -> list[Fact]:
             f"{plural(len(prediction.nodes), 'node')} in {plural(len(prediction.kernels), 'kernel')}",
         ),
     ]
+
+
+def _control(control: Sequence[Control]) -> Fact:
+    """Those that the model does not fix come first."""
+    words = [
+        f"{each.node}: {taken(each)} ({each.basis})"
+        for each in sorted(control, key=lambda each: each.basis == "fixed")
+    ]
+    hint = "; --assume sets them" * any(each.basis == "assumed" for each in control)
+    return "Control flow", plural(len(control), "node"), listed(words, 4) + hint
+
+
+def taken(control: Control) -> str:
+    return ("else", "then")[control.taken] if control.kind == "if" else plural(control.taken, "trip")
+
+
+def held(prediction: Prediction, measurement: Measurement, drift: float = 1.0) -> bool:
+    """Whether the measurement lies in the interval of the kernels run one after another, as it timed them."""
+    low_ms, high_ms = (
+        drift * ms * share(prediction.apart_ms, prediction.predicted_ms) for ms in prediction.interval_ms
+    )
+    return low_ms <= measurement.measured_ms <= high_ms
+
+
+def _outcome(prediction: Prediction, measurement: Measurement) -> Fact:
+    if held(prediction, measurement):
+        return "Prediction", "held", "the measured time lies within its likely range"
+    side = "above" if measurement.measured_ms > prediction.apart_ms else "below"
+    excuse = "; drift explains that" * held(prediction, measurement, measurement.drift)
+    return "Prediction", "missed", f"the measured time lies {side} its likely range{excuse}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ridgefuse.engine.prediction import KernelPrediction, Prediction
 from ridgefuse.measure.results import KernelMeasurement, Measurement
+from ridgefuse.report.analysis.verdicts import Limit, limit_of
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,17 @@ class KernelRow:
     measured: KernelMeasurement | None
     ops: tuple[str, ...]  # the kinds of its nodes, each once
     by_flops: tuple[str, ...]  # its nodes, the one with most arithmetic first
+    limit: Limit
 
     @property
     def ms(self) -> float:
         """The measured time where there is one, and otherwise the predicted."""
         return self.measured.measured_ms if self.measured else self.kernel.predicted_ms
+
+    @property
+    def spread(self) -> float:
+        """That of `ms`, for `duration`."""
+        return self.measured.spread if self.measured else math.inf
 
     @property
     def roof_percent(self) -> float | None:
@@ -41,6 +49,7 @@ def kernel_rows(prediction: Prediction, measurement: Measurement | None) -> tupl
             timed,
             tuple(dict.fromkeys(ops[node] for node in kernel.nodes)),
             tuple(sorted(kernel.nodes, key=lambda node: -flops[node])),
+            limit_of(kernel, prediction.target.roofs),
         )
         for number, (kernel, timed) in enumerate(zip(prediction.kernels, measured, strict=True))
     )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
+from ridgefuse.costmodel.roofline import Bound
 from ridgefuse.engine.prediction import Prediction, TargetSummary
 from ridgefuse.measure.results import DecisionMeasurement, Measurement
 from ridgefuse.report.analysis.gains import Gain
@@ -17,12 +18,13 @@ _KERNEL_KEYS = (
     *("name", "nodes", "flops", "bytes", "intensity", "bound", "dominant", "predicted_ms", "interval_ms"),
     *("precision", "level", "ridge", "roofline_ms", "predicted_roof_percent"),
     *("dispatch_ms", "issue_ms", "memory_ms", "occupancy", "coalescing"),
-    *("schedule", "shader", "inputs", "outputs", "layouts"),
+    *("schedule", "shader", "inputs", "outputs", "layouts", "algorithm", "shapes", "filter", "layer", "runs"),
 )
 _DECISION_KEYS = (
     *("id", "kind", "nodes", "first", "second", "fused", "forced", "reason", "apart_ms", "fused_ms"),
-    *("bytes_saved", "intensity_apart", "intensity_fused", "fragile", "pattern"),
+    *("bytes_saved", "intensity_apart", "intensity_fused", "fragile", "pattern", "parts"),
 )
+_WAY_KEYS = ("ms", "weight_bytes", "scratch_bytes")
 
 
 def strict(document: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,13 +89,17 @@ def report_json(
     if baseline:
         document["baseline_ms"] = baseline.predicted_ms
     return document | {
+        "bound_ms": {bound: sum(r.ms for r in rows if r.kernel.bound == bound) for bound in get_args(Bound)},
         "kernels": [_kernel_json(row) for row in rows],
         "nodes": [
             _fields(node, "name", "op", "module", "kernels", "predicted_ms", "flops", "bytes")
             for node in prediction.nodes
         ],
+        "control": [_fields(each, "node", "kind", "taken", "basis") for each in prediction.control],
         "unsupported": [_fields(node, "name", "op", "reason") for node in prediction.unsupported],
-        "gains": [_fields(gain, "name", "predicted_ms", "how") for gain in gains],
+        "gains": [
+            _fields(gain, "name", "predicted_ms", "run_ms", "pays", "how", "command") for gain in gains
+        ],
     }
 
 
@@ -101,7 +107,7 @@ def _kernel_json(row: KernelRow) -> dict[str, Any]:
     counts = row.kernel.counts
     entry = _fields(row.kernel, *_KERNEL_KEYS)
     entry |= _fields(counts, "instructions", "workgroups", "invocations", "shared_bytes")
-    entry["estimated_registers"] = counts.registers
+    entry |= {"estimated_registers": counts.registers, "limit": row.limit.name}
     if row.measured:
         entry |= _fields(row.measured, "measured_ms", "p95_ms", "spread")
         entry["roof_percent"] = row.roof_percent
@@ -113,6 +119,7 @@ def decisions_json(prediction: Prediction, measured: Mapping[int, DecisionMeasur
     decisions = []
     for decision in prediction.decisions:
         entry = _fields(decision, *_DECISION_KEYS)
+        entry["kernels"] = [prediction.kernels[number].name for number in decision.kernels]
         if sides := measured.get(decision.id):
             entry |= {"measured_apart_ms": sides.apart_ms, "measured_fused_ms": sides.fused_ms}
             entry["distinct"] = sides.distinct
@@ -121,4 +128,14 @@ def decisions_json(prediction: Prediction, measured: Mapping[int, DecisionMeasur
         _fields(layout, "tensor", "nodes", "chosen", "options_ms", "sketched_ms", "conversion")
         for layout in prediction.layouts
     ]
-    return {"decisions": decisions, "layouts": layouts}
+    algorithms = [
+        _fields(each, "kind", "nodes", "chosen", "forced")
+        | {
+            "alternatives": [
+                {"name": name} | {key: way and getattr(way, key) for key in _WAY_KEYS}
+                for name, way in each.options.items()
+            ]
+        }
+        for each in prediction.algorithms
+    ]
+    return {"decisions": decisions, "layouts": layouts, "algorithms": algorithms}

@@ -5,23 +5,21 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from ridgefuse.errors import InputError
 from ridgefuse.files.outputs import FUSED_GRAPH, KERNEL_TABLE, PAGE, PICTURE, TRACE, Kind, writing
-from ridgefuse.report.analysis.compare import Rows
+from ridgefuse.report.analysis.compare import Comparison
 from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.charts.chart import Chart
-from ridgefuse.report.charts.plots import curve_charts, roofline_chart
+from ridgefuse.report.charts.plots import curve_charts
+from ridgefuse.report.charts.rooflines import roofline_chart
 from ridgefuse.report.charts.svg import png_file, svg_file
 from ridgefuse.report.export.document import strict
+from ridgefuse.report.export.graph import fused_graph
 from ridgefuse.report.html.page import charts_page, comparison_page, report_page
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import target_label, visible
@@ -33,8 +31,8 @@ _CSV_COLUMNS = (
     *("name", "nodes", "predicted_ms", "flops", "bytes", "intensity", "bound", "dominant"),
     *("roofline_ms", "predicted_roof_percent", "occupancy", "coalescing", "shader", "schedule"),
 )
+_CSV_LATER = ("algorithm", "limit", "layer")  # after the target, since scripts may count columns
 _CSV_MEASURED = ("measured_ms", "p95_ms", "spread", "roof_percent", "driver_registers", "driver_spills")
-_DOMAIN = "ridgefuse"
 
 
 def _write(path: Destination, kind: Kind, data: bytes) -> None:
@@ -46,8 +44,8 @@ def write_html(report: Report, path: Destination) -> None:
     _write(path, PAGE, report_page(report).encode())
 
 
-def write_comparison_html(rows: Rows, path: Destination) -> None:
-    _write(path, PAGE, comparison_page(rows).encode())
+def write_comparison_html(comparison: Comparison, path: Destination) -> None:
+    _write(path, PAGE, comparison_page(comparison).encode())
 
 
 def write_roofline(report: Report, path: Destination) -> None:
@@ -79,9 +77,10 @@ def write_csv(report: Report, path: Destination) -> None:
     target = _cell(target_label(report.prediction.target))
     content = io.StringIO()
     writer = csv.writer(content)
-    writer.writerow([*columns, "target"])
+    writer.writerow([*columns, "target", *_CSV_LATER])
     for kernel in report.to_json()["kernels"]:
-        writer.writerow([*(_cell(kernel[column]) for column in columns), target])
+        first, later = ([_cell(kernel[column]) for column in part] for part in (columns, _CSV_LATER))
+        writer.writerow([*first, target, *later])
     _write(path, KERNEL_TABLE, content.getvalue().encode())
 
 
@@ -124,43 +123,19 @@ def _details(row: KernelRow) -> dict[str, Any]:
         "nodes": [visible(node) for node in kernel.nodes],
         "predicted_ms": float(kernel.predicted_ms),
         "measured_ms": float(row.ms) if row.measured else None,
+        "algorithm": kernel.algorithm,
+        "layer": kernel.layer,
         "bound": kernel.bound,
+        "limit": str(row.limit),
         "dominant": visible(kernel.dominant),
         "flops": float(kernel.flops),
         "bytes": kernel.bytes,
         "schedule": visible(kernel.schedule),
         "layouts": [visible(f"{tensor}: {layout}") for tensor, layout in kernel.layouts.items()],
     }
-    return {name: value for name, value in details.items() if value not in (None, [])}
+    return {name: value for name, value in details.items() if value not in (None, [], "")}
 
 
 def write_onnx(report: Report, path: Destination) -> None:
-    """One node a kernel, to be looked at: it holds no weights, and no runtime has its operators."""
-    prediction = report.prediction
-    writers = Counter(tensor for kernel in prediction.kernels for tensor in kernel.outputs)
-    parts: dict[str, list[str]] = {tensor: [] for tensor, count in writers.items() if count > 1}
-    nodes = []
-    for row in report.rows:
-        # ONNX gives a tensor one writer, so those of a shared one each write a part, which a node joins.
-        outputs, joins = [], []
-        for tensor in row.kernel.outputs:
-            if tensor not in parts:
-                outputs.append(visible(tensor))
-                continue
-            outputs.append(visible(f"{tensor} from {row.kernel.name}"))
-            parts[tensor].append(outputs[-1])
-            if len(parts[tensor]) == writers[tensor]:
-                joins.append(
-                    helper.make_node("SharedBuffer", parts[tensor], [visible(tensor)], domain=_DOMAIN)
-                )
-        op, inputs = visible("_".join(row.ops[:4]) or "Copy"), [visible(t) for t in row.kernel.inputs]
-        name = visible(row.kernel.name)
-        nodes += [helper.make_node(op, inputs, outputs, name, domain=_DOMAIN, **_details(row)), *joins]
-    read = dict.fromkeys(tensor for kernel in prediction.kernels for tensor in kernel.inputs)
-    ports = [t for t in read if t not in writers], [t for t in writers if t not in read]
-    sources, sinks = ([helper.make_empty_tensor_value_info(visible(t)) for t in side] for side in ports)
-    title = visible(f"{prediction.model} on {target_label(prediction.target)}")
-    graph = helper.make_graph(nodes, title, sources, sinks)
-    model = onnx.ModelProto(ir_version=8, producer_name="ridgefuse", graph=graph)
-    model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
-    _write(path, FUSED_GRAPH, model.SerializeToString())
+    graph = fused_graph(report.prediction, [(row, _details(row)) for row in report.rows])
+    _write(path, FUSED_GRAPH, graph.SerializeToString())

@@ -10,17 +10,17 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ridgefuse.engine.prediction import Decision
 from ridgefuse.report import text
-from ridgefuse.report.analysis import advice, breakdown, compare, decisions
+from ridgefuse.report.analysis import advice, breakdown, decisions, summary, verdicts
+from ridgefuse.report.analysis.compare import Comparison
 from ridgefuse.report.analysis.facts import facts
 from ridgefuse.report.analysis.rows import error
-from ridgefuse.report.charts import plots
+from ridgefuse.report.charts import plots, rooflines
 from ridgefuse.report.charts.chart import Chart
 from ridgefuse.report.charts.svg import inline_svg
 from ridgefuse.report.html.lanes import stations
 from ridgefuse.report.model import Report
-from ridgefuse.target.classes import DOTS, MATRICES, WORK
+from ridgefuse.target.classes import DOTS, HALVES, MATRICES, STARTS, WAITS, WORK
 
 _SHARES = 10
 _LAYERS = 6
@@ -37,8 +37,9 @@ def environment() -> Environment:
         finalize=_printable,
     )
     wording = (text.change, text.duration, text.figure, text.interval, text.listed, text.percent)
-    helpers = (text.plural, text.scaled, text.share, advice.verdict, advice.next_step, error)
-    made.globals |= {function.__name__: function for function in (*wording, *helpers)}
+    helpers = (text.plural, text.scaled, text.share, verdicts.verdict, verdicts.level_name, error)
+    readings = (advice.next_step, advice.beyond_roof, decisions.outcome, decisions.sides)
+    made.globals |= {function.__name__: function for function in (*wording, *helpers, *readings)}
     made.globals["svg"] = lambda chart: Markup(inline_svg(chart))
     return made
 
@@ -49,6 +50,12 @@ def _printable(value: Any) -> Any:
 
 def report_page(report: Report) -> str:
     prediction, rails = report.prediction, stations(report.prediction.kernels)
+    own_decisions = decisions.by_kernel(prediction)
+    kernel_names = defaultdict(list)
+    for kernel, own in zip(prediction.kernels, own_decisions, strict=True):
+        for decision in own:
+            kernel_names[decision.id].append(kernel.name)
+    homes = {node.name: node.kernels for node in prediction.nodes}
     return (
         environment()
         .get_template("report.html")
@@ -57,47 +64,50 @@ def report_page(report: Report) -> str:
             options=text.options_label(prediction),
             report=report,
             total_ms=report.total_ms,
+            lead=summary.lead(report),
             facts=facts(report),
+            verdicts=summary.by_verdict(report),
             operators=breakdown.leading(breakdown.by_operator(report), _SHARES),
             modules=breakdown.leading(breakdown.by_module(report, _SHARES), _SHARES),
             layers=breakdown.hottest(report, _LAYERS),
-            roofline=plots.roofline_chart(report),
+            layer_of={row.number: layer for layer in breakdown.layers(report) for row in layer.rows},
+            plotted={layer.first.number for layer in rooflines.plottable(report)},
+            steps=list(advice.steps(report)),
+            no_gain=advice.no_gain(report),
+            roofline=rooflines.roofline_chart(report),
+            limits={
+                n: words
+                for n, words in verdicts.LIMITS.items()
+                if any(r.limit.name == n for r in report.rows)
+            },
             accuracy=plots.accuracy_chart(report),
             stations=rails,
             lanes=1 + max((n for s in rails for n in (s.lane, *s.passing, *s.leaving)), default=0),
             ops={node.name: node.op for node in prediction.nodes},
-            patterns=decisions.patterns(report),
+            patterns=[
+                (pattern, list(dict.fromkeys(name for d in pattern.decisions for name in kernel_names[d.id])))
+                for pattern in decisions.patterns(report)
+            ],
+            algorithms=[
+                (pattern, [name for node in pattern.nodes for name in homes[node]])
+                for pattern in decisions.algorithm_patterns(report)
+            ],
             layouts=decisions.layout_patterns(report),
-            kernel_decisions=_decisions_by_kernel(report),
-            meanings=WORK | DOTS | MATRICES,
+            kernel_decisions=own_decisions,
+            meanings=WORK | DOTS | HALVES | MATRICES | WAITS | STARTS,
         )
     )
 
 
-def _decisions_by_kernel(report: Report) -> list[list[Decision]]:
-    """Those that made a kernel, and those that kept it from growing."""
-    touching: defaultdict[str, dict[int, Decision]] = defaultdict(dict)
-    for decision in report.prediction.decisions:
-        for node in decision.nodes:
-            touching[node][decision.id] = decision
-    found = []
-    for kernel in report.prediction.kernels:
-        own = {number: d for node in kernel.nodes for number, d in touching[node].items()}
-        found.append([own[number] for number in sorted(own)])
-    return found
-
-
-def comparison_page(rows: compare.Rows) -> str:
-    models = dict.fromkeys(prediction.model for _, prediction in rows)
+def comparison_page(comparison: Comparison) -> str:
+    models = dict.fromkeys(variant.prediction.model for variant in comparison.variants)
     return (
         environment()
         .get_template("comparison.html")
         .render(
             title=f"{text.listed(list(models), 3)}: a comparison",
-            columns=compare.COLUMNS,
-            cells=compare.comparison_cells(rows),
-            notes=compare.comparison_notes(rows),
-            chart=plots.comparison_chart(rows),
+            comparison=comparison,
+            charts=[rooflines.comparison_chart(comparison, variants) for _, variants in comparison.groups],
         )
     )
 

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ridgefuse.report.text import visible
+from ridgefuse.report.text import plural, visible
 
 
 def text(content: str, style: str = "") -> Text:
@@ -65,3 +65,7 @@ def fitting(names: Sequence[str], width: int) -> str:
             break
         shown.append(name)
     return f"{', '.join(shown)} and {len(names) - len(shown):,} more"
+
+
+def shown_of(shown: int, total: int, noun: str) -> str:
+    return f"{shown} of {plural(total, noun)}; --all lists the rest" if shown < total else ""
