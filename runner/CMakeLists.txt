@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
-project(ridgefuse LANGUAGES C)
+file(STRINGS ../ridgefuse/_version.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(ridgefuse VERSION ${version} LANGUAGES C)
 
 set(RIDGEFUSE_CJSON_SOURCE "" CACHE PATH "A folder with cJSON.c and cJSON.h, to build in place of the system's")
+option(BUILD_SHARED_LIBS "Build a shared library in place of a static one" OFF)
 option(RIDGEFUSE_STRICT "Make warnings errors" OFF)
 
 if(CMAKE_C_BYTE_ORDER STREQUAL "BIG_ENDIAN")
@@ -13,6 +16,7 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/dependencies.cmake)
@@ -26,17 +30,28 @@ else()
                       -Wformat=2 -Wvla $<$<BOOL:${RIDGEFUSE_STRICT}>:-Werror>)
 endif()
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*.c)
-add_library(ridgefuse STATIC ${library_sources})
-target_include_directories(ridgefuse PUBLIC include)
-target_link_libraries(ridgefuse PRIVATE ridgefuse_dependencies)
+# The program links the objects themselves, since it shares src/base/ and a shared library hides that.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(ridgefuse_objects OBJECT ${library_sources})
+target_include_directories(ridgefuse_objects PUBLIC include src)
+target_link_libraries(ridgefuse_objects PUBLIC ridgefuse_dependencies)
+if(WIN32 AND BUILD_SHARED_LIBS)
+  target_compile_definitions(ridgefuse_objects PRIVATE RF_EXPORTING)
+endif()
 foreach(probe loop subgroup shuffle matrix_float16 matrix_int8)
-  embed_spirv(ridgefuse "${PROJECT_SOURCE_DIR}/../ridgefuse/shaders/probe_${probe}.spv")
+  embed_spirv(ridgefuse_objects "${PROJECT_SOURCE_DIR}/../ridgefuse/shaders/probe_${probe}.spv")
 endforeach()
 
-file(GLOB program_sources CONFIGURE_DEPENDS program/*.c)
-add_executable(ridgefuse-run ${program_sources})
-target_link_libraries(ridgefuse-run PRIVATE ridgefuse ridgefuse_dependencies)
+add_library(ridgefuse $<TARGET_OBJECTS:ridgefuse_objects> ${built_dependencies})
+add_library(ridgefuse::ridgefuse ALIAS ridgefuse)
+target_include_directories(ridgefuse INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(ridgefuse PRIVATE ${linked_dependencies})
+# Before version 1, each minor version may change the sizes of structs.
+set_target_properties(ridgefuse PROPERTIES VERSION ${PROJECT_VERSION}
+                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-install(TARGETS ridgefuse ridgefuse-run)
-install(FILES include/ridgefuse.h TYPE INCLUDE)
+file(GLOB program_sources CONFIGURE_DEPENDS program/*.c)
+add_executable(ridgefuse-run ${program_sources} ${built_dependencies})
+target_link_libraries(ridgefuse-run PRIVATE ridgefuse_objects)
+
+include(cmake/install.cmake)

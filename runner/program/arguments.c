@@ -10,13 +10,14 @@ const char USAGE[] =
     "\n"
     "usage: ridgefuse-run describe [-o FILE] [--device DEVICE]\n"
     "       ridgefuse-run run MODEL.rfz [--input NAME=FILE.npy]... [--zeros] [-o FOLDER]\n"
-    "                     [--timings FILE [--runs N]] [--device DEVICE]\n"
+    "                     [--timings FILE [--runs N]] [--cache FILE] [--device DEVICE]\n"
     "\n"
     "  --input NAME=FILE  an input's array; give one for each input\n"
     "  --zeros            use zeros for the inputs that were not given\n"
     "  -o, --output PATH  the description's file, or the folder for the outputs' .npy files\n"
     "  --timings FILE     time each kernel, and write the times as JSON\n"
     "  --runs N           how many runs to time after warming up (10)\n"
+    "  --cache FILE       keep the compiled shaders there, for a quicker start next time\n"
     "  --device DEVICE    an index or a part of a name\n"
     "\n"
     "Exit codes: 0 done, 2 bad input or usage, 3 no device or the device failed.\n";
@@ -49,6 +50,8 @@ static const char **place_of(arguments *parsed, const char *option, const char *
         return NULL;
     if (!strcmp(option, "--input"))
         return &parsed->inputs[parsed->input_count++];
+    if (!strcmp(option, "--cache"))
+        return &parsed->cache;
     if (!strcmp(option, "--timings"))
         return &parsed->timings;
     return strcmp(option, "--runs") ? NULL : runs;

@@ -83,6 +83,18 @@ bool make_folder(const char *path, rf_error *error) {
 #endif
 }
 
+char *read_file(const char *path, size_t *bytes, rf_pool *pool) {
+    struct stat status;
+    FILE *file = stat(path, &status) ? NULL : fopen(path, "rb");
+    if (!file)
+        return NULL;
+    rf_error ignored;
+    char *data = rf_allocate(pool, (uint64_t)status.st_size + 1, 1, &ignored);
+    *bytes = data ? fread(data, 1, (size_t)status.st_size, file) : 0;
+    fclose(file);
+    return data;
+}
+
 static bool is_word_character(char c) {
     return isalnum((unsigned char)c) || c == '_';
 }

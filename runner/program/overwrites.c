@@ -10,8 +10,10 @@
 
 // Far above the timings of any model; a larger file is some other file.
 static const uint64_t MOST_JSON_BYTES = UINT64_C(1) << 30;
-static const char *const KIND_NAMES[] = {
-    [ARRAY] = "a .npy file", [TIMINGS] = "a file of timings", [DESCRIPTION] = "a device's description"};
+static const char *const KIND_NAMES[] = {[ARRAY] = "a .npy file",
+                                         [TIMINGS] = "a file of timings",
+                                         [DESCRIPTION] = "a device's description",
+                                         [CACHE] = "a pipeline cache"};
 
 // What tells an existing file or folder from every other, whatever the links and spellings that lead to it.
 static bool identify(const char *path, uint64_t identity[2]) {
@@ -39,11 +41,11 @@ static bool same_file(const char *a, const char *b) {
     return identify(a, first) && identify(b, second) && !memcmp(first, second, sizeof first);
 }
 
-static bool is_json_of(FILE *file, uint64_t bytes, file_kind kind) {
+static bool is_json_of(const char *path, uint64_t bytes, file_kind kind) {
     rf_pool temporary = {0};
-    rf_error ignored;
-    char *text = bytes <= MOST_JSON_BYTES ? rf_allocate(&temporary, bytes + 1, 1, &ignored) : NULL;
-    cJSON *root = text && fread(text, 1, (size_t)bytes, file) ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
+    size_t read = 0;
+    const char *text = bytes <= MOST_JSON_BYTES ? read_file(path, &read, &temporary) : NULL;
+    cJSON *root = text ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
     // A Target has a format and a device too, but much else besides.
     bool is_ours =
         cJSON_HasObjectItem(root, "format") && cJSON_HasObjectItem(root, "device") &&
@@ -53,15 +55,19 @@ static bool is_json_of(FILE *file, uint64_t bytes, file_kind kind) {
     return is_ours;
 }
 
-static bool is_of_kind(const char *path, uint64_t bytes, file_kind kind) {
-    static const char NUMPY[] = "\x93NUMPY";
-    char start[sizeof NUMPY] = "";
+static bool starts_with(const char *path, const char *magic) {
     FILE *file = fopen(path, "rb");
     RF_TRY(file);
-    bool is = kind == ARRAY ? fread(start, 1, sizeof start - 1, file) && !strcmp(start, NUMPY)
-                            : is_json_of(file, bytes, kind);
+    while (*magic && fgetc(file) == (unsigned char)*magic)
+        magic++;
     fclose(file);
-    return is;
+    return !*magic;
+}
+
+static bool is_of_kind(const char *path, uint64_t bytes, file_kind kind) {
+    return kind == ARRAY   ? starts_with(path, "\x93NUMPY")
+           : kind == CACHE ? starts_with(path, "Ridgefuse cache")
+                           : is_json_of(path, bytes, kind);
 }
 
 bool check_output(const char *path, file_kind kind, const char *const *read, size_t read_count, rf_pool *pool,
@@ -81,19 +87,21 @@ bool check_output(const char *path, file_kind kind, const char *const *read, siz
                    path, KIND_NAMES[kind]);
 }
 
-bool check_apart(const char *timings, const char *output, rf_pool *pool, rf_error *error) {
+bool check_apart(const char *option, const char *path, const char *output, rf_pool *pool, rf_error *error) {
+    if (!path || !output)
+        return true;
     // Neither need exist yet. If they are one place, the first one's temporary file shows under both names.
     new_file file;
-    RF_TRY(start_file(&file, timings, pool, error));
+    RF_TRY(start_file(&file, path, pool, error));
     fclose(file.file);
     size_t bytes = strlen(output) + strlen(file.temporary) + 1;
     char *twin = rf_allocate(pool, bytes, 1, error);
     if (twin)
-        snprintf(twin, bytes, "%s%s", output, file.temporary + strlen(timings));
+        snprintf(twin, bytes, "%s%s", output, file.temporary + strlen(path));
     bool same = twin && same_file(file.temporary, twin);
     remove(file.temporary);
     if (same)
-        return rf_fail(error, RF_ERROR_INPUT,
-                       "'%.400s' is where an output goes. Give --timings another path.", timings);
+        return rf_fail(error, RF_ERROR_INPUT, "'%.400s' is where an output goes. Give %s another path.", path,
+                       option);
     return twin != NULL;
 }

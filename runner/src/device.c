@@ -1,7 +1,7 @@
-#include "device.h"
-
+// Opens a device, or adopts the application's.
 #include <stdlib.h>
-#include <string.h>
+
+#include "probes.h"
 
 static const char *const PORTABILITY = "VK_KHR_portability_enumeration"; // without it MoltenVK is hidden
 
@@ -100,7 +100,7 @@ static bool adopt_device(rf_device *device, const rf_vulkan *given, rf_error *er
 
 static bool learn(rf_device *device, rf_error *error) {
     return rf_info_claimed(&device->info, &device->vk, &device->physical, &device->pool, error) &&
-           rf_probe_subgroups(device, error);
+           rf_open_cache(device, error) && rf_probe_subgroups(device, error);
 }
 
 rf_device *rf_device_open(const char *choice, rf_error *error) {
@@ -130,11 +130,14 @@ const char *rf_device_description(const rf_device *device) {
 void rf_device_close(rf_device *device) {
     if (!device)
         return;
+    if (device->cache)
+        device->vk.DestroyPipelineCache(device->handle, device->cache, NULL);
     if (device->owned && device->vk.DestroyDevice)
         device->vk.DestroyDevice(device->handle, NULL);
     if (device->owned && device->vk.DestroyInstance)
         device->vk.DestroyInstance(device->instance, NULL);
     cJSON_free(device->description);
+    rf_pool_free(&device->saved_cache);
     rf_pool_free(&device->pool);
     free(device);
 }

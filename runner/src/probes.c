@@ -1,9 +1,9 @@
 // What a driver does not state or may state wrongly, found by running the shaders that
 // ridgefuse/runtime/probes.py runs.
-#include <string.h>
+#include "probes.h"
 
-#include "model.h"
-#include "spirv.h"
+#include "bundle/spirv.h"
+#include "loading.h"
 
 static const uint32_t LOOP[] = {
 #include "probe_loop.inc"
@@ -31,26 +31,36 @@ enum {
 
 // Runs one workgroup that changes `words` in place.
 static bool run(rf_device *device, rf_shader shader, void *words, size_t bytes, rf_error *error) {
-    rf_buffer buffer = {RF_INPUT, bytes};
+    rf_buffer buffer = {.role = RF_INPUT, .bytes = bytes};
     rf_binding binding = {.bytes = bytes, .view = RF_STORAGE};
-    rf_dispatch dispatch = {
-        .name = shader.name, .binding_count = 1, .bindings = &binding, .workgroups = {1, 1, 1}, .pieces = 1};
-    rf_tensor tensor = {.name = "words", .count = bytes / 4};
-    uint64_t number = 0;
-    const rf_manifest manifest = {
-        .buffer_count = 1,
-        .buffers = &buffer,
-        .shader_count = 1,
-        .shaders = &shader,
-        .dispatch_count = 1,
-        .dispatches = &dispatch,
-        .inputs = {1, &tensor, &number},
-        .outputs = {1, &tensor, &number},
-    };
+    rf_dispatch dispatch = {.name = shader.name,
+                            .binding_count = 1,
+                            .bindings = &binding,
+                            .workgroups = {1, 1, 1},
+                            .pieces = 1,
+                            .indirect = RF_NONE};
+    uint64_t count = bytes / 4, fixed = RF_NONE;
+    rf_port port = {"words", rf_type_named("int32"), rf_type_named("int32"), 1, &count, &fixed, 0};
+    const rf_stored_plan plan = {.manifest = {
+                                     .buffer_count = 1,
+                                     .buffers = &buffer,
+                                     .shader_count = 1,
+                                     .shaders = &shader,
+                                     .dispatch_count = 1,
+                                     .dispatches = &dispatch,
+                                     .sizes = RF_NONE,
+                                     .inputs = {1, &port},
+                                     .outputs = {1, &port},
+                                 }};
+    rf_pool temporary = {0};
+    rf_contents contents = {0};
     const void *input = words;
-    rf_model *model = rf_model_make(device, &manifest, NULL, error);
+    rf_model *model = rf_list_tensors(&contents, &plan, 1, &temporary, error)
+                          ? rf_model_make(device, &contents, &plan, 1, NULL, error)
+                          : NULL;
     bool done = model && rf_model_run(model, &input, &words, error);
     rf_model_close(model);
+    rf_pool_free(&temporary);
     return done;
 }
 

@@ -7,6 +7,10 @@ add_compile_options(-g -fsanitize=address,undefined,float-cast-overflow -fno-san
 add_link_options(-fsanitize=address,undefined)
 add_subdirectory(../../runner runner)
 
-add_executable(application application.c quirks.c)
+add_executable(application application.c quirks.c script.c)
 target_compile_options(application PRIVATE -Wall -Wextra -Werror)
-target_link_libraries(application PRIVATE ridgefuse vulkan)
+target_link_libraries(application PRIVATE ridgefuse::ridgefuse vulkan)
+
+add_executable(decide decide.c)
+target_compile_options(decide PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(decide PRIVATE ridgefuse_objects)

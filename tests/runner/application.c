@@ -3,14 +3,14 @@
 //
 //     application BUNDLE [WORD]...
 //
-// The words are quirks, how features are enabled (by default none are), or "fail_in_turn".
+// The words are quirks, how features are enabled (by default none are), "fail_in_turn", or "script",
+// with which it ignores BUNDLE and follows a script.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "quirks.h"
-
-#include <ridgefuse.h>
+#include "script.h"
 
 static const char *const MATRICES = "VK_KHR_cooperative_matrix";
 static char **words;
@@ -156,7 +156,9 @@ int main(int count, char **arguments) {
     vkGetDeviceQueue(vulkan.device, 0, 0, &vulkan.queue);
     vulkan.created_with = &device;
 
-    bool done = use(&vulkan, arguments[1]);
+    if (asked("script"))
+        follow_script(&vulkan);
+    bool done = asked("script") || use(&vulkan, arguments[1]);
     must(vkDeviceWaitIdle(vulkan.device)); // it is still the application's
     vkDestroyDevice(vulkan.device, NULL);
     vkDestroyInstance(vulkan.instance, NULL);

@@ -8,14 +8,19 @@ import zipfile
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from ridgefuse.engine.bundle import write_bundle
+from ridgefuse.engine.compiled import Compiled
 from ridgefuse.ir.manifest import Buffer, Manifest, Port
+from ridgefuse.target.builtin import builtin_target
 from tests.runtime.images import image_of
 
 # Mesa leaks, from a library that is unloaded before a suppression could name it. So leaks are looked for
 # with no driver and with SwiftShader. The application counts Vulkan's objects on any.
 WITH_DRIVER = {"ASAN_OPTIONS": f"detect_leaks={int('swiftshader' in os.environ.get('VK_ICD_FILENAMES', ''))}"}
 NO_DRIVER = {"VK_ICD_FILENAMES": "none.json", "VK_DRIVER_FILES": "none.json", "VK_INSTANCE_LAYERS": ""}
+SIGNS = ("Sanitizer", "runtime error", "Validation")
 
 
 def call(program, *arguments, driver=True):
@@ -26,7 +31,7 @@ def call(program, *arguments, driver=True):
     )
     said = done.stdout + done.stderr
     assert done.returncode in (0, 2, 3), said
-    assert not any(sign in said for sign in ("Sanitizer", "runtime error", "Validation")), said
+    assert not any(sign in said for sign in SIGNS), said
     return done
 
 
@@ -79,6 +84,18 @@ def zipped(folder, entries, **options):
 
 def bundle_of(folder, image, *, staging=False):
     return zipped(folder, indexed(entries_of(image, staging=staging)))
+
+
+def bundle_of_plans(folder, *plans, metadata=None):
+    """A bundle of today's format. A plan is an image and its Target."""
+    compiled = [Compiled(image, None, target, metadata or {}) for image, target in plans]
+    write_bundle(compiled, folder / "plans.rfz")
+    return folder / "plans.rfz"
+
+
+def target_of(info, name="some target", *, staging=False):
+    features = replace(info.features, unified_memory=not staging)
+    return replace(builtin_target("portable"), name=name, device=replace(info, features=features))
 
 
 def identity(dtype, shape, inputs=("x",), outputs=("y",)):

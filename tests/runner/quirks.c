@@ -66,6 +66,13 @@ static VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateIn
     return result;
 }
 
+static void CmdCopyBuffer(VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
+                          const VkBufferCopy *ranges) {
+    for (uint32_t i = 0; i < count; i++)
+        quirks.copied_bytes += ranges[i].size;
+    vkCmdCopyBuffer(commands, from, to, count, ranges);
+}
+
 static VkResult GetFenceStatus(VkDevice device, VkFence fence) {
     quirks.fence_polls++;
     return vkGetFenceStatus(device, fence);
@@ -190,7 +197,7 @@ static void GetPhysicalDeviceMemoryProperties(VkPhysicalDevice device,
 
 // clang-format off
 static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
-    KINDS(OFFER_BOTH) OFFER_BOTH(ShaderModule) OFFER(GetFenceStatus)
+    KINDS(OFFER_BOTH) OFFER_BOTH(ShaderModule) OFFER(GetFenceStatus) OFFER(CmdCopyBuffer)
     OFFER(CreateComputePipelines) OFFER(DestroyPipeline) OFFER(QueueSubmit) OFFER(GetQueryPoolResults)
     OFFER(AllocateMemory) OFFER(FreeMemory) OFFER(MapMemory)
     OFFER(FlushMappedMemoryRanges) OFFER(InvalidateMappedMemoryRanges)

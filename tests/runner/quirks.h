@@ -16,6 +16,7 @@ typedef struct {
     bool wrong_size;        // it claims subgroups of twice their size, and offers both sizes
     int failing_call;       // that call, of those that can fail, runs out of memory; they count from 1
     int calls, submissions, live_objects, pipelines, fence_polls;
+    uint64_t copied_bytes; // by all the copies that have been recorded
 } driver_quirks;
 
 extern driver_quirks quirks;

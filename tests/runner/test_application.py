@@ -139,7 +139,7 @@ def test_the_manuals_example_works(runner, tmp_path, monkeypatch):
     example = re.search(r"```c\n(.*?)```", (ROOT / "docs" / "runner.md").read_text(), re.DOTALL)[1]
     bundle_of(tmp_path, chain())
     monkeypatch.chdir(tmp_path)
-    libraries = [runner.with_name("libridgefuse.a"), "-lcjson", "-lm", "-ldl"]
+    libraries = [runner.with_name("libridgefuse.a"), "-lcjson", "-lzip", "-lm", "-ldl"]
     command = ["cc", "-Wall", "-Werror", f"-I{ROOT}/runner/include", "-xc", "-", "-xnone", *libraries]
     subprocess.run(command, input=example, text=True, check=True)
     assert call("./a.out").stdout == "y[0] = 6\n"

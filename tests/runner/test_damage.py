@@ -165,7 +165,7 @@ def test_a_wrong_entry_with_a_right_checksum_is_refused(sanitized, folder, entri
         (("inputs", 0, "shape"), [2**32, 2**32], "does not fit"),
         (("outputs", 0, "shape"), [1] * 65, "too many axes"),
         (("outputs", 0, "buffer"), 5, "does not fit"),
-        (("outputs", 0, "dtype"), "float64", "is float64, which this runner cannot convert"),
+        (("outputs", 0, "dtype"), "complex64", "unknown type complex64"),
         (("faults",), [{"offset": 0, "message": ""}], "no word of the status buffer"),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_value_of_any_other_type_is_refused_wherever_it_is_read(sanitized, fol
     value = data.draw(
         st.sampled_from([v for v in values if type(v) is not type(reduce(getitem, path, manifest))])
     )
-    unread = {"key", "nodes", "written"} & set(path)
+    unread = "nodes" in path
     assert opening(sanitized, zipped(folder, with_value(entries, path, value))).returncode == (
         3 if unread else 2
     )

@@ -7,7 +7,7 @@ import pytest
 
 from ridgefuse.ir.manifest import Buffer, Manifest, Port
 from tests.runner.calls import bundle_of, call, identity, input_options, outputs_of, refusal
-from tests.runtime.images import image_of
+from tests.runtime.images import chain, image_of, passing
 
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 FINITE = np.unique(HALVES[np.isfinite(HALVES)].astype(np.float64))
@@ -63,8 +63,8 @@ def test_a_float16_output_overflows_to_infinity(runner, tmp_path):
         ("int32", np.zeros(2, bool), "must be int32, but was given bool"),
         ("float32", np.array([0, 1e39]), "1e+39, which does not fit in float32"),
         ("float16", np.array([0, 65520.0]), "does not fit in float16"),
-        ("int64", np.array([0, 2**31]), "2147483648, which does not fit in the 32 bits"),
-        ("int64", np.array([0, -(2**63)]), "does not fit"),
+        ("int64", np.array([0, 2**63], np.uint64), "does not fit in int64"),
+        ("int32", np.array([0, -(2**63)]), "does not fit"),
         ("int32", np.array([0, 2**64 - 1], np.uint64), "does not fit"),
         ("uint8", np.array([0, -1]), "does not fit in uint8"),
         ("int8", np.array([0, 128]), "does not fit in int8"),
@@ -78,6 +78,32 @@ def test_a_wrong_array_is_refused(sanitized, tmp_path, dtype, given, complaint):
     assert complaint in refusal(
         sanitized, "run", bundle, *input_options(tmp_path, {"x": given}), driver=False
     )
+
+
+@pytest.mark.device
+def test_a_port_of_words_refuses_what_they_cannot_hold(sanitized, tmp_path):
+    for given in (np.array([0, 2**31]), np.array([0, 1e39])):
+        bundle = bundle_of(tmp_path, identity(given.dtype.name, (2,)))
+        assert "which does not fit in" in refusal(
+            sanitized, "run", bundle, *input_options(tmp_path, {"x": given})
+        )
+
+
+@pytest.mark.device
+def test_types_in_their_own_width_keep_every_bit(sanitized, tmp_path):
+    for dtype in ("int64", "uint64", "float64", "bfloat16", "float8_e5m2"):
+        x = np.random.default_rng(0).integers(0, 256, 24, np.uint8).view(dtype)
+        bundle = bundle_of(tmp_path, passing(dtype, x.shape, stored=dtype))
+        assert outputs_of(sanitized, bundle, {"x": x})["y"].tobytes() == x.tobytes()
+
+
+@pytest.mark.device
+def test_a_cache_is_written_used_and_refused_once_damaged(sanitized, tmp_path):
+    cache = tmp_path / "shaders.cache"
+    run = ("run", bundle_of(tmp_path, chain()), "--zeros", "--cache", cache)
+    assert call(sanitized, *run).returncode == call(sanitized, *run).returncode == 0
+    cache.write_bytes(cache.read_bytes()[:-1])
+    assert "shaders.cache" in refusal(sanitized, *run)
 
 
 def test_a_cut_array_is_refused(sanitized, tmp_path):
@@ -136,6 +162,8 @@ def test_misuse_is_refused_before_a_device_is_opened(sanitized, tmp_path, monkey
         ("run model.rfz --zeros --timings device.json", "is not a file of timings"),
         ("run model.rfz --zeros -o sub", "is not a .npy file"),
         ("run model.rfz --zeros -o empty --timings sub/../empty/y.npy", "where an output goes"),
+        ("run model.rfz --zeros --cache y.npy", "is not a pipeline cache"),
+        ("run model.rfz --zeros --cache new --timings ./new", "where an output goes"),
         ("describe -o model.rfz", "is not a device's description"),
         ("describe -o target.json", "is not a device's description"),
     ],

@@ -159,6 +159,7 @@ def test_timings(sanitized, device, tmp_path, pieces):
     timings = json.loads((tmp_path / "t.json").read_text())
     runs, plain_ms = timings.pop("runs"), timings.pop("plain_wall_ms")
     assert timings.pop("clock") in ("timestamps", "submissions")
+    assert timings.pop("load_ms") > 0
     with zipfile.ZipFile(bundle) as archive:
         checksum = hashlib.sha256(archive.read("manifest.json")).hexdigest()
     names = [f"add{step}" for step in range(5)]
@@ -167,6 +168,8 @@ def test_timings(sanitized, device, tmp_path, pieces):
         "device": described(device),
         "manifest_sha256": checksum,
         "dispatches": names,
+        "plan": 0,
+        "dimensions": {},
     }
     assert len(runs) == len(plain_ms) == 3 and min(plain_ms) > 0
     for run in runs:

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.ir.manifest import If, Repeat, Run, While
-from ridgefuse.runtime import RunFault, steps, timing
+from ridgefuse.runtime import RunFault, steps
 from ridgefuse.runtime.loader import vk
+from ridgefuse.runtime.readings import Readings
 from tests.runtime.images import (
     COUNT,
     COUNT_DOWN,
@@ -31,7 +32,7 @@ def test_running_timing_and_stepping_follow_the_steps(device, monkeypatch, stagi
     def left():
         return int.from_bytes(executable.read(2, 0, 4), "little")
 
-    monkeypatch.setattr(timing, "plausible", lambda *arguments, **options: True)  # whatever the host's load
+    monkeypatch.setattr(Readings, "plausible", lambda *arguments, **options: True)  # whatever the host's load
     body, results = STEPPED_CASES[case]
     with device.load(stepped(*body), staging=staging) as executable:
         stamps = executable._timer.trusts_stamps

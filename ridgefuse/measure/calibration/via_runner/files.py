@@ -14,12 +14,11 @@ from msgspec import Meta, Struct
 from ridgefuse.engine.bundle import manifest_checksums
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
+from ridgefuse.runtime.readings import Ms, Readings
 from ridgefuse.target.device import DeviceInfo
 
 FORMAT = 1
 DESCRIBE = "ridgefuse-run describe -o device.json"
-# No run takes a day, and squares and sums of these stay finite.
-Ms = Annotated[float, Meta(ge=0, le=1e8)]
 T = TypeVar("T")
 
 
@@ -33,6 +32,13 @@ class _Description(_Header):
 
 class Run(Struct):
     dispatch_ms: list[Ms]
+    raw: Readings | None = None  # the release's runner wrote none
+
+    def __post_init__(self) -> None:
+        if self.raw:
+            if max(self.raw.pieces, default=-1) >= len(self.dispatch_ms):
+                raise ValueError("it has readings of kernels that there are not")
+            self.dispatch_ms = list(self.raw.dispatch_ms(len(self.dispatch_ms)))
 
 
 class Timings(_Description):
@@ -41,6 +47,7 @@ class Timings(_Description):
     runs: Annotated[list[Run], Meta(min_length=1)]
     plain_wall_ms: Annotated[list[Annotated[float, Meta(gt=0, le=1e8)]], Meta(min_length=1)]
     plan: Annotated[int, Meta(ge=0)] = 0  # the one of the bundle's that ran
+    dimensions: dict[str, Annotated[int, Meta(ge=0)]] = {}  # the sizes that it ran at
 
     @property
     def dispatch_ms(self) -> Array:
