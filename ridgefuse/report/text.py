@@ -24,6 +24,8 @@ def figure(value: float, digits: int = 3) -> str:
 
 def duration(ms: float, spread: float = math.inf) -> str:
     """Two digits, since no prediction supports more. A measurement that spreads little has a third."""
+    if 0 < ms < 1e-5:
+        return "<0.01 µs"
     digits = 3 if spread < _STEADY else 2
     rounded = float(f"{ms:.{digits}g}")
     return f"{figure(1e3 * rounded, digits)} µs" if 0 < abs(rounded) < 1 else f"{figure(rounded, digits)} ms"

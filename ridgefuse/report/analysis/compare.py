@@ -42,9 +42,14 @@ class Variant:
 
     @cached_property
     def algorithms(self) -> dict[str, str]:
-        """By node, that of its kernel with most arithmetic."""
-        kernels = sorted(self.prediction.kernels, key=lambda kernel: kernel.flops)
-        return {node: kernel.algorithm for kernel in kernels for node in kernel.nodes}
+        """By node, that of its kernel with most arithmetic, unless it only rides along there."""
+        found, flops = {}, {node.name: node.flops for node in self.prediction.nodes}
+        for kernel in sorted(self.prediction.kernels, key=lambda kernel: kernel.flops):
+            main = max(kernel.nodes, key=flops.__getitem__, default="")
+            found |= {
+                node: kernel.algorithm if node == main else f"fused with {main}" for node in kernel.nodes
+            }
+        return found
 
 
 @dataclass(frozen=True)

@@ -192,8 +192,8 @@ class _Drawing:
         x, y = 4.0, self.bottom + 58
         for key in self.chart.legend:
             rows = textwrap.wrap(visible(key.name), int((self.width - 24) / CHARACTER)) or [""]
-            width = 34 + CHARACTER * max(map(len, rows))
-            if x > 4 and x + width - 16 > self.width:
+            width = 42 + CHARACTER * max(map(len, rows))
+            if x > 4 and x + width - 20 > self.width:
                 x, y = 4, y + _ROW
             style = {"fill": "none" if key.hollow else key.colour, "stroke": key.colour}
             _add_shape(self.root, key.shape, (x + 6, y - 4), 3 if key.hollow else 4.5, **style)
