@@ -1,6 +1,8 @@
 import json
+import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 
 
@@ -59,3 +61,11 @@ def test_a_profiles_gains_keep_its_target_and_the_shapes_of_its_inputs(command, 
     (larger,) = (gain for gain in gains if "batch" in gain["name"])
     again = command(f"{larger['command'].removeprefix('ridgefuse ')} --json").json
     assert again["run_ms"] == pytest.approx(4 * larger["run_ms"])
+
+
+def test_a_bundle_of_format_1_gives_every_report(command):
+    shutil.copy(Path(__file__).parents[1] / "compatibility/format1/portable.rfz", "old.rfz")
+    files = "--html r.html --csv r.csv --trace r.json --graph r.onnx --roofline r.svg"
+    for target in ("", "--target t4"):
+        assert "of the time goes on" in command(f"predict old.rfz {target} {files}").out
+        onnx.checker.check_model("r.onnx", full_check=True)

@@ -185,7 +185,7 @@ def planned():
     return predict(make_plan(imported.graph, TARGET, Options()), imported, "encoder")
 
 
-def _model(text, **weights):
+def parsed(text, **weights):
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
     for node in model.graph.node:
         node.name = node.output[0]
@@ -199,13 +199,13 @@ def two_convolutions():
     """Winograd's way is the quicker for both."""
     text = """g (float[1,128,16,16] x) => (float[1,128,16,16] y) {
         first = Conv<pads=[1,1,1,1]>(x, v)  relu = Relu(first)  y = Conv<pads=[1,1,1,1]>(relu, w) }"""
-    return _model(text, v=(128, 128, 3, 3), w=(128, 128, 3, 3))
+    return parsed(text, v=(128, 128, 3, 3), w=(128, 128, 3, 3))
 
 
 def two_heads():
     text = """g (float[n,64] x, float scale) => (float[n,4096] wide, float[n,8] narrow) {
         scaled = Mul(x, scale)  wide = MatMul(scaled, v)  inner = MatMul(x, w)  narrow = Relu(inner) }"""
-    return _model(text, v=(64, 4096), w=(64, 8))
+    return parsed(text, v=(64, 4096), w=(64, 8))
 
 
 @cache

@@ -77,7 +77,7 @@ def test_a_lower_precision_is_advised_only_where_it_pays():
         (
             "latency",
             "dispatch",
-            "Its dispatch is 5% of its time. See what stops fusion: `ridgefuse explain --node a`",
+            "Its dispatch is 5% of its time. `explain --node a` says",
         ),
         ("latency", "too little parallel work", "16 workgroups"),
     ],

@@ -33,7 +33,7 @@ def next_step(report: Report, layer: Layer) -> str:
     if not layer.dispatches:
         return "It is not reached in this run."
     node = " --node " + shlex.quote(row.by_flops[0]) if row.by_flops else ""
-    unfused = f"See what stops fusion: `ridgefuse explain{node}`"
+    unfused = f"`explain{node}` says what stops fusion."
     tune = "Try `ridgefuse tune`"
     weights = sum(size for size, distance in kernel.counts.traffic if distance < 0)
     is_product = bool(weights) and any(mark in op for op in row.ops for mark in _PRODUCTS)
@@ -42,6 +42,10 @@ def next_step(report: Report, layer: Layer) -> str:
         if is_product
         else "Only a smaller input is much quicker."
     )
+    if limit.detail == "dispatch" and row.loop:
+        return (
+            f"Its dispatch on each trip is {percent(limit.share)} of its time; only fewer trips avoid that."
+        )
     if limit.detail == "dispatch":
         dispatches = f"Its {layer.dispatches:,} dispatches are" if layer.dispatches > 1 else "Its dispatch is"
         return f"{dispatches} {percent(limit.share)} of its time. {unfused}"

@@ -56,6 +56,8 @@ class Layer:
     @property
     def title(self) -> str:
         trips = f", {plural(self.dispatches, 'run')}" * (self.dispatches != len(self.rows))
+        if self.first.loop and all(row.loop == self.first.loop for row in self.rows):
+            trips += f" in {self.first.loop}"
         return self.first.kernel.name + f" ×{len(self.rows)}" * (len(self.rows) > 1) + trips
 
     @property

@@ -43,7 +43,7 @@ class Variant:
     @cached_property
     def algorithms(self) -> dict[str, str]:
         """By node, that of its kernel with most arithmetic, unless it only rides along there."""
-        found, flops = {}, {node.name: node.flops for node in self.prediction.nodes}
+        found, flops = dict[str, str](), {node.name: node.flops for node in self.prediction.nodes}
         for kernel in sorted(self.prediction.kernels, key=lambda kernel: kernel.flops):
             main = max(kernel.nodes, key=flops.__getitem__, default="")
             found |= {

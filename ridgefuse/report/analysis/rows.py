@@ -21,6 +21,7 @@ class KernelRow:
     ops: tuple[str, ...]  # the kinds of its nodes, each once
     by_flops: tuple[str, ...]  # its nodes, the one with most arithmetic first
     limit: Limit
+    loop: str | None  # the innermost one that it is in
 
     @property
     def ms(self) -> float:
@@ -42,6 +43,13 @@ def kernel_rows(prediction: Prediction, measurement: Measurement | None) -> tupl
     ops = {node.name: node.op for node in prediction.nodes}
     measured = measurement.kernels if measurement else [None] * len(prediction.kernels)
     flops = {node.name: node.flops for node in prediction.nodes}
+    outermost_first = sorted(prediction.control, key=lambda each: each.before - each.inside)
+    loops = {
+        number: each.node
+        for each in outermost_first
+        if each.kind != "if"
+        for number in range(each.before + 1, each.inside + 1)
+    }
     return tuple(
         KernelRow(
             number,
@@ -50,6 +58,7 @@ def kernel_rows(prediction: Prediction, measurement: Measurement | None) -> tupl
             tuple(dict.fromkeys(ops[node] for node in kernel.nodes)),
             tuple(sorted(kernel.nodes, key=lambda node: -flops[node])),
             limit_of(kernel, prediction.target.roofs),
+            loops.get(number),
         )
         for number, (kernel, timed) in enumerate(zip(prediction.kernels, measured, strict=True))
     )

@@ -107,7 +107,7 @@ def _kernel_json(row: KernelRow) -> dict[str, Any]:
     counts = row.kernel.counts
     entry = _fields(row.kernel, *_KERNEL_KEYS)
     entry |= _fields(counts, "instructions", "workgroups", "invocations", "shared_bytes")
-    entry |= {"estimated_registers": counts.registers, "limit": row.limit.name}
+    entry |= {"estimated_registers": counts.registers, "limit": row.limit.name, "loop": row.loop}
     if row.measured:
         entry |= _fields(row.measured, "measured_ms", "p95_ms", "spread")
         entry["roof_percent"] = row.roof_percent

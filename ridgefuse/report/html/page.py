@@ -13,7 +13,7 @@ from markupsafe import Markup
 from ridgefuse.report import text
 from ridgefuse.report.analysis import advice, breakdown, decisions, summary, verdicts
 from ridgefuse.report.analysis.compare import Comparison
-from ridgefuse.report.analysis.facts import facts
+from ridgefuse.report.analysis.facts import facts, taken
 from ridgefuse.report.analysis.rows import error
 from ridgefuse.report.charts import plots, rooflines
 from ridgefuse.report.charts.chart import Chart
@@ -38,7 +38,7 @@ def environment() -> Environment:
     )
     wording = (text.change, text.duration, text.figure, text.interval, text.listed, text.percent)
     helpers = (text.plural, text.scaled, text.share, verdicts.verdict, verdicts.level_name, error)
-    readings = (advice.next_step, advice.beyond_roof, decisions.outcome, decisions.sides)
+    readings = (advice.next_step, advice.beyond_roof, decisions.outcome, decisions.sides, taken)
     made.globals |= {function.__name__: function for function in (*wording, *helpers, *readings)}
     made.globals["svg"] = lambda chart: Markup(inline_svg(chart))
     return made
