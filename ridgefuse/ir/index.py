@@ -10,6 +10,9 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from hashlib import sha256
+from typing import Any
+
+import numpy as np
 
 from ridgefuse.ir.node import Node, Rewrite
 
@@ -34,12 +37,14 @@ class Atom(Node):
 
 
 class Var(Atom):
-    """A variable that runs from 0 to `extent - 1`."""
+    """A variable that runs from 0 to `live - 1`. Where that is a live size, `extent` is its capacity."""
 
-    def __init__(self, name: str, extent: int) -> None:
+    def __init__(self, name: str, live: int) -> None:
         self.name = self.text = name
-        self.extent = extent
-        self.low, self.high = 0, max(extent - 1, 0)
+        self.live = self.extent = self.typical = live
+        if size := _as_size(live):
+            self.extent, self.typical = max(size.high, 1), max(size.typical, 1)
+        self.low, self.high = 0, max(self.extent - 1, 0)
         self.variables = frozenset((self,))
 
 
@@ -71,6 +76,45 @@ class Mod(Atom):
         return _remainder(rewrite(self.numerator), self.divisor)
 
 
+class Formula(Atom):
+    """A function of two indices, which only live sizes bring about."""
+
+    sign: str
+
+    def __init__(self, left: Index, right: Index) -> None:
+        self.left, self.right = left, right
+        self.low, self.high = self.bounds()
+        self.text = abridged(f"({_operand(left)} {self.sign} {_operand(right)})")
+        self.size = 1 + left.size + right.size
+        self._adopt((left, right))
+
+    def bounds(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    @staticmethod
+    def of(left: Any, right: Any, /) -> Any:
+        """Its value, for numbers or arrays."""
+        raise NotImplementedError
+
+    def rebuild(self, left: Index, right: Index) -> Index:
+        raise NotImplementedError
+
+    def map(self, rewrite: Rewrite) -> Index:
+        return self.rebuild(rewrite(self.left), rewrite(self.right))
+
+
+class Least(Formula):
+    sign = "min"
+
+    def bounds(self) -> tuple[int, int]:
+        return min(self.left.low, self.right.low), min(self.left.high, self.right.high)
+
+    of = staticmethod(np.minimum)
+
+    def rebuild(self, left: Index, right: Index) -> Index:
+        return least(left, right)
+
+
 class Index(Node):
     """Build these with arithmetic on `Var.index` and `constant`; the constructor does not normalise."""
 
@@ -89,7 +133,14 @@ class Index(Node):
         return weighted([(rewrite(atom), factor) for atom, factor in self.terms], self.offset)
 
     def within(self, extent: int) -> bool:
+        if size := _as_size(extent):
+            return bool(size.holds(self))
         return self.low >= 0 and self.high < extent
+
+    def outside(self, extent: int) -> bool:
+        """Whether it is never within the extent."""
+        most = size.high if (size := _as_size(extent)) else extent
+        return self.high < 0 or self.low >= most or most <= 0
 
     def factor(self, atom: Atom) -> int:
         return next((factor for term, factor in self.terms if term is atom), 0)
@@ -97,7 +148,7 @@ class Index(Node):
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, Index):
             return weighted(((self, 1), (other, 1)))
-        return Index(self.terms, self.offset + int(other))
+        return NotImplemented if _as_size(other) else Index(self.terms, self.offset + int(other))
 
     def __sub__(self, other: Index | int) -> Index:
         return self + -other
@@ -109,13 +160,13 @@ class Index(Node):
         return self * -1
 
     def __mul__(self, factor: int) -> Index:
-        return weighted(((self, int(factor)),))
+        return NotImplemented if _as_size(factor) else weighted(((self, int(factor)),))
 
     def __floordiv__(self, divisor: int) -> Index:
-        return _divide(self, int(divisor))
+        return NotImplemented if _as_size(divisor) else _divide(self, int(divisor))
 
     def __mod__(self, divisor: int) -> Index:
-        return _remainder(self, int(divisor))
+        return NotImplemented if _as_size(divisor) else _remainder(self, int(divisor))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -137,7 +188,13 @@ ZERO = constant(0)
 def as_index(value: Index | Atom | int) -> Index:
     if isinstance(value, Index):
         return value
-    return value.index if isinstance(value, Atom) else constant(value)
+    return value.index if isinstance(value, Atom) else ZERO + value
+
+
+def least(a: Index, b: Index) -> Index:
+    if a.high <= b.low or b.high <= a.low or a is b:
+        return a if a.high <= b.low else b
+    return Least(*sorted((a, b), key=str)).index
 
 
 def weighted(parts: Iterable[tuple[Index | Atom, int]], offset: int = 0) -> Index:
@@ -155,7 +212,8 @@ def weighted(parts: Iterable[tuple[Index | Atom, int]], offset: int = 0) -> Inde
 
 def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
     """The row-major position of an element."""
-    return weighted(zip(indices, strides(shape), strict=True))
+    steps = list(zip(indices, strides(shape), strict=True))
+    return weighted([(index * step, 1) if _as_size(step) else (index, step) for index, step in steps])
 
 
 def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
@@ -166,8 +224,12 @@ def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
     for extent, stride in zip(shape, strides(shape), strict=True):
         if extent == 1:
             indices.append(ZERO)
+        elif not outermost:
+            indices.append(position // stride % extent)
         else:
-            indices.append(position // stride if outermost else position // stride % extent)
+            # A quotient by a live size has bounds that are far too wide.
+            most = size.high if (size := _as_size(extent)) else extent
+            indices.append(least(position // stride, constant(most - 1)) if _as_size(stride) else position // stride)
             outermost = False
     return tuple(indices)
 
@@ -186,6 +248,11 @@ def abridged(text: str) -> str:
     if len(text) <= _LONGEST_TEXT:
         return text
     return f"{text[: _LONGEST_TEXT // 2]}…{sha256(text.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def _as_size(extent: object) -> Any:
+    """A live size, or None for a number. `size.py` builds on this module, and does the arithmetic of both."""
+    return extent if isinstance(extent, Node) else None
 
 
 def _term_order(term: tuple[Atom, int]) -> tuple[int, str, int]:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
     from ridgefuse.ir.index import Var
+    from ridgefuse.ir.size import Symbol
 
 Rewrite = Callable[[Any], Any]
 NO_VARIABLES: frozenset[Var] = frozenset()
@@ -31,9 +32,10 @@ class Interned(type):
 
 
 class Node(metaclass=Interned):
-    """Built from positional, hashable fields. `variables` are those that the node's value depends on."""
+    """Built from positional, hashable fields. The node's value depends on its `variables` and `symbols`."""
 
     variables: frozenset[Var] = NO_VARIABLES
+    symbols: frozenset[Symbol] = frozenset()
     children: tuple[Node, ...] = ()
 
     def map(self, rewrite: Rewrite) -> Any:
@@ -54,6 +56,8 @@ class Node(metaclass=Interned):
         self.children = children
         variables = NO_VARIABLES
         for child in children:
+            if child.symbols:
+                self.symbols = self.symbols | child.symbols
             if not child.variables <= variables:
                 variables = variables | child.variables if variables else child.variables
         self.variables = variables

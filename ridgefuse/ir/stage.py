@@ -9,6 +9,7 @@ from functools import cached_property
 from ridgefuse.ir.expr import Expr, Read, Tensor, substitute
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.size import as_extent
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import Shape
 
@@ -57,6 +58,6 @@ class Stage:
 
 def define(name: str, shape: Sequence[int], element: Callable[..., Expr], nodes: Sequence[str] = ()) -> Stage:
     """The stage whose element at `(i, j, ...)` is `element(i, j, ...)`."""
-    extents = tuple(map(int, shape))
+    extents = tuple(map(as_extent, shape))
     body = element(*(var.index for var in axes(extents)))
     return Stage(Tensor(name, extents, body.dtype), body, tuple(nodes))

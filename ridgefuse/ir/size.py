@@ -1,0 +1,365 @@
+"""Live sizes: extents that are known only in a run, as formulas of a few symbols.
+
+Strides and memory use a size's capacity, guards and trips its live value, and prices its typical one.
+A Size stands wherever an int does. What needs the number itself raises NeedsStatic, and so does a comparison
+that the bounds do not decide, unless it can become a condition on the run. `==` compares formulas.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from fractions import Fraction
+from functools import cached_property, lru_cache, reduce
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ridgefuse.ir.index import ZERO, Atom, Div, Formula, Index, Least, Mod, Var, constant, least, weighted
+from ridgefuse.ir.node import Node, Rewrite
+
+if TYPE_CHECKING:
+    _Extent = int  # only to type checkers: an instance of int would pass for its capacity unnoticed
+else:
+    _Extent = object
+
+
+class Symbol(Atom):
+    """A number that a run has at `offset` in its sizes buffer."""
+
+    def __init__(self, name: str, low: int, high: int, typical: int, offset: int) -> None:
+        self.name, self.low, self.high, self.typical, self.offset = name, low, high, typical, offset
+        self.text = f"{name if name.isidentifier() else repr(name)}@{typical}"
+        self.symbols = frozenset((self,))
+
+    @property
+    def live(self) -> int:
+        return sized(self.index)
+
+
+Sizes = Mapping[Symbol, int]
+
+
+class NeedsStatic(Exception):
+    """Something needs the numbers of these symbols now. `node` is the model's node that does, if known."""
+
+    def __init__(self, symbols: Iterable[Symbol], node: str = "") -> None:
+        self.symbols, self.node = frozenset(symbols), node
+
+
+class Times(Formula):
+    """A product of atoms. `left` holds all but the last, in order."""
+
+    sign = "*"
+
+    def bounds(self) -> tuple[int, int]:
+        corners = [a * b for a in (self.left.low, self.left.high) for b in (self.right.low, self.right.high)]
+        return min(corners), max(corners)
+
+    of = staticmethod(operator.mul)
+
+    def rebuild(self, left: Index, right: Index) -> Index:
+        return times(left, right)
+
+
+class Over(Formula):
+    """A quotient by a live size. The numerator is never negative, and the divisor is at least 1."""
+
+    sign = "/"
+
+    def bounds(self) -> tuple[int, int]:
+        return self.left.low // self.right.high, self.left.high // self.right.low
+
+    of = staticmethod(operator.floordiv)
+
+    def rebuild(self, left: Index, right: Index) -> Index:
+        return _divided(left, right)[0]
+
+
+class Rest(Formula):
+    """What is left by an Over."""
+
+    sign = "%"
+
+    def bounds(self) -> tuple[int, int]:
+        return 0, min(self.left.high, self.right.high - 1)
+
+    of = staticmethod(operator.mod)
+
+    def rebuild(self, left: Index, right: Index) -> Index:
+        return _divided(left, right)[1]
+
+
+class Size(Node, _Extent):  # type: ignore[misc]
+    """Build these with `sized`, which gives an int where it can."""
+
+    __array_ufunc__ = None  # numpy's integers leave arithmetic with it to the methods below
+
+    def __init__(self, index: Index) -> None:
+        self.index, self.low, self.high = index, lowest(index), -lowest(-index)
+        self._adopt((index,))
+
+    @cached_property
+    def typical(self) -> int:
+        return value_at(self.index, {})
+
+    def map(self, rewrite: Rewrite) -> int:
+        return sized(rewrite(self.index))
+
+    def holds(self, index: Index) -> bool:
+        """Whether `0 <= index < self` wherever the index's variables are live."""
+        return lowest(index) >= 0 and lowest(self.index - index) > 0
+
+    def __add__(self, other: Any) -> Any:
+        return _like(other, self.index + self._operand(other))
+
+    def __sub__(self, other: Any) -> Any:
+        return _like(other, self.index - self._operand(other))
+
+    def __rsub__(self, other: Any) -> Any:
+        return _like(other, self._operand(other) - self.index)
+
+    def __mul__(self, other: Any) -> Any:
+        return _like(other, times(self.index, self._operand(other)))
+
+    def __floordiv__(self, other: Any) -> Any:
+        return sized(_divided(self.index, self._operand(other))[0])
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _like(other, _divided(self._operand(other), self.index)[0])
+
+    def __mod__(self, other: Any) -> Any:
+        return sized(_divided(self.index, self._operand(other))[1])
+
+    def __rmod__(self, other: Any) -> Any:
+        return _like(other, _divided(self._operand(other), self.index)[1])
+
+    def __neg__(self) -> int:
+        return sized(-self.index)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __ge__(self, other: Any) -> bool:
+        return _not_negative(self.index - self._operand(other))
+
+    def __gt__(self, other: Any) -> bool:
+        return _not_negative(self.index - self._operand(other) - 1)
+
+    def __le__(self, other: Any) -> bool:
+        return not self > other
+
+    def __lt__(self, other: Any) -> bool:
+        return not self >= other
+
+    def _needed(self, *_: Any, **__: Any) -> NoReturn:
+        raise NeedsStatic(self.symbols)
+
+    __index__ = __int__ = __float__ = __array__ = __abs__ = __pow__ = __rpow__ = __round__ = _needed
+    __truediv__ = __rtruediv__ = __and__ = __rand__ = __rshift__ = __rlshift__ = bit_length = _needed
+
+    def _operand(self, other: Any) -> Index:
+        if isinstance(other, Index):
+            return other
+        return index_of(other) if hasattr(other, "__index__") else self._needed()
+
+    def __format__(self, _: str) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        return str(self.index)
+
+
+def sized(index: Index) -> int:
+    if not index.terms:
+        return index.offset
+    size = Size(index)
+    return size if size.low < size.high else size.low
+
+
+def index_of(extent: int) -> Index:
+    return extent.index if isinstance(extent, Size) else constant(extent)
+
+
+def is_live(*extents: int) -> bool:
+    return any(type(extent) is Size for extent in extents)
+
+
+def symbols_of(extents: Iterable[int]) -> frozenset[Symbol]:
+    return frozenset[Symbol]().union(*(extent.symbols for extent in extents if isinstance(extent, Size)))
+
+
+def as_extent(number: Any) -> int:
+    """Without numpy's type, which would make equal shapes print differently."""
+    return number if isinstance(number, Size) else int(number)
+
+
+def capacity(extent: int) -> int:
+    return max(extent.high, 0) if isinstance(extent, Size) else extent
+
+
+def capacities(shape: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(capacity, shape))
+
+
+def typical(extent: int) -> int:
+    """What a live extent is priced at. Nothing can be learnt from an empty one."""
+    return max(extent.typical, 1) if isinstance(extent, Size) else extent
+
+
+def smaller(a: int, b: int) -> int:
+    return sized(lesser(index_of(a), index_of(b))) if is_live(a, b) else min(a, b)
+
+
+def larger(a: int, b: int) -> int:
+    return -smaller(-a, -b)
+
+
+def lesser(a: Index, b: Index) -> Index:
+    return a if lowest(b - a) >= 0 else b if lowest(a - b) >= 0 else least(a, b)
+
+
+def value_at(index: Index, sizes: Mapping[Symbol, Any]) -> Any:
+    """A size's value, given numbers or arrays of them. Symbols that are left out are typical."""
+    total: Any = index.offset
+    for atom, factor in index.terms:
+        if isinstance(atom, Symbol):
+            value = sizes.get(atom, atom.typical)
+        elif isinstance(atom, Formula):
+            value = atom.of(value_at(atom.left, sizes), value_at(atom.right, sizes))
+        else:
+            assert isinstance(atom, Div | Mod)
+            value = divmod(value_at(atom.numerator, sizes), atom.divisor)[isinstance(atom, Mod)]
+        total = total + factor * value
+    return total
+
+
+def extent_at(extent: int, sizes: Sizes) -> int:
+    return max(int(value_at(extent.index, sizes)), 0) if isinstance(extent, Size) else extent
+
+
+# Each key is a size that a run must not make negative.
+Conditions = dict[Index, None]
+_conditions: ContextVar[Conditions | None] = ContextVar("conditions", default=None)
+
+
+@contextmanager
+def assuming(conditions: Conditions | None) -> Iterator[None]:
+    """Meanwhile, comparisons go as they do at the typical sizes, and are added to `conditions`."""
+    token = _conditions.set(conditions)
+    try:
+        yield
+    finally:
+        _conditions.reset(token)
+
+
+def agreed(a: int, b: int) -> int | None:
+    """The one extent that both are, or None if they differ. A run checks what their formulas do not show."""
+    if a == b or not (isinstance(a, Size) and isinstance(b, Size)):
+        return a if a == b else None
+    if a.typical != b.typical or not a >= b >= a:
+        return None
+    return min(a, b, key=lambda size: (size.index.size, str(size)))
+
+
+def _not_negative(difference: Index) -> bool:
+    if lowest(difference) >= 0 or lowest(-difference) > 0:
+        return lowest(difference) >= 0
+    if (conditions := _conditions.get()) is None:
+        raise NeedsStatic(difference.symbols)
+    holds: bool = value_at(difference, {}) >= 0
+    conditions[difference if holds else -difference - 1] = None
+    return holds
+
+
+def _like(other: Any, result: Index) -> Index | int:
+    return result if isinstance(other, Index) else sized(result)
+
+
+def _factors(atom: Atom) -> list[Atom]:
+    return [*_factors(atom.left.terms[0][0]), atom.right.terms[0][0]] if type(atom) is Times else [atom]
+
+
+def _product(atoms: Iterable[Atom]) -> Index:
+    parts = [atom.index for atom in sorted(atoms, key=lambda atom: (bool(atom.variables), atom.text))]
+    return reduce(lambda left, right: Times(left, right).index, parts) if parts else constant(1)
+
+
+def times(a: Index, b: Index) -> Index:
+    """Multiplied out, so that equal products are one node."""
+    parts = [(_product((*_factors(x), *_factors(y))), m * n) for x, m in a.terms for y, n in b.terms]
+    return weighted([*parts, (a - a.offset, b.offset), (b, a.offset)])
+
+
+@lru_cache(maxsize=1 << 12)
+def _divided(index: Index, divisor: Index) -> tuple[Index, Index]:
+    if not divisor.terms:
+        if divisor.offset < 0:
+            quotient, rest = _divided(-index, -divisor)
+            return quotient, -rest
+        return index // divisor.offset, index % divisor.offset
+    lead, scale = max(divisor.terms, key=lambda term: len(_factors(term[0])))
+    parts = []
+    for atom, factor in index.terms:
+        others = _factors(atom)
+        for own in _factors(lead):
+            if own not in others or factor % scale:
+                break
+            others.remove(own)
+        else:
+            parts.append((_product(others), factor // scale))
+    whole = weighted(parts)
+    rest = index - times(whole, divisor)
+    if rest is ZERO or Size(divisor).holds(rest):
+        return whole, rest
+    # Memory is kept safe by the atoms' own bounds, which must hold whatever the sizes are.
+    if lowest(index) < 0 and index.variables:
+        raise NeedsStatic(divisor.symbols)
+    numerator, divisor = -least(-index, ZERO), -least(-divisor, constant(-1))
+    return Over(numerator, divisor).index, Rest(numerator, divisor).index
+
+
+@lru_cache(maxsize=1 << 14)
+def lowest(index: Index) -> int:
+    """A bound that, unlike `low`, knows that a variable stays below its live extent."""
+    terms = {atom: Fraction(factor) for atom, factor in index.terms}
+    return max(index.low, math.ceil(_relaxed(terms, Fraction(index.offset), _BRANCHES)))
+
+
+_BRANCHES = 3  # of minima, each of which doubles the work
+
+
+def _relaxed(terms: dict[Atom, Fraction], total: Fraction, branches: int) -> Fraction:
+    """Put each atom's bound in its place, from the outermost in, so that equal parts cancel."""
+    while terms:
+        atom = max(terms, key=lambda atom: (bool(atom.variables), atom.size))
+        if not (factor := terms.pop(atom)):
+            continue
+        options = _bounds(atom, upper=factor < 0)[: 2 if branches else 1]
+        found = []
+        for bound, divisor in options:
+            own = terms.copy() if options[1:] else terms
+            for inner, scale in bound.terms:
+                own[inner] = own.get(inner, 0) + factor * scale / divisor
+            found.append((own, total + factor * bound.offset / divisor))
+        if options[1:]:
+            return max(_relaxed(*each, branches - 1) for each in found)
+        total = found[0][1]
+    return total
+
+
+def _bounds(atom: Atom, *, upper: bool) -> list[tuple[Index, int]]:
+    """Fractions, each of which bounds an atom from one side."""
+    if upper and isinstance(atom, Var):
+        return [(index_of(atom.live) - 1, 1)]
+    if type(atom) is Div:
+        return [(atom.numerator - (0 if upper else atom.divisor - 1), atom.divisor)]
+    if upper and type(atom) is Least:
+        return [(atom.left, 1), (atom.right, 1)]
+    if upper and type(atom) is Rest:
+        return [(atom.right - 1, 1)]
+    if upper and type(atom) is Times and atom.variables and min(own.low for own in _factors(atom)) >= 0:
+        *others, last = _factors(atom)
+        if isinstance(last, Var):
+            return [(times(_product(others), index_of(last.live) - 1), 1)]
+    return [(constant(atom.high if upper else atom.low), 1)]
