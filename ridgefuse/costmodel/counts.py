@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from ridgefuse.costmodel.copies import NONE, Signature, copies, signature
 from ridgefuse.costmodel.traffic import replays, traffic, waits
 from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Const, Expr, Lookup, Op, substitute
-from ridgefuse.ir.index import Div, Index, Mod, Var
+from ridgefuse.ir.fixing import Fixer
+from ridgefuse.ir.index import Div, Formula, Index, Mod, Var
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import BASE_REGISTERS, Program
+from ridgefuse.ir.program import BASE_REGISTERS, Launch, Program
 from ridgefuse.ir.scalar import OPS
+from ridgefuse.ir.size import Over, Rest, Sizes, Symbol
 from ridgefuse.ir.statements import (
     Assign,
     Barrier,
@@ -76,8 +79,11 @@ def product_class(reducer: str | None, term: Expr) -> str | None:
     return "fma" if term.name == "mul" and is_float(term.dtype) else _PRODUCTS.get(term.name)
 
 
-def count(program: Program, machine: Machine) -> Counts:
-    counter = _Counter(program, machine)
+def count(program: Program, machine: Machine, sizes: Sizes | None = None) -> Counts:
+    """Live sizes are typical, unless `sizes` has them."""
+    fix = Fixer(sizes or {}) if program.symbols else None
+    counter = _Counter(program, machine, fix)
+    program = replace(program, launch=counter.fixed_launch) if fix else program
     counter.statements(program.body)
     counter.close_level()
     # A GPU's units start together and keep pace. A CPU's cores each work through a run of their own.
@@ -101,8 +107,9 @@ def count(program: Program, machine: Machine) -> Counts:
 
 
 class _Counter:
-    def __init__(self, program: Program, machine: Machine) -> None:
-        self.launch, self.lanes = program.launch, machine.lanes
+    def __init__(self, program: Program, machine: Machine, fix: Fixer | None) -> None:
+        self.launch, self.lanes, self.fix = program.launch, machine.lanes, fix
+        self.fixed_launch = _fixed(self.launch, fix) if fix else self.launch
         self.varying = frozenset((*self.launch.across_invocations, self.launch.invocation, self.launch.lane))
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.accesses: list[tuple[Access, Index]] = []
@@ -201,7 +208,10 @@ class _Counter:
 
     def _loop(self, loop: Loop) -> None:
         self.depths.update(dict.fromkeys(opened(loop), len(self.trips)))
-        self.trips.append(self.trips[-1] * mean_trips(loop.var.extent, loop.stop))
+        var, stop = (
+            (self.fix.var(loop.var), loop.stop and self.fix(loop.stop)) if self.fix else (loop.var, loop.stop)
+        )
+        self.trips.append(self.trips[-1] * mean_trips(var.extent, stop))
         kept = self.kept
         self.lengths.append(0)
         self.phases.append(0)
@@ -263,9 +273,10 @@ class _Counter:
 
     def _touch(self, access: Access, index: Index, times: float, level: int) -> None:
         index = substitute(index, self.lets)
-        extra = times * replays(access, index, self.launch, self.lanes) * self.trips[level]
+        index = self.fix(index) if self.fix else index
+        extra = times * replays(access, index, self.fixed_launch, self.lanes) * self.trips[level]
         self.totals["bank_conflict" if access.form == "shared" else "scatter"] += extra
-        if access.form != "shared":
+        if access.form != "shared" and self.trips[level]:
             self.accesses.append((access, index))
             self.executions.append(times * self.trips[level])
 
@@ -310,7 +321,7 @@ class _Counter:
         )
 
     def _value(self, node: Node, times: int, level: int) -> None:
-        static = all(type(var) is Unrolled for var in node.variables)
+        static = not node.symbols and all(type(var) is Unrolled for var in node.variables)
         match node:
             case Op():
                 settled = node.name == "where" and _is_literal(node.args[0])
@@ -328,6 +339,11 @@ class _Counter:
                 self.add("index", times * (self.signatures[node] != NONE) + 2 * len(moving) - 1, level)
             case Div() | Mod() if not static:
                 self.add("index_divide" if node.divisor & (node.divisor - 1) else "index", times, level)
+            case Formula() | Symbol():
+                # A remainder comes with its quotient, and shares its division.
+                self.add(
+                    "int_divide" if type(node) is Over else "index", times * (1 + (type(node) is Rest)), level
+                )
             case InRange() | Lookup() if not _is_literal(node):
                 self.add("index", times * (1 if type(node) is InRange else 2), level)
             case Unpack():
@@ -371,6 +387,20 @@ class _Counter:
         self.most_folded = max(self.most_folded, words)
 
 
+def _fixed(launch: Launch, fix: Fixer) -> Launch:
+    """Even an empty launch is priced as one workgroup."""
+    invocations, workgroups = (
+        tuple(fix.var(var, 1) for var in part)
+        for part in (launch.across_invocations, launch.across_workgroups)
+    )
+    return replace(
+        launch,
+        workgroup=fix.var(launch.workgroup, 1),
+        across_invocations=invocations,
+        across_workgroups=workgroups,
+    )
+
+
 def mean_trips(extent: int, stop: Index | None) -> float:
     if stop is None:
         return extent
@@ -384,4 +414,4 @@ def _is_literal(node: Node) -> bool:
     """Whether a condition is settled when its statement is unrolled."""
     if type(node) is Op:
         return node.name == "and" and all(map(_is_literal, node.args))
-    return type(node) is InRange and all(type(var) is Unrolled for var in node.variables)
+    return type(node) is InRange and not node.symbols and all(type(var) is Unrolled for var in node.variables)

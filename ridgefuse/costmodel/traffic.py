@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgefuse.ir.evaluate import evaluate_index
 from ridgefuse.ir.expr import Lookup
-from ridgefuse.ir.index import Atom, Div, Index, Mod, Var, weighted
+from ridgefuse.ir.index import Atom, Div, Index, Least, Mod, Var, weighted
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import Launch, Program
 from ridgefuse.ir.values import Access, Unrolled
@@ -191,6 +191,8 @@ def _values(atom: Atom, spans: Mapping[Var, int]) -> int:
     """How many values an atom takes. Variables take `spans` neighbouring values, or all."""
     if isinstance(atom, Var):
         return spans.get(atom, atom.extent)
+    if type(atom) is Least and len(moving := (*atom.left.terms, *atom.right.terms)) == 1:
+        return min(_values(moving[0][0], spans), atom.high - atom.low + 1)
     values = math.prod([spans.get(var, var.extent) for var in atom.variables])
     if isinstance(atom, Div | Mod):
         parts = [(_values(term, spans), abs(factor)) for term, factor in atom.numerator.terms]

@@ -23,7 +23,7 @@ from ridgefuse.ir.expr import (
     Tensor,
 )
 from ridgefuse.ir.faults import MESSAGES, faults
-from ridgefuse.ir.index import Div, Index, Mod, Var, flatten
+from ridgefuse.ir.index import Div, Formula, Index, Mod, Var, flatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.stage import Stage, axes
@@ -89,6 +89,8 @@ class _Grid:
                 return self.value(node.numerator) // node.divisor
             case Mod():
                 return self.value(node.numerator) % node.divisor
+            case Formula():
+                return node.of(self.value(node.left), self.value(node.right))
             case Lookup():
                 return np.clip(np.asarray(self.value(node.value), np.int64), 0, node.high)
             case Const():

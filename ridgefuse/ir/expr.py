@@ -13,6 +13,7 @@ import numpy as np
 from ridgefuse.ir.index import Atom, Index, Var, abridged, as_index, constant
 from ridgefuse.ir.node import Node, Rewrite
 from ridgefuse.ir.scalar import OPS
+from ridgefuse.ir.size import Size, as_extent, capacities, index_of, is_live, lesser, symbols_of
 from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float, working
 
 N = TypeVar("N", bound=Node)
@@ -55,11 +56,12 @@ Operand = Expr | float | int | bool
 
 
 class Tensor(Node):
-    """A named value with a static shape. `tensor[i, j]` reads one element."""
+    """A named value. `tensor[i, j]` reads one element. `room` is the most that `size` can be."""
 
     def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
         self.name, self.shape, self.dtype = name, shape, dtype
-        self.size = math.prod(shape)
+        self.size, self.capacity = math.prod(shape), capacities(shape)
+        self.room = math.prod(self.capacity)
 
     @property
     def rank(self) -> int:
@@ -138,12 +140,13 @@ class Guard(Expr):
         self.index, self.extent, self.inside, self.outside = index, extent, inside, outside
         self.dtype = inside.dtype
         self._adopt((index, inside, outside))
+        self.symbols |= symbols_of([extent])
 
     def map(self, rewrite: Rewrite) -> Expr:
         index = rewrite(self.index)
         if index.within(self.extent):
             return _expr(rewrite(self.inside))
-        if index.high < 0 or index.low >= self.extent:
+        if index.outside(self.extent):
             return _expr(rewrite(self.outside))
         return guard(index, self.extent, rewrite(self.inside), rewrite(self.outside))
 
@@ -157,13 +160,14 @@ class Reduce(Expr):
         self.length = math.prod(var.extent for var in over)
         self.children = (body,)
         self.variables = body.variables.difference(over)
+        self.symbols = body.symbols | symbols_of(var.live for var in over)
 
     def map(self, rewrite: Rewrite) -> Expr:
         body = rewrite(self.body)
         return self if body is self.body else reduce_over(self.reducer, self.over, body)
 
     def __str__(self) -> str:
-        return f"{self.reducer}[{', '.join(f'{var}<{var.extent}' for var in self.over)}]({self.body})"
+        return f"{self.reducer}[{', '.join(f'{var}<{var.live}' for var in self.over)}]({self.body})"
 
 
 class Require(Expr):
@@ -221,7 +225,18 @@ def value_of(index: Index, dtype: DType = "int32") -> Expr:
     return cast(IndexValue(index) if index.terms else const(index.offset, "int32"), dtype)
 
 
+def operand_value(operand: Operand, dtype: DType) -> Expr:
+    if isinstance(operand, Expr):
+        return operand
+    return value_of(operand.index, dtype) if isinstance(operand, Size) else const(operand, dtype)
+
+
 def lookup(value: Expr, extent: int) -> Index:
+    if isinstance(extent, Size):
+        if isinstance(value, IndexValue) and value.index.within(extent):
+            return value.index
+        last = value_of(lesser(value.index, index_of(extent - 1))) if isinstance(value, IndexValue) else None
+        return lookup(last or op("min", value, extent - 1), extent.high)
     if isinstance(value, Const):
         return constant(min(max(int(value.value), 0), max(extent - 1, 0)))
     if isinstance(value, IndexValue) and value.index.within(extent):
@@ -233,7 +248,7 @@ def op(name: str, *operands: Operand) -> Expr:
     """A scalar operation on operands of one type. Python numbers take the type of the others."""
     first = 1 if name == "where" else 0
     dtype = next(operand.dtype for operand in operands[first:] if isinstance(operand, Expr))
-    args = tuple([arg if isinstance(arg, Expr) else const(arg, dtype) for arg in operands])
+    args = tuple([operand_value(operand, dtype) for operand in operands])
     if any(arg.dtype != dtype for arg in args[first:]) or (first and args[0].dtype != "bool"):
         raise TypeError(f"{name} of {', '.join(arg.dtype for arg in args)}")
     result = "bool" if OPS[name].compares else OPS[name].result or dtype
@@ -266,15 +281,12 @@ def is_unrounded(node: Node) -> bool:
 
 
 def guard(index: Index, extent: int, inside: Expr, outside: Operand) -> Expr:
-    if not isinstance(outside, Expr):
-        outside = const(outside, inside.dtype)
+    outside = operand_value(outside, inside.dtype)
     if inside.dtype != outside.dtype:
         raise TypeError(f"guard of {inside.dtype} and {outside.dtype}")
     if index.within(extent) or inside is outside:
         return inside
-    if index.high < 0 or index.low >= extent or extent <= 0:
-        return outside
-    return Guard(index, int(extent), inside, outside)
+    return outside if index.outside(extent) else Guard(index, as_extent(extent), inside, outside)
 
 
 def require(value: Expr, holds: Expr, kind: FaultKind) -> Expr:
@@ -300,7 +312,7 @@ _fresh = count()
 
 def reduce(reducer: Reducer, extents: Sequence[int], body: Callable[..., Expr]) -> Expr:
     """Reduce `body(*indices)` over all indices below `extents`. On bools, max is any and min is all."""
-    over = tuple(Var(f"_{next(_fresh)}", int(extent)) for extent in extents)
+    over = tuple(Var(f"_{next(_fresh)}", as_extent(extent)) for extent in extents)
     return reduce_over(reducer, over, body(*(var.index for var in over)))
 
 
@@ -308,12 +320,12 @@ def reduce_over(reducer: Reducer, over: Sequence[Var], body: Expr) -> Expr:
     """Bound variables get standard names, so that equal reductions are one node."""
     if any(var.extent == 0 for var in over):
         return identity(reducer, body.dtype)
-    over = [var for var in over if var.extent > 1]
+    over = [var for var in over if var.extent > 1 or is_live(var.live)]
     if not over or body is identity(reducer, body.dtype):
         return body
     taken = {var.name.rstrip("0123456789") for var in body.variables.difference(over)}
     prefix = next("k" * length for length in count(1) if "k" * length not in taken)
-    named = tuple(Var(f"{prefix}{place}", var.extent) for place, var in enumerate(over))
+    named = tuple(Var(f"{prefix}{place}", var.live) for place, var in enumerate(over))
     renaming = {old: new.index for old, new in zip(over, named, strict=True) if old is not new}
     return Reduce(reducer, named, substitute(body, renaming))
 
@@ -335,7 +347,7 @@ def substituter(mapping: Mapping[Var, Index]) -> Rewrite:
         inner = {var: index for var, index in mapping.items() if var in node.variables}
         over = node.over
         if any(not index.variables.isdisjoint(over) for index in inner.values()):
-            over = tuple(Var(f"_{next(_fresh)}", var.extent) for var in over)
+            over = tuple(Var(f"_{next(_fresh)}", var.live) for var in over)
             inner.update({old: new.index for old, new in zip(node.over, over, strict=True)})
         return reduce_over(node.reducer, over, substitute(node.body, inner))
 

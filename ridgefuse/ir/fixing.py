@@ -45,7 +45,9 @@ class Fixer:
             return kernel
         writes = (Write(self.tensor(w.tensor), self.shape(w.start), self(w.value)) for w in kernel.writes)
         inputs, earlier = map(self.tensor, kernel.inputs), map(self.kernel, kernel.earlier)
-        return Kernel(self.shape(kernel.shape), tuple(writes), tuple(inputs), kernel.constants, tuple(earlier))
+        return Kernel(
+            self.shape(kernel.shape), tuple(writes), tuple(inputs), kernel.constants, tuple(earlier)
+        )
 
     def _fixed(self, node: Node) -> Any:
         match node:

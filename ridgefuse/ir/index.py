@@ -229,7 +229,9 @@ def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
         else:
             # A quotient by a live size has bounds that are far too wide.
             most = size.high if (size := _as_size(extent)) else extent
-            indices.append(least(position // stride, constant(most - 1)) if _as_size(stride) else position // stride)
+            indices.append(
+                least(position // stride, constant(most - 1)) if _as_size(stride) else position // stride
+            )
             outermost = False
     return tuple(indices)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor, read_replacer
 from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.size import symbols_of
 from ridgefuse.ir.stage import tensors_read
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import Shape
@@ -39,6 +40,10 @@ class Kernel(Node):
         self.earlier = earlier
         self.shape, self.writes, self.inputs, self.constants = shape, writes, inputs, constants
         self.outputs = tuple(write.tensor for write in writes)
+        self.symbols = symbols_of(shape).union(
+            *(symbols_of(write.start) | write.value.symbols for write in writes),
+            *(step.symbols for step in earlier),
+        )
         # The tensors that have a layout. A constant is repacked to suit the kernel instead.
         self.activations = tuple(tensor for tensor in inputs if tensor not in constants) + self.outputs
 
@@ -77,10 +82,10 @@ def anonymous(
 
 
 def operations(values: Iterable[Expr]) -> int:
-    """Arithmetic operations that the values need over their variables' ranges. A multiply-add is two."""
+    """Arithmetic operations that the values need at typical sizes. A multiply-add is two."""
     total = 0
     for node in walk(values):
         if isinstance(node, Reduce) or (isinstance(node, Op) and node.name != "cast"):
-            repeats = node.length if isinstance(node, Reduce) else 7 if node.name == "dot" else 1
-            total += repeats * math.prod(var.extent for var in node.variables)
+            over, each = (node.over, 1) if isinstance(node, Reduce) else ((), 7 if node.name == "dot" else 1)
+            total += each * math.prod(var.typical for var in (*over, *node.variables))
     return total

@@ -11,6 +11,7 @@ import numpy as np
 
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.index import Index, flatten
+from ridgefuse.ir.size import capacities
 from ridgefuse.ir.types import Array, DType, Shape, per_word
 
 # Buffers are whole multiples of the widest access, so a vector at the end never leaves one.
@@ -21,7 +22,8 @@ WIDEST_WORDS = 8
 class Layout:
     """Axes from outermost to innermost, and then perhaps a block of one of them: `n,c/8,h,w,c%8`.
 
-    A last block that the axis does not fill has padding lanes, which no kernel reads as values.
+    A last block that the axis does not fill has padding lanes, which no kernel reads as values. Nor does one
+    read what lies between a live extent and its capacity.
     """
 
     order: tuple[int, ...]
@@ -34,12 +36,13 @@ class Layout:
         return self.block == 1 and self.order == tuple(range(len(self.order)))
 
     def digits(self, shape: Shape) -> Shape:
-        outer = [-(-shape[axis] // self._step(axis)) for axis in self.order]
+        room = capacities(shape)
+        outer = [-(-room[axis] // self._step(axis)) for axis in self.order]
         return (*outer, self.block)
 
     def position(self, indices: Sequence[Index], shape: Shape) -> Index:
         if self.block == 1:
-            return flatten([indices[axis] for axis in self.order], [shape[axis] for axis in self.order])
+            return flatten([indices[axis] for axis in self.order], self.digits(shape)[:-1])
         outer = [indices[axis] // self._step(axis) for axis in self.order]
         return flatten([*outer, indices[self.block_axis] % self.block], self.digits(shape))
 

@@ -11,12 +11,13 @@ from ridgefuse.ir.expr import FaultKind, Op, Tensor
 from ridgefuse.ir.index import Var
 from ridgefuse.ir.manifest import View
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import Symbol
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.statements import Assign, MatrixAssign, Statement, Store, flattened, lines, loop_trips
 from ridgefuse.ir.values import Access, is_rounded
 from ridgefuse.target.device import MatrixShape
 
-STATUS = "status"
+STATUS, SIZES = "status", "sizes"
 # Addresses, loop counters and temporaries that any kernel keeps.
 BASE_REGISTERS = 12
 FAULT_WORDS: tuple[FaultKind, ...] = get_args(FaultKind)
@@ -64,6 +65,7 @@ class Program:
     faults: tuple[FaultKind, ...]
     in_place: tuple[Tensor, ...]  # inputs that the one output may overwrite
     registers: int | None = None  # where its schedule states them
+    symbols: tuple[Symbol, ...] = ()  # the live sizes that it reads
 
     @property
     def shared_bytes(self) -> int:
@@ -96,7 +98,7 @@ class Program:
         return tuple(name for name, used in needed.items() if used)
 
     def __str__(self) -> str:
-        launch = f"{self.launch.workgroup.extent} workgroups of {self.launch.invocation.extent}"
+        launch = f"{self.launch.workgroup.live} workgroups of {self.launch.invocation.extent}"
         return "\n".join([f"{self.schedule}; {launch}", *lines(self.body, "  ")]) + "\n"
 
 

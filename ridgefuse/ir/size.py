@@ -12,6 +12,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,10 +27,11 @@ else:
 
 
 class Symbol(Atom):
-    """A number that a run has at `offset` in its sizes buffer."""
+    """A number at `offset` in a run's sizes buffer: a dimension of its inputs, unless it is `computed`."""
 
-    def __init__(self, name: str, low: int, high: int, typical: int, offset: int) -> None:
-        self.name, self.low, self.high, self.typical, self.offset = name, low, high, typical, offset
+    def __init__(self, name: str, low: int, high: int, typical: int, offset: int, computed: bool) -> None:
+        self.name, self.low, self.high, self.typical = name, low, high, typical
+        self.offset, self.computed = offset, computed
         self.text = f"{name if name.isidentifier() else repr(name)}@{typical}"
         self.symbols = frozenset((self,))
 
@@ -91,7 +93,7 @@ class Rest(Formula):
         return _divided(left, right)[1]
 
 
-class Size(Node, _Extent):  # type: ignore[misc]
+class Size(Node, _Extent):
     """Build these with `sized`, which gives an int where it can."""
 
     __array_ufunc__ = None  # numpy's integers leave arithmetic with it to the methods below
@@ -102,7 +104,7 @@ class Size(Node, _Extent):  # type: ignore[misc]
 
     @cached_property
     def typical(self) -> int:
-        return value_at(self.index, {})
+        return int(value_at(self.index, {}))
 
     def map(self, rewrite: Rewrite) -> int:
         return sized(rewrite(self.index))
@@ -238,37 +240,65 @@ def extent_at(extent: int, sizes: Sizes) -> int:
     return max(int(value_at(extent.index, sizes)), 0) if isinstance(extent, Size) else extent
 
 
-# Each key is a size that a run must not make negative.
-Conditions = dict[Index, None]
-_conditions: ContextVar[Conditions | None] = ContextVar("conditions", default=None)
+@dataclass
+class Assumptions:
+    conditions: list[Index] = field(default_factory=list)  # sizes that a run must not make negative
+    loose: frozenset[Symbol] = frozenset()  # those whose typical value is only a guess
+
+
+class Equal(Exception):
+    """A dimension has turned out to be a formula of others. Start again with that in its place."""
+
+    def __init__(self, symbol: Symbol, extent: int) -> None:
+        self.symbol, self.extent = symbol, extent
+
+
+_assumed: ContextVar[Assumptions | None] = ContextVar("assumed", default=None)
 
 
 @contextmanager
-def assuming(conditions: Conditions | None) -> Iterator[None]:
-    """Meanwhile, comparisons go as they do at the typical sizes, and are added to `conditions`."""
-    token = _conditions.set(conditions)
+def assuming(assumptions: Assumptions | None) -> Iterator[None]:
+    """Meanwhile, comparisons go as they do at the typical sizes, and become conditions."""
+    token = _assumed.set(assumptions)
     try:
         yield
     finally:
-        _conditions.reset(token)
+        _assumed.reset(token)
 
 
 def agreed(a: int, b: int) -> int | None:
-    """The one extent that both are, or None if they differ. A run checks what their formulas do not show."""
-    if a == b or not (isinstance(a, Size) and isinstance(b, Size)):
+    """The one extent that two must be, or None if they differ. A run checks what formulas do not show."""
+    if a == b or not is_live(a, b):
         return a if a == b else None
-    if a.typical != b.typical or not a >= b >= a:
-        return None
-    return min(a, b, key=lambda size: (size.index.size, str(size)))
+    assumed, symbols = _assumed.get(), symbols_of((a, b))
+    is_computed = any(symbol.computed for symbol in symbols)
+    if assumed and isinstance(a, Size) and isinstance(b, Size) and not is_computed:
+        for symbol in sorted(symbols, key=lambda own: (own not in assumed.loose, -own.offset)):
+            other = b if symbol.live is a else a
+            fits = symbol in assumed.loose or a.typical == b.typical
+            if symbol.live in (a, b) and symbol not in other.symbols and fits:
+                raise Equal(symbol, other)
+    if assumed and is_computed:  # nothing can pin it
+        assumed.conditions += (index_of(a - b), index_of(b - a))
+    elif not (isinstance(a, Size) and isinstance(b, Size) and a.typical == b.typical and a >= b >= a):
+        ones = [size for size in (a, b) if isinstance(size, Size) and size.typical == 1]
+        raise NeedsStatic(symbols_of(ones) or symbols)
+    return min(a, b, key=lambda size: (index_of(size).size, str(size)))
+
+
+def alike(first: Iterable[int], second: Iterable[int]) -> bool:
+    """Whether two shapes agree."""
+    a, b = tuple(first), tuple(second)
+    return len(a) == len(b) and all(agreed(*pair) is not None for pair in zip(a, b, strict=True))
 
 
 def _not_negative(difference: Index) -> bool:
     if lowest(difference) >= 0 or lowest(-difference) > 0:
         return lowest(difference) >= 0
-    if (conditions := _conditions.get()) is None:
+    if (assumed := _assumed.get()) is None:
         raise NeedsStatic(difference.symbols)
-    holds: bool = value_at(difference, {}) >= 0
-    conditions[difference if holds else -difference - 1] = None
+    holds = bool(value_at(difference, {}) >= 0)
+    assumed.conditions.append(difference if holds else -difference - 1)
     return holds
 
 

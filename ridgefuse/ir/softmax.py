@@ -99,7 +99,7 @@ def _term(expr: Expr, reducer: str, like: Reduce) -> Expr | None:
     inner = _bare(expr)
     if not isinstance(inner, Reduce) or inner.reducer != reducer or not inner.variables.isdisjoint(like.over):
         return None
-    if [var.extent for var in inner.over] != [var.extent for var in like.over]:
+    if [var.live for var in inner.over] != [var.live for var in like.over]:
         return None
     pairs = zip(inner.over, like.over, strict=True)
     return _bare(substitute(inner.body, {old: new.index for old, new in pairs if old is not new}))

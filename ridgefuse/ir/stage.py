@@ -9,7 +9,7 @@ from functools import cached_property
 from ridgefuse.ir.expr import Expr, Read, Tensor, substitute
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.size import as_extent
+from ridgefuse.ir.size import as_extent, is_live
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import Shape
 
@@ -41,6 +41,11 @@ class Stage:
     @property
     def shape(self) -> Shape:
         return self.box.shape if self.box else self.output.shape
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a run's sizes decide it, so that it cannot be a constant."""
+        return bool(self.body.symbols) or is_live(*self.shape)
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:

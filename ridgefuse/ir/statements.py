@@ -165,7 +165,7 @@ def _line(statement: Statement) -> str:
     match statement:
         case Loop(var, _, odometer, stop):
             counting = f", counting {list(odometer.digits)} by {odometer.step}" if odometer else ""
-            return f"for {var} < {var.extent}{f' and {stop}' if stop else ''}{counting}:"
+            return f"for {var} < {var.live}{f' and {stop}' if stop else ''}{counting}:"
         case Repeat(var, _):
             return f"{_each((var,))}of:"
         case Let(var, index):

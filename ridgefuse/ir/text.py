@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ridgefuse.ir.expr import Expr, Guard, IndexValue, Lookup, Op, Read, Reduce, Require, Shifted
-from ridgefuse.ir.index import Div, Index, Mod
+from ridgefuse.ir.index import Div, Formula, Index, Mod
 from ridgefuse.ir.node import Node, walk
 
 _LONGEST_REPEATED = 120  # a read or an index is clearer in place, unless it is long
@@ -37,6 +37,8 @@ def _text(node: Node, parts: list[str]) -> str:
         case Div() | Mod():
             numerator = f"({parts[0]})" if " " in parts[0] else parts[0]
             return f"({numerator} {'/' if isinstance(node, Div) else '%'} {node.divisor})"
+        case Formula():
+            return f"(({parts[0]}) {node.sign} ({parts[1]}))"
         case Lookup():
             return f"clamp({parts[0]}, {node.extent})"
         case IndexValue():
@@ -48,7 +50,7 @@ def _text(node: Node, parts: list[str]) -> str:
         case Guard():
             return f"({parts[1]} if 0 <= {parts[0]} < {node.extent} else {parts[2]})"
         case Reduce():
-            return f"{node.reducer}[{', '.join(f'{var}<{var.extent}' for var in node.over)}]({parts[0]})"
+            return f"{node.reducer}[{', '.join(f'{var}<{var.live}' for var in node.over)}]({parts[0]})"
         case Require() | Shifted():
             return f"{type(node).__name__.lower()}({', '.join(parts)})"
     return str(node)

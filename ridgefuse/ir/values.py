@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from ridgefuse.ir.expr import Const, Expr, Op, Reducer, const
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import Rewrite
+from ridgefuse.ir.size import symbols_of
 from ridgefuse.ir.text import expression_text
 from ridgefuse.ir.types import DType
 from ridgefuse.target.device import MatrixShape
@@ -122,6 +123,7 @@ class InRange(Expr):
     def __init__(self, index: Index, extent: int) -> None:
         self.index, self.extent = index, extent
         self._adopt((index,))
+        self.symbols |= symbols_of([extent])
 
     def map(self, rewrite: Rewrite) -> Expr:
         return in_range(rewrite(self.index), self.extent)
@@ -166,7 +168,7 @@ class Fold(Expr):
     def __init__(self, reducer: Reducer, over: tuple[Var, ...], body: Expr) -> None:
         self.reducer, self.over, self.body, self.dtype = reducer, over, body, body.dtype
         self.children = (body,)
-        self.variables = body.variables.difference(over)
+        self.variables, self.symbols = body.variables.difference(over), body.symbols
 
     def map(self, rewrite: Rewrite) -> Expr:
         return Fold(self.reducer, self.over, rewrite(self.body))
@@ -176,7 +178,7 @@ class Fold(Expr):
 
 
 def in_range(index: Index, extent: int) -> Expr:
-    if index.within(extent) or index.high < 0 or index.low >= extent:
+    if index.within(extent) or index.outside(extent):
         return const(index.within(extent), "bool")
     return InRange(index, extent)
 

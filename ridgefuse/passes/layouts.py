@@ -57,7 +57,7 @@ def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
     tensors = [
         s.output
         for s in graph.stages
-        if s.output not in ports and s.output.rank and 4 * s.output.size <= limit
+        if s.output not in ports and s.output.rank and 4 * s.output.room <= limit
     ]
     reductions = (stage for stage in graph.stages if isinstance(stage.body, Reduce))
     heavy = sorted(reductions, key=lambda stage: -operations([stage.body]))
@@ -89,7 +89,7 @@ def refine_layouts(
     for tensor in dict.fromkeys(tensor for group in groups for tensor in group.outputs):
         touching = list(dict.fromkeys((*flow.writers[tensor], *flow.readers[tensor])))
         free = tensor not in flow.outputs and tensor not in pricer.pinned
-        if free and tensor.size > 1 and len(touching) <= _MOST_NEIGHBOURS:
+        if free and tensor.room > 1 and len(touching) <= _MOST_NEIGHBOURS:
             weighed = _best_layout(tensor, alternatives(tensor, channels.get(tensor)), touching, pricer)
             choices.append(LayoutChoice(tensor, touching[0].nodes, pricer.layout(tensor), *weighed))
     return flow.groups(), choices
@@ -127,7 +127,7 @@ def _best_layout(
 def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoice]:
     """Copy an input into another layout, if the kernels that reduce over it gain more than that costs."""
     readers = [group for group in flow.readers[tensor] if group.kernel.reductions]
-    if not readers or len(readers) > _MOST_NEIGHBOURS or tensor.size <= 1:
+    if not readers or len(readers) > _MOST_NEIGHBOURS or tensor.room <= 1:
         return []
     copy = group_of(define(f"{tensor.name}:converted", tensor.shape, lambda *at: tensor[at]), ())
     copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
@@ -146,12 +146,12 @@ def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int])
     variables = axes(stage.shape)
     reads = [node for node in walk([stage.body]) if isinstance(node, Read)]
     if isinstance(stage.body, Reduce) and isinstance(stage.body.body, Op):
-        weights = [read for read in reads if read.tensor in fixed and read.tensor.size > 1]
+        weights = [read for read in reads if read.tensor in fixed and read.tensor.room > 1]
         own = [a for a, var in enumerate(variables) if any(var.index in read.indices for read in weights)]
         own = own or [a for a, var in enumerate(variables) if any(var in read.variables for read in weights)]
         if own:
-            return max(own, key=lambda axis: stage.shape[axis])
-    for read in sorted(reads, key=lambda read: -read.tensor.size):
+            return max(own, key=lambda axis: variables[axis].extent)
+    for read in sorted(reads, key=lambda read: -read.tensor.room):
         if read.tensor in found:
             index = read.indices[found[read.tensor]]
             for axis, var in enumerate(variables):
@@ -162,8 +162,8 @@ def _feature_axis(stage: Stage, fixed: set[Tensor], found: Mapping[Tensor, int])
 
 def _blocks(block: int) -> Scheme:
     def scheme(tensor: Tensor, axis: int) -> Layout:
-        extent = tensor.shape[axis]
-        if (extent < 4 and tensor.dtype != "float16") or math.prod(tensor.shape[axis + 1 :]) == 1:
+        extent = tensor.capacity[axis]
+        if (extent < 4 and tensor.dtype != "float16") or math.prod(tensor.capacity[axis + 1 :]) == 1:
             return _channels_last(tensor, tensor.rank - 1)
         return blocked(
             tensor.rank,
@@ -181,9 +181,9 @@ def _blocks(block: int) -> Scheme:
 def _channels_last(tensor: Tensor, axis: int) -> Layout:
     """Rows are padded to whole vectors. Of short ones, which waste much, only float16 channels are."""
     layout = innermost(tensor.rank, axis)
-    extent, vector = tensor.shape[axis], _vector(tensor) if tensor.shape[axis] > 4 else 4
+    extent, vector = tensor.capacity[axis], _vector(tensor) if tensor.capacity[axis] > 4 else 4
     pads = extent > 16 or (tensor.dtype == "float16" and axis < tensor.rank - 1)
-    ragged = extent % vector and pads and tensor.size > extent
+    ragged = extent % vector and pads and tensor.room > extent
     return replace(layout, block_axis=axis, block=vector) if ragged else layout
 
 
@@ -196,18 +196,18 @@ _SCHEMES: tuple[Scheme, ...] = (_blocks(8), _blocks(4), _channels_last)
 
 
 def alternatives(tensor: Tensor, channels: int | None) -> list[Layout]:
-    long = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
+    long = [axis for axis, extent in enumerate(tensor.capacity) if extent > 1]
     if len(long) < 2:
         return [plain(tensor.rank)]
     if channels is not None and channels != long[-1]:
         layouts = [scheme(tensor, channels) for scheme in _SCHEMES]
     else:
-        others = dict.fromkeys((long[-2], long[0] if tensor.shape[0] == 1 else long[1]))
+        others = dict.fromkeys((long[-2], long[0] if tensor.capacity[0] == 1 else long[1]))
         layouts = [
             blocked(
                 tensor.rank,
                 axis,
-                8 if tensor.shape[axis] % 8 == 0 else _vector(tensor) if tensor.shape[axis] > 4 else 4,
+                8 if tensor.capacity[axis] % 8 == 0 else _vector(tensor) if tensor.capacity[axis] > 4 else 4,
             )
             for axis in others
             if axis != long[-1]

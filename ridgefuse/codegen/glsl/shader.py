@@ -10,9 +10,11 @@ from ridgefuse.codegen.glsl.statements import (
     SUBGROUP_BARRIER,
     array_name,
     statement_lines,
+    symbol_name,
     vector_type,
 )
 from ridgefuse.ir.program import Binding, Program, view_of
+from ridgefuse.ir.size import index_of, is_live
 
 # What a shader compiler must know for each feature that a Program can need.
 EXTENSIONS = {
@@ -36,9 +38,16 @@ def workgroup_grid(workgroups: int, per_axis: int) -> tuple[int, int, int]:
     return -(-workgroups // rows), rows, 1
 
 
-def to_glsl(program: Program, per_axis: int, header: Sequence[str] = ()) -> str:
-    """`per_axis` is the most workgroups that one axis of a dispatch may have."""
-    body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body)])
+def to_glsl(program: Program, per_axis: int, header: Sequence[str] = (), *, indirect: bool = True) -> str:
+    """`per_axis` is the most workgroups that one axis of a dispatch may have.
+
+    A live number of workgroups is dispatched at its capacity, unless it is `indirect`.
+    """
+    workgroup = program.launch.workgroup
+    columns, rows, _ = workgroup_grid(workgroup.extent, per_axis)
+    spare = rows > 1 or not indirect if is_live(workgroup.live) else columns * rows > workgroup.extent
+    ending = (workgroup, index_of(workgroup.live)) if spare else None
+    body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body, ending)])
     top = ["#version 450", *map(comment, (*header, program.schedule))]
     extensions = dict.fromkeys(name for feature in program.features for name in EXTENSIONS[feature])
     extensions |= {name: None for text, name in _SPELLED_WITH.items() if text in body}
@@ -53,8 +62,6 @@ def _launch(program: Program, per_axis: int) -> Iterator[str]:
     columns, rows, _ = workgroup_grid(launch.workgroup.extent, per_axis)
     row = f" + gl_WorkGroupID.y * {columns}u" if rows > 1 else ""
     yield f"    int {launch.workgroup} = int(gl_WorkGroupID.x{row});"
-    if columns * rows > launch.workgroup.extent:
-        yield f"    if ({launch.workgroup} >= {launch.workgroup.extent}) return;"
     if launch.lane is None:
         yield f"    int {launch.invocation} = int(gl_LocalInvocationID.x);"
     else:
@@ -73,6 +80,9 @@ def _declarations(program: Program) -> Iterator[str]:
                 yield array_name(access), vector_type(access)
 
     for number, binding in enumerate(binding for binding in program.bindings if binding.view != "address"):
+        if binding.view == "uniform":
+            members = " ".join(f"layout(offset = {s.offset}) int {symbol_name(s)};" for s in program.symbols)
+            yield f"layout(binding = {number}) uniform sizes {{ {members} }};"
         for name, element in accesses_of(binding):
             if binding.view == "storage":
                 mode = "writeonly" if binding.written else "readonly"

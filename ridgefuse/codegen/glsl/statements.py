@@ -12,9 +12,10 @@ from ridgefuse.codegen.glsl import scalars as spelling
 from ridgefuse.codegen.glsl.exactness import exact_operations
 from ridgefuse.codegen.glsl.matrices import arrangement, fragment_type
 from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, substitute
-from ridgefuse.ir.index import Atom, Div, Index, Mod, Var, constant, unflatten
+from ridgefuse.ir.index import Atom, Div, Formula, Index, Least, Mod, Var, constant, unflatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.program import converts
+from ridgefuse.ir.size import Over, Symbol, Times, index_of, is_live
 from ridgefuse.ir.statements import (
     Assign,
     Barrier,
@@ -60,10 +61,17 @@ _MOST_UNROLLED_TRIPS = 32
 _FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 
 
-def statement_lines(body: Sequence[Statement]) -> list[str]:
+def statement_lines(body: Sequence[Statement], ending: tuple[Var, Index] | None = None) -> list[str]:
+    """With an `ending`, nothing is done once the variable reaches that index."""
     printer = _Printer(exact_operations(body))
+    if ending:
+        printer.leave(*ending)
     printer.statements(body)
     return printer.scopes[0].lines
+
+
+def symbol_name(symbol: Symbol) -> str:
+    return f"size{symbol.offset // 4}"
 
 
 def array_name(access: Access) -> str:
@@ -95,6 +103,9 @@ class _Printer:
         self.counts: Counter[str] = Counter()
         self.unrolled: dict[Node, tuple[Var, ...]] = {}
         self.stripped: tuple[Var, ...] = ()  # what depends on these is loaded inside the open strip
+
+    def leave(self, var: Var, end: Index) -> None:
+        self._line(f"if ({var} >= {self._sum(end)[0]}) return;")
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
@@ -129,7 +140,7 @@ class _Printer:
                         self._matrix_store(statement)
 
     def _loop(self, loop: Loop) -> None:
-        var, stop, odometer = loop.var, str(loop.var.extent), loop.odometer
+        var, stop, odometer = loop.var, self._index(index_of(loop.var.live))[0], loop.odometer
         if loop.stop:
             stop = self._named(
                 "int", "stop", f"min({self._sum(loop.stop)[0]}, {stop})", len(self.scopes) - 1
@@ -145,7 +156,7 @@ class _Printer:
         lines = self.scopes.pop().lines
         # Unrolled, a loop of barriers or matrices gains nothing, and takes a driver long to compile.
         waits = any(isinstance(each, Barrier | MatrixAssign) for each in loop.body)
-        rolled = waits or var.extent > _MOST_UNROLLED_TRIPS
+        rolled = waits or var.extent > _MOST_UNROLLED_TRIPS or is_live(var.live)
         self._line(f"{ROLLED * rolled}for (int {var} = 0; {var} < {stop}; {var}++) {{")
         self.scopes[-1].lines += lines
         self._line("}")
@@ -299,10 +310,15 @@ class _Printer:
                 return self._index(node.index)
             case InRange():
                 index = self._bound(node.index)
-                if index.within(node.extent) or index.high < 0 or index.low >= node.extent:
+                if index.within(node.extent) or index.outside(node.extent):
                     return ("true" if index.within(node.extent) else "false"), 0
                 text, depth = self._sum(index)
-                return self._named("bool", "inside", f"uint({text}) < {node.extent}u", depth)
+                end = (
+                    f"uint({self._sum(index_of(node.extent))[0]})"
+                    if is_live(node.extent)
+                    else f"{node.extent}u"
+                )
+                return self._named("bool", "inside", f"uint({text}) < {end}", depth)
             case Widened():
                 return self.value(node.word)
             case Unpack():
@@ -392,6 +408,8 @@ class _Printer:
             elif isinstance(atom, Div | Mod) and any(type(var) is Unrolled for var in atom.variables):
                 inner = self._bound(atom.numerator)
                 mixed.append((inner // atom.divisor if type(atom) is Div else inner % atom.divisor) * factor)
+            elif isinstance(atom, Formula) and any(type(var) is Unrolled for var in atom.variables):
+                mixed.append(atom.map(self._bound) * factor)
             else:
                 terms.append((atom, factor))
         return sum(mixed, Index(tuple(terms), offset))
@@ -414,12 +432,26 @@ class _Printer:
             return f"{total} {'+' if index.offset > 0 else '-'} {abs(index.offset)}", depth
         return total or str(index.offset), depth
 
+    def _formula(self, atom: Formula) -> Value:
+        (left, first), (right, second) = self._index(atom.left), self._index(atom.right)
+        if type(atom) in (Least, Times):
+            text = f"min({left}, {right})" if type(atom) is Least else f"{left} * {right}"
+            return self._named("int", "at", text, max(first, second))
+        quotient, depth = self._named("int", "at", f"int(uint({left}) / uint({right}))", max(first, second))
+        if type(atom) is Over:
+            return quotient, depth
+        return self._named("int", "at", f"{left} - {quotient} * {right}", depth)
+
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Var):
             return atom.name, self._depth(atom)
         if isinstance(atom, Lookup):
             text, depth = self.value(atom.value)
             return self._named("int", "at", f"clamp({text}, 0, {atom.high})", depth)
+        if isinstance(atom, Symbol):
+            return symbol_name(atom), 0
+        if isinstance(atom, Formula):
+            return self._formula(atom)
         assert isinstance(atom, Div | Mod)
         text, depth = self._sum(atom.numerator)
         divisor, divides = atom.divisor, isinstance(atom, Div)

@@ -6,12 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ridgefuse.codegen.loops.nest import Nest, is_gathered
+from ridgefuse.codegen.loops.nest import Nest, is_repackable
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, op, substitute, substituter
 from ridgefuse.ir.index import Index, Var, constant, flatten
 from ridgefuse.ir.layout import words
-from ridgefuse.ir.program import FAULT_WORDS, STATUS, Binding, Region, view_of
+from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Binding, Region, view_of
+from ridgefuse.ir.size import capacity
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.statements import Store
 from ridgefuse.ir.types import INT_MAX, DType, Shape, is_float, per_word
@@ -26,7 +27,7 @@ _PARAMETERS = "params"
 
 def is_static(index: Index) -> bool:
     """Whether it is a literal in each printed copy of a statement."""
-    return all(type(var) is Unrolled for var in index.variables) and not is_gathered(index)
+    return all(type(var) is Unrolled for var in index.variables) and is_repackable(index)
 
 
 def word_type(dtype: DType, packed: bool) -> DType:
@@ -55,7 +56,7 @@ class Memory:
             return self._element(tensor.name, form, tensor.dtype, read.indices[0], extent, packed=packed)
         # A window or a computed index would store each element many times; those stay as they are.
         copies = math.prod(extent for _, _, extent, _ in _digits(read, order, split))
-        if not is_gathered(read) and copies <= 2 * tensor.size + _OWN_BUFFER_WORDS:
+        if is_repackable(read) and copies <= 2 * tensor.size + _OWN_BUFFER_WORDS:
             return self.repacked(tensor.name, read, form, order, split)
         element = tensor[[var.index for var in axes(tensor.shape)]]
         return self._constant(tensor.name, element, tensor.shape, form, flatten(read.indices, tensor.shape))
@@ -141,6 +142,10 @@ class Memory:
             )
         if len(views) - storage - addresses > self.limits.texel_bindings:
             raise Refused("it needs more texel bindings than the target has")
+        if symbols := self.nest.kernel.symbols:
+            # A uniform block is as long as whole vectors of four words.
+            self.regions[SIZES] = Region(max(symbol.offset for symbol in symbols) // 16 * 4 + 4)
+            found.append(Binding(SIZES, "uniform", 0, self.regions[SIZES].words, False))
         return tuple(found)
 
     def _constant(self, stem: str, element: Expr, shape: Shape, form: Form, position: Index) -> Expr:
@@ -252,7 +257,7 @@ def _vector_lanes(
         for index, extent, block in bounds:
             span = math.prod(lane.extent for lane in longer if lane in index.variables)
             aligned = (index // span).variables.isdisjoint(longer)
-            if not aligned or (extent % span and (span != wider or block % span)):
+            if not aligned or (capacity(extent) % span and (span != wider or block % span)):
                 return lanes
         lanes, width = longer, wider
     return lanes

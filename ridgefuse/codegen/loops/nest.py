@@ -20,10 +20,11 @@ from ridgefuse.ir.expr import (
     read_replacer,
     substituter,
 )
-from ridgefuse.ir.index import Div, Index, Mod, Var
+from ridgefuse.ir.index import Div, Formula, Index, Mod, Var
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import WIDEST_WORDS, Layout, plain
 from ridgefuse.ir.node import Node, Rewrite, walk
+from ridgefuse.ir.size import Over, Times, is_live, value_at
 from ridgefuse.ir.stage import axes
 from ridgefuse.ir.values import Register
 
@@ -47,6 +48,8 @@ class Nest:
     outputs: tuple[Output, ...]
     faults: tuple[tuple[FaultKind, Expr], ...]
     earlier: tuple[Nest, ...] = ()  # those of the kernel's earlier steps
+    # Live extents that its axes may run past. What it stores there does no harm, but must raise no fault.
+    edges: tuple[tuple[Index, int], ...] = ()
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:
@@ -109,7 +112,8 @@ class Nest:
             for o in self.outputs
         )
         checks = tuple((kind, rewrite(fault)) for kind, fault in self.faults)
-        return Nest(self.kernel, self.layouts, self.axes, sweeps, outputs, checks)
+        edges = tuple((rewrite(index), extent) for index, extent in self.edges)
+        return Nest(self.kernel, self.layouts, self.axes, sweeps, outputs, checks, (), edges)
 
 
 def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
@@ -140,14 +144,18 @@ def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:
             indices[0] += value.rows
             value = value.value
         position, spare = layout.position(indices, shape), None
-        if layout.block > 1 and indices[layout.block_axis].high == shape[layout.block_axis] - 1:
+        if (
+            layout.block > 1
+            and indices[layout.block_axis].high == write.tensor.capacity[layout.block_axis] - 1
+        ):
             spare = domain[layout.block_axis].index, layout.block
         elif layout.block == 1 and kernel.shape == shape:
             spare = position, WIDEST_WORDS
         outputs.append(Output(memory(write.tensor), position, value, spare))
-    live = tuple(var for var in domain if var.extent > 1)
-    nest = Nest(kernel, by_name, live, sweeps, tuple(outputs), checks).rewritten(read_replacer(flat))
-    nest = _merged(_refined(nest))
+    long = tuple(var for var in domain if var.extent > 1)
+    edges = tuple((var.index, var.live) for var in domain if is_live(var.live))
+    nest = Nest(kernel, by_name, long, sweeps, tuple(outputs), checks, (), edges)
+    nest = _merged(_refined(nest.rewritten(read_replacer(flat))))
     order = sorted(nest.axes, key=lambda var: -stride(nest.outputs[0].position, var))
     return replace(nest, axes=tuple(order))
 
@@ -161,6 +169,11 @@ def stride(index: Index, var: Var) -> int:
         elif var in atom.variables:
             if isinstance(atom, Lookup):
                 return 1 << 30
+            if isinstance(atom, Formula):
+                scale = value_at(atom.left, {}) if type(atom) is Times and not atom.left.variables else 1
+                moved = factor * scale * (stride(atom.left, var) + stride(atom.right, var))
+                near, far = (near, far + factor) if type(atom) is Over else (near + int(moved), far)
+                continue
             assert isinstance(atom, Div | Mod)
             inner = stride(atom.numerator, var)
             if isinstance(atom, Div):
@@ -192,8 +205,9 @@ def _refined(nest: Nest) -> Nest:
                 for var, factor in node.numerator.terms:
                     step = node.divisor // math.gcd(factor, node.divisor)
                     if type(var) is Var and 1 < step < var.extent and var.extent % step == 0:
-                        outer, inner = Var(f"{var.name}a", var.extent // step), Var(f"{var.name}b", step)
-                        changes.setdefault(var, (outer.index * step + inner.index, (outer, inner)))
+                        outer, inner = Var(f"{var.name}a", -(-var.live // step)), Var(f"{var.name}b", step)
+                        if var in nest.axes or var.live % step == 0:  # a sum may not run past its end
+                            changes.setdefault(var, (outer.index * step + inner.index, (outer, inner)))
         if not changes:
             return nest
         nest = _replaced(nest, changes)
@@ -211,6 +225,7 @@ def _merged(nest: Nest) -> Nest:
             if (
                 outer not in inside
                 and inner not in inside.values()
+                and not is_live(inner.live)
                 and any(inner in terms for terms in factors)
                 and all(terms.get(outer, 0) == terms.get(inner, 0) * inner.extent for terms in factors)
                 and all((outer in used) == (inner in used) for used in constants)
@@ -220,8 +235,8 @@ def _merged(nest: Nest) -> Nest:
             chain = [head]
             while chain[-1] in inside:
                 chain.append(inside[chain[-1]])
-            whole = Var(f"{head.name}m", math.prod(var.extent for var in chain))
-            step = whole.extent
+            whole = Var(f"{head.name}m", math.prod(var.live for var in chain))
+            step = math.prod(var.extent for var in chain)
             for var in chain:
                 step //= var.extent
                 changes[var] = whole.index // step % var.extent, (whole,)
@@ -239,12 +254,17 @@ def _placing_indices(nest: Nest) -> Iterator[Index]:
         seen.add(node)
         if type(node) is Index:
             yield node
-        if not (type(node) is Read and nest.is_constant(node) and not is_gathered(node)):
+        if not (type(node) is Read and nest.is_constant(node) and is_repackable(node)):
             stack.extend(node.children)
 
 
 def is_gathered(node: Node) -> bool:
     return any(type(part) is Lookup for part in walk(node.children))
+
+
+def is_repackable(read: Node) -> bool:
+    """Whether it is known before a run which element of a constant this reads."""
+    return not read.symbols and not is_gathered(read)
 
 
 def guarded_variables(expr: Expr) -> frozenset[Var]:

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.ir.expr import Expr, FaultKind, Op, Reduce, Reducer, Require, op, substitute
+from ridgefuse.ir.expr import Expr, FaultKind, Op, Reduce, Reducer, Require, guard, identity, op, substitute
 from ridgefuse.ir.faults import faults
 from ridgefuse.ir.index import ZERO, Var
 from ridgefuse.ir.kernel import Kernel
@@ -59,12 +59,22 @@ class Sweep:
 
     @property
     def length(self) -> int:
+        """The most that it can be."""
         return math.prod(var.extent for var in self.over)
+
+    @property
+    def live(self) -> int:
+        return math.prod(var.live for var in self.over)
 
 
 def headroom(keys: int) -> float:
     """What an online softmax scales its weighted sum by, so that it stays within its values' range."""
     return 0.5 ** (keys - 1).bit_length()
+
+
+def over_any(node: Reduce, quotient: Expr) -> Expr:
+    """A sum that is weighted by a softmax, given as a quotient. With no keys at all, that would be 0 / 0."""
+    return guard(ZERO, math.prod(var.live for var in node.over), quotient, 0)
 
 
 @lru_cache(maxsize=256)
@@ -117,7 +127,10 @@ class _Extraction:
             raise Refused(f"reductions inside each other would be written out as {length} terms")
         over = tuple(Unrolled(f"f{next(self.numbers)}", var.extent) for var in node.over)
         self.terms[over] = length
-        return Fold(node.reducer, over, _renamed(body, node.over, over))
+        body = _renamed(body, node.over, over)
+        for var, step in zip(node.over, over, strict=True):
+            body = guard(step.index, var.live, body, identity(node.reducer, node.dtype))
+        return Fold(node.reducer, over, body)
 
     def _closed(self, node: Reduce) -> Expr:
         body = self.extract(node.body)
@@ -133,7 +146,7 @@ class _Extraction:
         mixed = self._add(node, depth, "mixed", "add", Op("mul", (weight, value), node.dtype), online=True)
         # The kernel may also write the softmax's own statistics, as one over a part of the keys does.
         self.done[weighted.peak, FOLD_TERMS], self.done[weighted.total, FOLD_TERMS] = peak, total
-        return weighted.normalised(mixed, total, 1 / headroom(node.length))
+        return over_any(node, weighted.normalised(mixed, total, 1 / headroom(node.length)))
 
     def _depth(self, *bodies: Expr) -> int:
         return 1 + max((self.depths.get(inner, 0) for inner in walk(bodies)), default=0)
@@ -142,7 +155,7 @@ class _Extraction:
         self, node: Reduce, depth: int, name: str, reducer: Reducer, body: Expr, *, online: bool = False
     ) -> Register:
         """Put a reduction over `node`'s variables into a sweep."""
-        extents = tuple(var.extent for var in node.over)
+        extents = tuple(var.live for var in node.over)
         named = tuple(Var(f"r{len(self.groups)}_{place}", extent) for place, extent in enumerate(extents))
         over, members = self.groups.setdefault((depth, extents, node if online else None), (named, []))
         result = Register(f"{name}{len(self.depths)}", ZERO, node.dtype, None)

@@ -31,8 +31,7 @@ class OnlineTiled(Tiled):
         if not sweep.online:
             super().sweep(sweep, unroll, number)
             return
-        loops, steps, indices = self.loops(sweep, unroll, number, joined=True)
-        place, (highest, summed, weighted) = substituter(indices), sweep.reductions
+        highest, summed, weighted = sweep.reductions
         rows, tile = (sum(self.tile_of(reduction), ()) for reduction in (highest, weighted))
         columns = tuple(var for var in tile if var not in rows)
 
@@ -47,25 +46,27 @@ class OnlineTiled(Tiled):
             Assign(over, sums, const(0, "float32")) for over, sums in ((rows, total), (tile, mixed))
         ]
 
-        old, new = register(peak.name, rows, loops[0]), register(f"{peak.name}_next", rows, loops[0])
-        scoring, mixing = (*steps, *rows), (*steps, *columns, *rows)
-        score = register(f"score{number}", scoring, loops[0])
-        scored = padded(place(highest.body), sweep, indices, const(-math.inf, "float32"))
-        value = padded(place(weighted.factors[1]), sweep, indices, const(0, "float32"))
-        weight, shrink = op("exp", score - new), op("exp", old - new)
-        share = weight * headroom(sweep.length)
-        self.body += looped(
-            loops,
-            [
-                Assign(scoring, score, self.lower(scored, loops, scoring)),
-                Assign(rows, new, op("max", old, Fold("max", steps, score) if steps else score)),
-                Assign(rows, total, shrink, "mul"),
-                Assign(tile, mixed, shrink, "mul"),
-                Assign(scoring, total, weight, "add"),
-                Assign(mixing, mixed, share * self.lower(value, loops, mixing), "add"),
-                Assign(rows, peak, new),
-            ],
-        )
+        for loops, steps, indices in self.passes(sweep, unroll, number, joined=True):
+            place, trip = substituter(indices), loops[-1]
+            old, new = register(peak.name, rows, trip), register(f"{peak.name}_next", rows, trip)
+            scoring, mixing = (*steps, *rows), (*steps, *columns, *rows)
+            score = register(f"score{number}", scoring, trip)
+            scored = padded(place(highest.body), sweep, indices, const(-math.inf, "float32"))
+            value = padded(place(weighted.factors[1]), sweep, indices, const(0, "float32"))
+            weight, shrink = op("exp", score - new), op("exp", old - new)
+            share = weight * headroom(sweep.length)
+            self.body += looped(
+                loops,
+                [
+                    Assign(scoring, score, self.lower(scored, loops, scoring)),
+                    Assign(rows, new, op("max", old, Fold("max", steps, score) if steps else score)),
+                    Assign(rows, total, shrink, "mul"),
+                    Assign(tile, mixed, shrink, "mul"),
+                    Assign(scoring, total, weight, "add"),
+                    Assign(mixing, mixed, share * self.lower(value, loops, mixing), "add"),
+                    Assign(rows, peak, new),
+                ],
+            )
 
         overall: Expr = self.total(peak, "max", rows)
         self.registers[highest.result] = overall

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
-from ridgefuse.codegen.loops.builder import slot_of
+from ridgefuse.codegen.loops.builder import slot_of, steps_in
 from ridgefuse.codegen.loops.nest import Nest, is_gathered
 from ridgefuse.codegen.loops.reductions import Sweep
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element, Multiply, Trips, fragment_block
@@ -21,6 +21,7 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, const, guard, op, rewriter
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import BASE_REGISTERS, Program
+from ridgefuse.ir.size import index_of, is_live, lesser
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.ir.statements import Assign, Barrier, Statement
 from ridgefuse.ir.values import Fold, Register, in_range
@@ -70,7 +71,7 @@ def attention_of(nest: Nest) -> Attention | None:
     query, key = sorted(term.args, key=lambda factor: not factor.variables.isdisjoint(sweep.over))
     queries = [var for var in nest.axes if var in scored - key.variables - value.variables]
     features = tuple(var for var in nest.axes if var not in scored)
-    if not query.variables.isdisjoint(sweep.over) or not features:
+    if not query.variables.isdisjoint(sweep.over) or not features or is_live(extent_of(features)):
         return None
     horizon = _horizon(score, sweep, queries)
     queries.sort(key=lambda var: horizon is None or var not in horizon.variables)
@@ -89,8 +90,9 @@ def attention_of(nest: Nest) -> Attention | None:
 def _horizon(score: Expr, sweep: Sweep, queries: list[Var]) -> Index | None:
     while type(score) is Guard and type(score.outside) is Const and score.outside.value == -math.inf:
         end = score.extent - score.index + sweep.over[0].index
-        if len(sweep.over) == len(end.terms) == 1 and not is_gathered(end):
-            var, factor = end.terms[0]
+        moving = [term for term in end.terms if term[0].variables]
+        if len(sweep.over) == len(moving) == 1 and not is_gathered(end):
+            var, factor = moving[0]
             if var in queries and factor > 0:
                 return end
         score = score.inside
@@ -158,7 +160,7 @@ class BlockAttention(Blocked):
         self.blocking, self.schedule, self.attention, self.rows = blocking, schedule, attention, rows
         self.uses_subgroups, self.member = True, self.invocation.index % schedule.team
         self.row = self.invocation.index // schedule.team * extent_of(rows) + slot_of(rows)
-        blocks = -(-extent_of(attention.queries) // schedule.rows)
+        blocks = steps_in(extent_of(attention.queries), schedule.rows)
         self.workgroup, self.batch, (block,) = self.launch(attention.batch, query_block=blocks)
         self.start = block * schedule.rows
         names = "queries", "keys", "values", "weights"
@@ -182,10 +184,13 @@ class BlockAttention(Blocked):
             Assign(self.rows, each, const(first, "float32"))
             for each, first in ((self.peak, LOWEST), (self.total, 0))
         ]
-        stop = None
+        stop = (
+            index_of(steps_in(attention.sweep.live, schedule.keys)) if is_live(attention.sweep.live) else None
+        )
         if attention.horizon and count > 1:
             last = unflattened(self.start + schedule.rows - 1, attention.queries)
-            stop = (substitute(attention.horizon, last) + schedule.keys - 1) // schedule.keys
+            seen = (substitute(attention.horizon, last) + schedule.keys - 1) // schedule.keys
+            stop = lesser(seen, stop) if stop else seen
         self.main_loop(trips, [*keys, *values], trip, schedule.ahead, peeled=False, stop=stop)
 
     def softmax(
@@ -199,7 +204,7 @@ class BlockAttention(Blocked):
             | unflattened(key, attention.sweep.over)
         )
         self.registers[_PRODUCT] = product
-        masked = guard(key, attention.sweep.length, substitute(attention.score, indices), -math.inf)
+        masked = guard(key, attention.sweep.live, substitute(attention.score, indices), -math.inf)
         score = Register("score", slot_of((*rows, *keys)), "float32", version)
         old, new = (Register(name, slot_of(rows), "float32", version) for name in ("old_peak", "peak"))
         weight, shrink = op("exp", score - new), op("exp", old - new)

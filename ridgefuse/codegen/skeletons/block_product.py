@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ridgefuse.codegen.loops.builder import steps_in
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element, Multiply, Trips, fragment_block
 from ridgefuse.codegen.skeletons.products import Operand, Product, unflattened
 from ridgefuse.codegen.skeletons.schedule import BlockSchedule
 from ridgefuse.ir.index import ZERO, Index, Var, flatten, unflatten
 from ridgefuse.ir.program import BASE_REGISTERS, Program
+from ridgefuse.ir.size import index_of
 from ridgefuse.ir.statements import Statement
 from ridgefuse.ir.values import in_range
 from ridgefuse.target.device import DeviceInfo
@@ -110,7 +112,7 @@ class BlockProduct(Blocked):
         super().__init__(blocking.nest, device, schedule.forms, schedule.invocations, schedule.subgroup_size)
         self.blocking, self.schedule, self.product, self.sides = blocking, schedule, product, product.sides
         sizes = schedule.rows, schedule.columns
-        rows, columns = (-(-extent // size) for extent, size in zip(self.sides.extents, sizes, strict=True))
+        rows, columns = map(steps_in, self.sides.extents, sizes)
         self.workgroup, self.batch, numbers = self.launch(
             self.sides.batch, row_block=rows, column_block=columns
         )
@@ -143,7 +145,8 @@ class BlockProduct(Blocked):
                 places_first=places_first,
             )
         ]
-        self.main_loop(trips, fills, multiply, self.schedule.ahead)
+        stop = index_of(steps_in(product.over[0].live, self.schedule.depth)) if product.stops else None
+        self.main_loop(trips, fills, multiply, self.schedule.ahead, peeled=not stop, stop=stop)
 
     def results(
         self, row: Index, column: Index, over: list[Var], bound: tuple[Index, int], *loops: Var
@@ -166,5 +169,5 @@ class BlockProduct(Blocked):
             **unflattened(position, self.sides.own[side]),
             **dict(zip(over, steps, strict=True)),
         }
-        bounds = [(index, var.extent) for var, index in zip(over, steps, strict=True)]
+        bounds = [(index, var.live) for var, index in zip(over, steps, strict=True)]
         return Element(indices, bounds, in_range(position, self.sides.extents[side]))

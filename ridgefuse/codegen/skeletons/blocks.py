@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import Builder
+from ridgefuse.codegen.loops.builder import Builder, steps_in
 from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.skeletons.products import Operand
 from ridgefuse.codegen.skeletons.schedule import Forms
@@ -137,7 +137,7 @@ class Blocked(Builder):
 
     def launch(self, batch: Sequence[Var], **blocks: int) -> tuple[Var, dict[Var, Index], list[Index]]:
         """The workgroup, its place on the batch axes, and its number along each other direction."""
-        counts = [*(var.extent for var in batch), *blocks.values()]
+        counts = [*(steps_in(var.live, 1) for var in batch), *blocks.values()]
         workgroup = Var("workgroup", math.prod(counts))
         names = [*(f"batch{place}" for place in range(len(batch))), *blocks]
         self.across_workgroups = self.launch_order = self.spread(workgroup.index, names, counts)

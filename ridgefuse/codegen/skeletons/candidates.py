@@ -117,7 +117,7 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
     everything = tuple(range(len(nest.axes)))
     sizes = sorted({min(size, device.limits.invocations) for size in (lanes, max(64, lanes), 256)})
     alone = tuple((size, 1) for size in sizes[:2])
-    longest = max((math.prod(var.extent for var in sweep.over) for sweep in nest.sweeps), default=0)
+    longest = max((math.prod(var.typical for var in sweep.over) for sweep in nest.sweeps), default=0)
     teams = tuple((size, team) for size in sizes for team in sizes if 1 < team <= min(size, longest // 2))
     teams = tuple(pair for pair in teams if pair[0] in (pair[1], sizes[1]) and not pair[1] & (pair[1] - 1))
 
@@ -275,8 +275,8 @@ def _unrollings(nest: Nest, sweep: Sweep) -> list[Sizes]:
     # Where the nearest variable is itself a short window, a long one is still worth unrolling.
     long = next((var for var in ranked if var.extent > _WINDOW), None)
     nearest = ranked[0]
-    firsts = [{nearest: size} for size in (4, 8, 16) if size <= nearest.extent] if nearest is long else []
-    firsts = firsts or [{nearest: nearest.extent}]
+    firsts = [{nearest: size} for size in (4, 8, 16) if size <= nearest.typical] if nearest is long else []
+    firsts = firsts or [{nearest: nearest.typical}]
     if long and nearest is not long:
         firsts += [{nearest: nearest.extent, long: size} for size in (2, 4)]
     wholes = [{var: var.extent for var in windows[:count]} for count in range(min(len(windows), 2) + 1)]

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from ridgefuse.codegen.loops.nest import Nest, guarded_variables, is_gathered, stride
+from ridgefuse.codegen.loops.nest import Nest, guarded_variables, is_repackable, stride
 from ridgefuse.codegen.loops.reductions import Reduction
 from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, substitute
 from ridgefuse.ir.index import Index, Var, unflatten
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import is_live, larger
 from ridgefuse.ir.types import per_word
 from ridgefuse.ir.values import Register, is_free
 
@@ -63,7 +64,9 @@ class Operand:
         read = self.value
         while type(read) is Op and is_free(read):
             read = read.args[0]
-        if type(read) is not Read or not self.nest.is_constant(read) or is_gathered(read):
+        if type(read) is not Read or not self.nest.is_constant(read) or not is_repackable(read):
+            return None
+        if is_live(*(var.live for var in read.variables)):
             return None
         return read if math.prod(var.extent for var in read.variables) <= 2 * read.tensor.size else None
 
@@ -113,6 +116,11 @@ class Product:
     over: tuple[Var, ...]  # slowest first
     kind: str  # the narrowest type that holds all operands: float32, int32, float16 or int8 (in words)
 
+    @property
+    def stops(self) -> bool:
+        """Whether its main loop ends at a live length. With several variables it guards their capacity."""
+        return len(self.over) == 1 and is_live(self.over[0].live)
+
     def runs_across(self, operand: Operand) -> bool:
         """Whether its memory runs along its own axis, and not along the sum."""
         return operand.stride(self.sides.own[operand.side][-1]) == 1 != operand.stride(self.over[-1])
@@ -127,6 +135,10 @@ class Product:
         """Whether each invocation counts the sum's variables itself, which spares padding them to trips."""
         uneven = _walk(self.over, _USUAL_DEPTH, _USUAL_DEPTH).trips > _walk(self.over, _USUAL_DEPTH, 8).trips
         return uneven and not any(map(self.runs_across, self.operands))
+
+    def typical_walk(self, depth: int, cell: int) -> Walk:
+        walk = self.walk(depth, cell)
+        return walk._replace(trips=-(-self.over[0].typical // depth)) if self.stops else walk
 
     def walk(self, depth: int, cell: int) -> Walk:
         even = _walk(self.over, depth, depth)
@@ -171,7 +183,7 @@ def is_half(value: Expr) -> bool:
 
 
 def extent_of(axes: Sequence[Var]) -> int:
-    return math.prod(var.extent for var in axes)
+    return math.prod(larger(var.live, 0) for var in axes)
 
 
 def core_of(operand: Expr) -> Expr:
@@ -182,7 +194,7 @@ def core_of(operand: Expr) -> Expr:
 
 
 def unflattened(position: Index, variables: Sequence[Var]) -> dict[Var, Index]:
-    return dict(zip(variables, unflatten(position, [var.extent for var in variables]), strict=True))
+    return dict(zip(variables, unflatten(position, [var.live for var in variables]), strict=True))
 
 
 def _kind(reduction: Reduction) -> str:

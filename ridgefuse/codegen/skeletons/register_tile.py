@@ -8,17 +8,18 @@ loops over the axes along which its reductions are the same, alone or in a team.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, unrolled
+from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, steps_in, unrolled
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.loops.reductions import Reduction, Sweep
 from ridgefuse.codegen.skeletons.schedule import Schedule
 from ridgefuse.ir.expr import Expr, Reducer, guard, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, unflatten
 from ridgefuse.ir.program import Program
+from ridgefuse.ir.size import is_live, typical
 from ridgefuse.ir.statements import Assign, Strips
 from ridgefuse.ir.values import Register
 from ridgefuse.target.device import DeviceInfo
@@ -27,6 +28,23 @@ from ridgefuse.target.device import DeviceInfo
 _ONE_LOOP_TILE = 32
 # The sums in a strip: enough to keep two multiply-add units busy, and half of the smallest register file.
 _STRIP_SUMS = 8
+
+
+class Pass(NamedTuple):
+    """Loops over a sweep or a part of it, their unrolled steps, and where every variable stands inside."""
+
+    loops: list[Var]
+    steps: tuple[Var, ...]
+    indices: dict[Var, Index]
+
+
+class _Walk(NamedTuple):
+    """From `first` on, each trip takes each member of a team through `size` values of a variable."""
+
+    first: int
+    trips: int
+    team: int
+    size: int
 
 
 def strip_width(rows: Any) -> Any:
@@ -42,7 +60,7 @@ class Tiled(Builder):
     def __init__(self, nest: Nest, schedule: Schedule, device: DeviceInfo) -> None:
         super().__init__(nest, device, schedule.forms)
         self.schedule = schedule
-        self.steps = [-(-var.extent // size) for var, size in zip(nest.axes, schedule.tile, strict=True)]
+        self.steps = [steps_in(var.live, size) for var, size in zip(nest.axes, schedule.tile, strict=True)]
         self.tiles = [unrolled(f"u{axis}", size) for axis, size in enumerate(schedule.tile)]
         self.indices: dict[Var, Index] = {}
         self.bounds: list[Bound] = []
@@ -77,8 +95,8 @@ class Tiled(Builder):
         self.spread(self.invocation.index % schedule.team, [self.member.name], [schedule.team])
         for axis, var in zip((*schedule.groups, *schedule.lanes), (*outer, *inner), strict=True):
             self._place(axis, var.index)
-        if math.prod(lanes) == 1:
-            self.bounds.append((position, 1))
+        if math.prod(lanes) == 1 or is_live(*lanes) or position.symbols:
+            self.bounds.append((position, math.prod(lanes)))
         self.across_invocations = [var for var in (*inner, self.member) if var.extent > 1]
         self.across_workgroups += outer
         self.launch_order = [*inner, *outer] if schedule.groups_inside else [*outer, *inner]
@@ -89,7 +107,7 @@ class Tiled(Builder):
     def _place(self, axis: int, step: Index) -> None:
         var = self.nest.axes[axis]
         self.indices[var] = step * self.schedule.tile[axis] + self.tiles[axis][1]
-        self.bounds.append((self.indices[var], var.extent))
+        self.bounds.append((self.indices[var], var.live))
 
     def tile_of(self, reduction: Reduction) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
         """The unrolled variables along which its result differs: the workgroups', and the invocations'."""
@@ -100,53 +118,70 @@ class Tiled(Builder):
         )
         return outer, inner
 
-    def loops(
-        self, sweep: Sweep, unroll: tuple[int, ...], number: int, *, joined: bool
-    ) -> tuple[list[Var], tuple[Var, ...], dict[Var, Index]]:
-        """A sweep's loops, its unrolled steps, and where every variable stands inside them."""
+    def passes(self, sweep: Sweep, unroll: tuple[int, ...], number: int, *, joined: bool) -> list[Pass]:
+        """A sweep of live length runs its whole trips with no guard, and then the rest a step at a time."""
         sizes = dict(zip(sweep.over, unroll, strict=True))
-        shared = max(sweep.over, key=lambda var: var.extent / sizes[var])
+        shared = max(sweep.over, key=lambda var: var.typical / sizes[var])
         # Guarded variables loop outermost, which takes their guards out of the innermost loop.
         guarded = frozenset[Var]().union(*(guarded_variables(r.body) for r in sweep.reductions))
-        ordered = sorted(sweep.over, key=lambda var: var not in guarded)
-        teams = [self.schedule.team if var is shared else 1 for var in ordered]
-        trips = [-(-var.extent // (sizes[var] * team)) for var, team in zip(ordered, teams, strict=True)]
-        if joined:
-            loops = [Var(f"k{number}", math.prod(trips))]
+        walks = {}
+        for var in sorted(sweep.over, key=lambda var: var not in guarded):
+            team = self.schedule.team if var is shared else 1
+            walks[var] = _Walk(0, steps_in(var.live, sizes[var] * team), team, sizes[var])
+        ragged = [var for var in sweep.over if is_live(var.live % sizes[var])]
+        if not ragged:
+            return [self._pass(walks, f"k{number}", joined)]
+        var = max(ragged, key=sizes.__getitem__)
+        walk = walks[var]
+        whole = var.live // (walk.size * walk.team)
+        done = whole * walk.size * walk.team
+        parts = {
+            f"k{number}": walk._replace(trips=whole),
+            f"k{number}_rest": _Walk(done, -((done - var.live) // walk.team), walk.team, 1),
+        }
+        return [self._pass(walks | {var: own}, name, joined) for name, own in parts.items() if own.trips]
+
+    def _pass(self, walks: dict[Var, _Walk], name: str, joined: bool) -> Pass:
+        trips = [walk.trips for walk in walks.values()]
+        if joined and not is_live(*trips[1:]):
+            loops = [Var(name, math.prod(trips))]
             counters = unflatten(loops[0].index, trips)
         else:
-            loops = [Var(f"k{number}_{depth}", count) for depth, count in enumerate(trips)]
+            loops = [Var(f"{name}_{depth}", count) for depth, count in enumerate(trips)]
             counters = tuple(loop.index for loop in loops)
         steps, indices = list[Var](), dict(self.indices)
-        for depth, (var, team, counter) in enumerate(zip(ordered, teams, counters, strict=True)):
-            digits, within = unrolled(f"s{depth}", sizes[var])
-            indices[var] = (counter * team + (self.member.index if team > 1 else 0)) * sizes[var] + within
+        for depth, ((var, walk), counter) in enumerate(zip(walks.items(), counters, strict=True)):
+            digits, within = unrolled(f"s{depth}", walk.size)
+            member = self.member.index if walk.team > 1 else ZERO
+            indices[var] = (counter * walk.team + member) * walk.size + within + walk.first
             steps += digits
-        return loops, tuple(steps), indices
+        return Pass(loops, tuple(steps), indices)
 
     def sweep(self, sweep: Sweep, unroll: tuple[int, ...], number: int) -> None:
-        schedule = self.schedule
-        loops, steps, indices = self.loops(
-            sweep, unroll, number, joined=math.prod(schedule.tile) >= _ONE_LOOP_TILE
-        )
-        place = substituter(indices)
-        statements, totals = [], []
+        schedule, sums = self.schedule, {}
         for reduction in sweep.reductions:
-            outer, inner = self.tile_of(reduction)
-            tile = (*outer, *inner)
-            register = Register(reduction.result.name, slot_of(tile), reduction.result.dtype, None)
-            neutral = start_value(reduction.reducer, register.dtype)
-            self.body.append(Assign(tile, register, neutral))
-            over = (*steps, *tile) if schedule.steps_outside else (*outer, *steps, *inner)
-            # Guarding the factors costs less than guarding each product.
-            term = reduction.term([padded(place(f), sweep, indices, neutral) for f in reduction.factors])
-            width = int(strip_width(math.prod(var.extent for var in inner)))
-            strips = Strips(outer, width) if schedule.strips and not schedule.steps_outside else None
-            term = self.lower(term, loops, over)
-            statements.append(Assign(over, register, term, reduction.reducer, strips))
-            totals.append((reduction, register, tile))
-        self.body += looped(loops, statements)
-        for reduction, register, tile in totals:
+            tile = sum(self.tile_of(reduction), ())
+            sums[reduction] = Register(reduction.result.name, slot_of(tile), reduction.result.dtype, None)
+            self.body.append(
+                Assign(tile, sums[reduction], start_value(reduction.reducer, sums[reduction].dtype))
+            )
+        joined = math.prod(schedule.tile) >= _ONE_LOOP_TILE
+        for loops, steps, indices in self.passes(sweep, unroll, number, joined=joined):
+            place, statements = substituter(indices), []
+            for reduction, register in sums.items():
+                outer, inner = self.tile_of(reduction)
+                neutral = start_value(reduction.reducer, register.dtype)
+                over = (*steps, *outer, *inner) if schedule.steps_outside else (*outer, *steps, *inner)
+                # Guarding the factors costs less than guarding each product.
+                term = reduction.term([padded(place(f), sweep, indices, neutral) for f in reduction.factors])
+                width = int(strip_width(math.prod(var.extent for var in inner)))
+                strips = Strips(outer, width) if schedule.strips and not schedule.steps_outside else None
+                statements.append(
+                    Assign(over, register, self.lower(term, loops, over), reduction.reducer, strips)
+                )
+            self.body += looped(loops, statements)
+        for reduction, register in sums.items():
+            tile = sum(self.tile_of(reduction), ())
             self.registers[reduction.result] = self.total(register, reduction.reducer, tile)
 
     def total(self, part: Register, reducer: Reducer, tile: tuple[Var, ...]) -> Expr:
@@ -155,7 +190,7 @@ class Tiled(Builder):
     def _results(self) -> None:
         schedule = self.schedule
         columns = [axis for axis, var in enumerate(self.nest.axes) if var not in self.indices]
-        shared = max(columns, key=self.steps.__getitem__, default=None)
+        shared = max(columns, key=lambda axis: typical(self.steps[axis]), default=None)
         loops = []
         for axis in columns:
             team = schedule.team if axis == shared else 1
@@ -170,5 +205,5 @@ class Tiled(Builder):
 def padded(value: Expr, sweep: Sweep, indices: dict[Var, Index], neutral: Expr) -> Expr:
     """`value`, made neutral past the sweep's end."""
     for var in sweep.over:
-        value = guard(indices[var], var.extent, value, neutral)
+        value = guard(indices[var], var.live, value, neutral)
     return value

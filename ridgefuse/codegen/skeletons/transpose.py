@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ridgefuse.codegen.loops.accesses import typed
-from ridgefuse.codegen.loops.builder import unrolled
+from ridgefuse.codegen.loops.builder import steps_in, unrolled
 from ridgefuse.codegen.loops.nest import Nest, is_gathered, stride
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element
 from ridgefuse.codegen.skeletons.products import Operand
@@ -59,7 +59,7 @@ def build_transpose(
     rest = nest.rewritten(read_replacer(lambda read: turned if read is source else read))
     builder = Blocked(rest, device, schedule.forms, schedule.invocations)
     axes = transpose.read, transpose.written
-    rows, columns = (-(-var.extent // side) for var in axes)
+    rows, columns = (steps_in(var.live, side) for var in axes)
     workgroup, batch, (row, column) = builder.launch(
         [var for var in nest.axes if var not in axes], row_block=rows, column_block=columns
     )
@@ -81,6 +81,6 @@ def build_transpose(
     word = Component(Load(access, block.position(place, step), int(block.vectors), None), place % 4)
     builder.registers[turned] = typed(word, source.dtype)
     indices = element(place, step).indices
-    builder.body += builder.write(indices, [], (round_, *lanes), [(indices[var], var.extent) for var in axes])
+    builder.body += builder.write(indices, [], (round_, *lanes), [(indices[var], var.live) for var in axes])
     # The rest does not read the source, but other workgroups still do, so it must not be overwritten.
     return replace(builder.finish(str(schedule), workgroup, builder.invocation), in_place=nest.in_place)

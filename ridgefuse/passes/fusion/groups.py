@@ -14,6 +14,7 @@ from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
 from ridgefuse.ir.index import index_size
 from ridgefuse.ir.kernel import Kernel, Write, anonymous
 from ridgefuse.ir.node import Node
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import Shape
 
@@ -85,13 +86,18 @@ def common_shape(first: Group, second: Group) -> Shape | None:
     if (
         len(ours) != len(theirs)
         or len(differing) > 1
+        or is_live(*differing[0])
         or not (first.kernel.reductions and second.kernel.reductions)
     ):
         return None
     (a, b), writes = differing[0], (len(first.outputs), len(second.outputs))
     part = math.gcd(a, b)
     fits = part % _NARROWEST_PART == 0 and (a * writes[0] + b * writes[1]) // part <= _MOST_PARTS
-    return tuple(map(math.gcd, ours, theirs)) if fits else None
+    return (
+        tuple(own if own == other else part for own, other in zip(ours, theirs, strict=True))
+        if fits
+        else None
+    )
 
 
 def in_shape(group: Group, shape: Shape) -> Group:
@@ -100,8 +106,9 @@ def in_shape(group: Group, shape: Shape) -> Group:
     if kernel.shape == shape:
         return group
     writes, outputs = list[Write](), list[Tensor]()
+    starts = [[0] if whole == n else range(0, whole, n) for whole, n in zip(kernel.shape, shape, strict=True)]
     for (tensor, start, value), output in zip(kernel.writes, group.outputs, strict=True):
-        for corner in product(*(range(0, whole, n) for whole, n in zip(kernel.shape, shape, strict=True))):
+        for corner in product(*starts):
             places = zip(axes(kernel.shape), axes(shape), corner, strict=True)
             moved = substitute(value, {old: new.index + at for old, new, at in places if old is not new})
             own = Tensor(f"y{len(writes)}", tensor.shape, tensor.dtype)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ridgefuse.codegen.loops.reductions import headroom
+from ridgefuse.codegen.loops.reductions import headroom, over_any
 from ridgefuse.ir.expr import (
     Expr,
     Read,
@@ -24,6 +24,7 @@ from ridgefuse.ir.expr import (
 )
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.kernel import Write, anonymous
+from ridgefuse.ir.size import capacities
 from ridgefuse.ir.softmax import LOWEST, SoftmaxSum, softmax_sum
 from ridgefuse.ir.stage import axes
 from ridgefuse.passes.fusion.groups import Group
@@ -38,22 +39,23 @@ def in_key_parts(group: Group) -> Iterator[list[Group]]:
     kernel = group.kernel
     found = [(node, weighted) for node in kernel.reductions if (weighted := softmax_sum(node))]
     if len(found) == 1 and len(kernel.writes) == 1 and len((node := found[0][0]).over) == 1:
+        keys, results = node.over[0].typical, math.prod(capacities(kernel.shape))
         for parts in _PARTS:
             if (
-                node.length >= _KEYS_IN_STEP * parts
-                and parts * math.prod(kernel.shape) <= _MOST_PARTIAL_RESULTS
+                keys >= _KEYS_IN_STEP * parts
+                and parts * results * node.length <= _MOST_PARTIAL_RESULTS * keys
             ):
-                yield _split(group, *found[0], -(-node.length // (parts * _KEYS_IN_STEP)) * _KEYS_IN_STEP)
+                yield _split(group, *found[0], -(-keys // (parts * _KEYS_IN_STEP)) * _KEYS_IN_STEP)
 
 
 def _split(group: Group, node: Reduce, weighted: SoftmaxSum, chunk: int) -> list[Group]:
     kernel, (key,) = group.kernel, node.over
-    shape = (-(-key.extent // chunk), *kernel.shape)
+    shape = (-(-key.live // chunk), *kernel.shape)
     part, *places = (var.index for var in axes(shape))
 
     def at(value: Expr, step: Index, hidden: float) -> Expr:
         indices = {**dict(zip(axes(kernel.shape), places, strict=True)), key: part * chunk + step}
-        return guard(indices[key], key.extent, substitute(value, indices), hidden)
+        return guard(indices[key], key.live, substitute(value, indices), hidden)
 
     peak = reduce("max", [chunk], lambda k: at(weighted.score, k, -math.inf))
 
@@ -75,7 +77,7 @@ def _split(group: Group, node: Reduce, weighted: SoftmaxSum, chunk: int) -> list
 
     scale = headroom(key.extent)
     whole = reduce("add", shape[:1], lambda p: share(p) * scale * results[(p, *own)])
-    whole = weighted.normalised(whole, reduce("add", shape[:1], share), 1 / scale)
+    whole = over_any(node, weighted.normalised(whole, reduce("add", shape[:1], share), 1 / scale))
     combined = rewriter(lambda each: whole if each is node else each)
     real = dict(zip(kernel.inputs, group.inputs, strict=True))
     named = read_replacer(lambda read: Read(real.get(read.tensor, read.tensor), read.indices))

@@ -12,6 +12,7 @@ from ridgefuse.codegen.loops.nest import is_gathered
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Read, Tensor, read_replacer, substitute
 from ridgefuse.ir.kernel import Kernel, Write
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import axes
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.fusion.dataflow import Dataflow
@@ -72,6 +73,8 @@ def in_sequence(first: Group, second: Group) -> Group:
     reads = [node for node in second.kernel.nodes if type(node) is Read and node.tensor is own]
     if steps + 2 > _MOST_STEPS or any(map(is_gathered, reads)):
         raise Refused("it would be too long, or read its rows by computed indices")
+    if is_live(*middle.shape, *second.kernel.shape):
+        raise Refused("the number of its rows is live")
     plain = {var.index for var in axes(second.kernel.shape)}
     alike = [
         len(at) == 1 and at <= plain for at in map(set, zip(*(read.indices for read in reads), strict=True))

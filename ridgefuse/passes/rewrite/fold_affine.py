@@ -9,6 +9,7 @@ from ridgefuse.ir.constants import computed
 from ridgefuse.ir.expr import Const, Expr, Op, Read, Reduce, Tensor, reduce_over, substitute
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.passes.overrides import Overrides
 from ridgefuse.passes.rewrite.simplify import joined_nodes, prune
@@ -85,6 +86,8 @@ class _Folder:
 
     def _is_constant(self, value: Expr) -> bool:
         reads = [node for node in walk([value]) if isinstance(node, Read)]
+        if value.symbols or is_live(*(var.live for var in value.variables)):
+            return False
         return isinstance(value, Const | Read) and all(read.tensor in self.constants for read in reads)
 
     def _constant(self, value: Expr) -> Expr:

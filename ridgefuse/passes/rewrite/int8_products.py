@@ -6,6 +6,7 @@ Both operands are packed as signed bytes, and their zero points are taken out of
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce as chained
@@ -31,6 +32,7 @@ from ridgefuse.ir.expr import (
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.layout import blocked, innermost
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import INT_MAX
 from ridgefuse.passes.overrides import Overrides
@@ -58,7 +60,7 @@ class _Operand:
     def axis_along(self, var: Var) -> int | None:
         """The one axis on which each four values of `var` are an aligned word, or the last a part."""
         moved = [axis for axis, index in enumerate(self.read.indices) if var in index.variables]
-        if len(moved) != 1 or any(var in each.index.variables for each in self.guards):
+        if len(moved) != 1 or is_live(var.live) or any(var in each.index.variables for each in self.guards):
             return None
         index = self.read.indices[moved[0]]
         aligned = index.factor(var) == 1 and index % 4 is var.index % 4
@@ -96,7 +98,7 @@ def choose_dots(graph: StageGraph, pricer: Pricer, overrides: Overrides, *, fusi
             centred[stage.output] = stage
         if found and _gains(stage, found, reachable, constants, pricer):
             for part in found.preparations:
-                if all(tensor in constants for tensor in part.inputs):
+                if all(tensor in constants for tensor in part.inputs) and not part.is_live:
                     constants[part.output] = computed(part, constants)
                 else:
                     stages.append(part)
@@ -148,7 +150,7 @@ def dot_stages(stage: Stage) -> Dots | None:
         for outer in reversed(each.guards):
             value = guard(outer.index, outer.extent, value, op("and", zeros[side], 255) * ones)
         summed = reduce_over("add", over, op("dot", value, _ONES))
-        own = [var.extent if var in summed.variables else 1 for var in axes(shape)]
+        own = [var.live if var in summed.variables else 1 for var in axes(shape)]
         sums.append(named(f"sums{side}", own, summed))
         preparations.append(packed)
         packed_axes[packed.output] = axis
@@ -162,7 +164,7 @@ def dot_stages(stage: Stage) -> Dots | None:
             preparations.append(sums[side])
             total -= zeros[1 - side] * sums[side].output[[var.index for var in axes(sums[side].shape)]]
     if all(needed):
-        total += zeros[0] * zeros[1] * body.length
+        total += zeros[0] * zeros[1] * math.prod(var.live for var in body.over)
     result = cast(total, body.dtype)
     for each in operands:
         result = result * each.scale if each.scale else result
@@ -182,7 +184,7 @@ def _gains(
     weights = {tensor: source for tensor, source in sources.items() if fixed.issuperset(source.inputs)}
     running = []
     for part in dots.preparations:
-        if fixed.issuperset(part.inputs):
+        if fixed.issuperset(part.inputs) and not part.is_live:
             fixed.add(part.output)
         else:
             running.append(part)

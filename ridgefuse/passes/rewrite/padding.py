@@ -9,7 +9,8 @@ from ridgefuse.codegen.loops.reductions import FOLD_TERMS
 from ridgefuse.codegen.skeletons.products import is_half
 from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, cast, guard, op, reduce_over
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.ir.index import Index
+from ridgefuse.ir.index import Index, Var
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.values import is_free
 from ridgefuse.passes.tiling.pricing import Pricer
@@ -44,10 +45,10 @@ def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
     if not guarded or not isinstance(read, Read) or is_gathered(read):
         return None
     source, places = read.tensor, list(zip(read.indices, read.tensor.shape, strict=True))
-    if not guarded.issubset(places):
+    if not guarded.issubset(places) or not all(_is_plain(index) for index, _ in guarded):
         return None
     starts = [index.low if (index, extent) in guarded else 0 for index, extent in places]
-    ends = [index.high + 1 if (index, extent) in guarded else extent for index, extent in places]
+    ends = [_highest(index) + 1 if (index, extent) in guarded else extent for index, extent in places]
 
     def element(*at: Index) -> Expr:
         indices = [index + start for index, start in zip(at, starts, strict=True)]
@@ -60,6 +61,16 @@ def padded_stages(stage: Stage) -> tuple[Stage, Stage] | None:
     copy = define(f"{stage.output.name}:padded", shape, element, stage.nodes)
     image = copy.output[[index - start for index, start in zip(read.indices, starts, strict=True)]]
     return copy, replace(stage, body=reduce_over(body.reducer, body.over, op("mul", image, weight)))
+
+
+def _is_plain(index: Index) -> bool:
+    """Whether live sizes move only its highest value, and in step with them."""
+    live = [(atom, factor) for atom, factor in index.terms if is_live(*(var.live for var in atom.variables))]
+    return not index.symbols and all(type(atom) is Var and factor > 0 for atom, factor in live)
+
+
+def _highest(index: Index) -> int:
+    return index.high + sum(n * (var.live - var.extent) for var, n in index.terms if isinstance(var, Var))
 
 
 def _unwidened(value: Expr) -> Expr:

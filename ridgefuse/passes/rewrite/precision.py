@@ -105,7 +105,7 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
         if (
             dense
             and type(core) is Read
-            and core.tensor.size >= _FEWEST_ELEMENTS
+            and core.tensor.room >= _FEWEST_ELEMENTS
             and core.tensor not in narrowed
         ):
             # A port has a word for each value, and some readers need float32, so the product gets a copy.
@@ -122,7 +122,7 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
         if is_half(value):
             return value
         if type(value) is Read and value.tensor in graph.constants:
-            if not weights or not (dense or value.tensor.size >= _FEWEST_ELEMENTS):
+            if not weights or not (dense or value.tensor.room >= _FEWEST_ELEMENTS):
                 return value
             half, constants[half] = halved(value.tensor, graph.constants[value.tensor])
             return cast(Read(half, value.indices), "float32")
@@ -158,7 +158,7 @@ def widen_weights(graph: StageGraph) -> StageGraph:
         read = node.args[0] if type(node) is Op and is_half(node) else None
         if type(read) is not Read or read.tensor not in graph.constants:
             return node
-        if read.tensor not in multiplied and read.tensor.size >= _FEWEST_ELEMENTS:
+        if read.tensor not in multiplied and read.tensor.room >= _FEWEST_ELEMENTS:
             return node
         wide, half = retyped(read.tensor, "float32", ":fp32"), graph.constants[read.tensor]
         constants[wide] = Source(
@@ -207,7 +207,7 @@ def _worth_storing(graph: StageGraph, products: Container[Stage]) -> set[Tensor]
         moved = readers[tensor] and all(
             each.output in found and _only_moves(each) for each in readers[tensor]
         )
-        large = tensor.dtype == "float32" and tensor.size >= _FEWEST_ELEMENTS
+        large = tensor.dtype == "float32" and tensor.room >= _FEWEST_ELEMENTS
         if (tensor in multiplied or moved) and large and tensor not in barred:
             found.add(tensor)
     return found

@@ -121,6 +121,5 @@ def is_reshape(stage: Stage) -> bool:
     read = stage.body
     if not isinstance(read, Read) or read.tensor.size != stage.output.size:
         return False
-    return flatten(read.indices, read.tensor.shape) is flatten(
-        [v.index for v in axes(stage.shape)], stage.shape
-    )
+    written = flatten([var.index for var in axes(stage.shape)], stage.output.capacity)
+    return read.tensor.room == stage.output.room and flatten(read.indices, read.tensor.capacity) is written

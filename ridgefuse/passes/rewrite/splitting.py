@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.size import is_live, typical
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import is_float
 from ridgefuse.passes.fusion.groups import group_of
@@ -53,7 +54,7 @@ def split_reductions(graph: StageGraph, pricer: Pricer, *, fusing: bool = False)
     attending = _softmax_weights(graph) if fusing else set()
 
     def best(stage: Stage) -> list[Stage]:
-        body, outputs = stage.body, math.prod(stage.shape)
+        body, outputs = stage.body, stage.output.room
         if not isinstance(body, Reduce) or body.length < _LONG_REDUCTION or stage.box:
             return [stage]
         longest = max(var.extent for var in body.over)
@@ -64,10 +65,11 @@ def split_reductions(graph: StageGraph, pricer: Pricer, *, fusing: bool = False)
                 return [*best(first), second]
         whole_ms = pricer.stages_ms([stage], graph.constants)
         attends = len(stage.inputs) == 2 and not attending.isdisjoint(stage.inputs)
-        if whole_ms < math.inf and (outputs > 16 * invocations or attends):
+        if whole_ms < math.inf and (typical(stage.output.size) > 16 * invocations or attends):
             return [stage]
-        counts = [n for n in (4, 16, 64, 1024) if 16 * n <= longest and n * outputs <= _MOST_PARTIAL_RESULTS]
-        options = [in_parts(stage, body, parts) for parts in counts]
+        usual = max(body.over, key=lambda var: var.extent).typical
+        options = [in_parts(stage, body, n, typically=True) for n in (4, 16, 64, 1024) if 16 * n <= usual]
+        options = [option for option in options if option[0].output.room <= _MOST_PARTIAL_RESULTS]
         if whole_ms < math.inf:
             rough = [
                 pricer.rough_ms(group_of(part, graph.constants) for part in option) for option in options
@@ -115,8 +117,11 @@ def _concat_parts(stage: Stage) -> list[Stage]:
             leaves.append(node)
     along = {node.index.terms[0][0] for node in guards}
     axis = next((axis for axis, var in enumerate(axes(stage.shape)) if along == {var}), None)
-    if axis is None or sum(not isinstance(leaf, Const) for leaf in leaves) < 2:
+    if axis is None or any(is_live(node.extent) for node in guards):
         return []
-    edges = {0, stage.shape[axis]}
+    if sum(not isinstance(leaf, Const) for leaf in leaves) < 2:
+        return []
+    end = stage.output.capacity[axis]
+    edges = {0, end}
     edges.update(edge - node.index.offset for node in guards for edge in (0, node.extent))
-    return cut(stage, axis, sorted(edge for edge in edges if 0 <= edge <= stage.shape[axis]))
+    return cut(stage, axis, sorted(edge for edge in edges if 0 <= edge <= end))

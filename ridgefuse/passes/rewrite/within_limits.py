@@ -36,6 +36,7 @@ from ridgefuse.ir.faults import faults
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index, Var, flatten
 from ridgefuse.ir.node import Node, walk
+from ridgefuse.ir.size import capacities, larger, smaller
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.fusion.groups import group_of
@@ -148,9 +149,9 @@ class _Fitter:
         """Halve the access that spans the most bindings, if any spans several."""
         start = stage.box.start if stage.box else (0,) * len(stage.shape)
         written = [var.index + first for var, first in zip(axes(stage.shape), start, strict=True)]
-        positions = [flatten(written, stage.output.shape), *map(_position, _reads(stage.body))]
+        positions = [flatten(written, stage.output.capacity), *map(_position, _reads(stage.body))]
         # The output goes first, since every partial result is as large as it is.
-        oversize = 4 * math.prod(stage.shape) > self.limits.binding_bytes
+        oversize = 4 * math.prod(capacities(stage.shape)) > self.limits.binding_bytes
         widest = positions[0] if oversize else max(positions, key=lambda index: index.high - index.low)
         # Half a binding fits in one wherever alignment makes it start.
         if 8 * (widest.high - widest.low) < self.limits.binding_bytes:
@@ -191,11 +192,11 @@ class _Fitter:
                 indices[var] += first
                 return substitute(body.body, indices)
 
-            extents = [extent if other is var else other.extent for other in body.over]
+            extents = [extent if other is var else other.live for other in body.over]
             return self._temporary(stage, reduce(body.reducer, extents, term))
 
         middle = var.extent // 2
-        halves = half(0, middle), half(middle, var.extent - middle)
+        halves = half(0, smaller(var.live, middle)), half(middle, larger(var.live - middle, 0))
         return [*halves, replace(stage, body=op(body.reducer, *map(_element, halves)))]
 
     def _looked_up_in_halves(self, stage: Stage, atom: Lookup) -> list[Stage]:
@@ -227,7 +228,7 @@ class _Fitter:
         variables = sorted(value.variables, key=lambda var: (var.name, var.extent))
         first = define(
             self._name(stage),
-            [var.extent for var in variables],
+            [var.live for var in variables],
             lambda *at: substitute(value, dict(zip(variables, at, strict=True))),
             stage.nodes,
         )
@@ -252,7 +253,7 @@ def _reads(expr: Expr) -> list[Read]:
 
 
 def _position(read: Read) -> Index:
-    return flatten(read.indices, read.tensor.shape)
+    return flatten(read.indices, read.tensor.capacity)
 
 
 def _reach(index: Index, extent: int) -> range:

@@ -14,7 +14,9 @@ from ridgefuse.codegen.skeletons.block_candidates import (
 from ridgefuse.codegen.skeletons.products import extent_of
 from ridgefuse.costmodel.counts import operation_counts
 from ridgefuse.ir.expr import Read
+from ridgefuse.ir.fixing import Fixer
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import typical
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
     Kind,
@@ -45,11 +47,11 @@ def _attention_ms(sketch: BlockSketch, blocking: AttentionBlocking) -> float:
         blocking.schedule,
         blocking.blocks,
     )
-    shape, length, work, multiply, trip = schedule.shape, attention.sweep.length, Work(), Work(), Work()
-    blocks = -(-extent_of(attention.queries) // schedule.rows)
+    shape, length, work, multiply, trip = schedule.shape, typical(attention.sweep.live), Work(), Work(), Work()
+    blocks = -(-typical(extent_of(attention.queries)) // schedule.rows)
     trips: float = -(-length // schedule.keys)
     if attention.horizon:
-        hidden = (length - attention.horizon.low) * (blocks - 1) / (2 * blocks)
+        hidden = (length - Fixer({})(attention.horizon).low) * (blocks - 1) / (2 * blocks)
         trips = max(trips - max(hidden, 0) / schedule.keys, 1)
     rows = schedule.rows * schedule.team / schedule.invocations
     scores, results = rows * schedule.keys / schedule.team, rows * values.size / schedule.team
@@ -93,7 +95,7 @@ def _attention_ms(sketch: BlockSketch, blocking: AttentionBlocking) -> float:
             sketch.target,
             work,
             shared * (blocks - 1),
-            workgroups=blocks * extent_of(attention.batch),
+            workgroups=blocks * typical(extent_of(attention.batch)),
             invocations=schedule.invocations,
             registers=blocking.registers,
             shared_bytes=blocking.shared_bytes,

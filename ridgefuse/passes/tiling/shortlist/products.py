@@ -16,6 +16,7 @@ from ridgefuse.codegen.skeletons.block_candidates import (
 from ridgefuse.codegen.skeletons.block_product import Blocking
 from ridgefuse.codegen.skeletons.products import Product, extent_of, product_of
 from ridgefuse.costmodel.counts import LONG_BODY, product_class
+from ridgefuse.ir.size import typical
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
     UNFIT,
@@ -58,13 +59,13 @@ def _ranked(sketch: BlockSketch, product: Product, family: Family) -> Ranking:
 def _product_ms(sketch: BlockSketch, product: Product, family: Family) -> Any:
     each, blocking = family.table, Blocking(sketch.nest, product, family.table)
     shape, invocations, terms = each.shape, each.invocations, len(product.terms)
-    walks = [product.walk(depth, blocking.cell) for depth in family.depths]
+    walks = [product.typical_walk(depth, blocking.cell) for depth in family.depths]
     trips, digits = np.array([(walk.trips, len(walk.radices)) for walk in walks])[family.depth_numbers].T
     counts = [
-        -(-extent // size)
+        -(-typical(extent) // size)
         for extent, size in zip(product.sides.extents, (each.rows, each.columns), strict=True)
     ]
-    workgroups = counts[0] * counts[1] * extent_of(product.sides.batch)
+    workgroups = counts[0] * counts[1] * typical(extent_of(product.sides.batch))
     ahead = each.ahead * (trips > 1)
 
     multiply, trip, work, again_bytes = Work(), Work(), Work(), 0.0

@@ -65,7 +65,7 @@ def products_ms(nest: Nest, target: Target, each: Mapping[str, float] | None = N
     for sweep in nest.sweeps:
         for reduction in sweep.reductions:
             if kind := product_class(reduction.reducer, reduction.body):
-                count = sweep.length * math.prod(var.extent for var in nest.result_axes[reduction.result])
+                count = math.prod(var.typical for var in (*sweep.over, *nest.result_axes[reduction.result]))
                 work = ({kind: 1} if each is None else each).items()
                 ns += count * sum(times * target.costs_ns.get(name, math.inf) for name, times in work)
     return ns / target.machine.lanes / target.machine.units / 1e6
@@ -73,7 +73,7 @@ def products_ms(nest: Nest, target: Target, each: Mapping[str, float] | None = N
 
 def read_bytes(nest: Nest, read: Read) -> float:
     """The size of what a read reaches."""
-    tensor, elements = read.tensor, math.prod(var.extent for var in read.variables)
+    tensor, elements = read.tensor, math.prod(var.typical for var in read.variables)
     packed = nest.is_constant(read) or nest.layouts[tensor.name].packed
     return 4 * min(elements, tensor.size) / (per_word(tensor.dtype) if packed else 1)
 
@@ -88,7 +88,7 @@ def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields:
         sum(size for (fixed, _), size in sizes.items() if fixed == kind) for kind in (True, False)
     )
     each = sum(2 if nest.layouts[output.memory.name].packed else 4 for output in nest.outputs)
-    written = each * math.prod(var.extent for var in nest.axes)
+    written = each * math.prod(var.typical for var in nest.axes)
     fresh = inputs + written
     traffic = *[(cold, COLD)] * bool(cold), (fresh, fresh), (again_bytes, LINE_BYTES)
     lines = {"line.cold": cold, "line.fresh": inputs, "line.written": written, "line.middle": again_bytes}

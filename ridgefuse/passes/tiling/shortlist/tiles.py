@@ -71,8 +71,8 @@ def ranked_tiles(nest: Nest, target: Target, forms: Forms) -> Iterator[tuple[flo
 
 def candidates_of(nest: Nest, target: Target) -> Candidates:
     return _candidates(
-        tuple(var.extent for var in nest.axes),
-        tuple(var.extent for sweep in nest.sweeps for var in sweep.over),
+        tuple(var.typical for var in nest.axes),
+        tuple(var.typical for sweep in nest.sweeps for var in sweep.over),
         families(nest, target.device, target.machine.lanes),
         unrollings(nest),
     )
@@ -81,7 +81,7 @@ def candidates_of(nest: Nest, target: Target) -> Candidates:
 def schedule_at(nest: Nest, candidates: Candidates, row: int, target: Target, forms: Forms) -> Schedule:
     family, tile, unroll, (invocations, team) = candidates.rows[row]
     lanes, groups = (
-        math.prod(nest.axes[axis].extent for axis in part) for part in (family.lanes, family.groups)
+        math.prod(nest.axes[axis].typical for axis in part) for part in (family.lanes, family.groups)
     )
     fits = math.prod(tile) + BASE_REGISTERS < target.machine.registers
     if forms.shuffled and invocations % target.device.features.subgroup_size:
@@ -364,7 +364,7 @@ class _Sketch:
         # A team's members are neighbours along its longest sum.
         summed = [var for sweep in self.nest.sweeps for var in sweep.over if var in position.variables]
         if summed and each.team.max() > 1:
-            longest = max(summed, key=lambda var: var.extent)
+            longest = max(summed, key=lambda var: var.typical)
             apart = np.where(each.team > 1, stride(position, longest) * self.size(longest), apart)
         else:
             apart = apart * (each.team == 1)

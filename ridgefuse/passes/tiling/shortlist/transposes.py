@@ -33,7 +33,7 @@ def _transpose_ms(sketch: BlockSketch, schedule: TransposeSchedule) -> float:
     work.add({"barrier": 1, "load.shared4": results / 4})
     length = sketch.add_results(work, results, transpose.run, transpose.operand.value)
     workgroups = math.prod(
-        -(-var.extent // (schedule.side if var in axes else 1)) for var in sketch.nest.axes
+        -(-var.typical // (schedule.side if var in axes else 1)) for var in sketch.nest.axes
     )
     fields = {"workgroups": workgroups, "invocations": schedule.invocations, "shared_bytes": block.bytes}
     return float(

@@ -1,0 +1,68 @@
+"""Resizing along an axis whose size is live. Coordinates are exact fractions that the device works out."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from ridgefuse.importer.context import Context
+from ridgefuse.importer.ops.common import replaced, widened
+from ridgefuse.importer.ops.elementwise import real
+from ridgefuse.ir.expr import Expr, Tensor, lookup, operand_value, value_of
+from ridgefuse.ir.index import ZERO, Index
+from ridgefuse.ir.size import NeedsStatic, extent_at, larger, lesser, symbols_of
+from ridgefuse.ir.types import INT_MAX
+
+# What to add to twice a numerator, in denominators and in ones, so that dividing by two of them rounds so.
+_ROUNDINGS = {"floor": (0, 0), "ceil": (2, -1), "round_prefer_floor": (1, -1), "round_prefer_ceil": (1, 0)}
+
+
+def scaled(old: int, scale: Fraction) -> int:
+    """ONNX rounds this product to float32, which changes nothing only for these scales."""
+    if 1024 % scale.denominator:
+        raise NeedsStatic(symbols_of([old]))
+    return old * scale.numerator // scale.denominator
+
+
+def resized_along(
+    context: Context,
+    x: Tensor,
+    axis: int,
+    new: int,
+    scale: Fraction | None,
+    transform: str,
+    rounding: str | None,
+) -> Tensor:
+    """By the nearest element under a `rounding`, or else linearly. Without a `scale`, it is `new / old`."""
+    old = x.shape[axis]
+    usual = Fraction(max(extent_at(new, {}), 1), max(extent_at(old, {}), 1))
+    scale = scale or (usual if new * usual.denominator == old * usual.numerator else None)
+    up, down = (scale.numerator, scale.denominator) if scale else (new, old)
+    # An output `i` lies at `(slope * i + start) / denominator`.
+    if transform == "align_corners":
+        slope, start, denominator = old - 1, 0, larger(new - 1, 1)
+    elif transform == "asymmetric":
+        slope, start, denominator = down, 0, up
+    elif transform == "tf_half_pixel_for_nn":
+        slope, start, denominator = 2 * down, down, 2 * up
+    elif transform == "half_pixel" or (transform == "pytorch_half_pixel" and new > 1):
+        slope, start, denominator = 2 * down, down - up, 2 * up
+    else:
+        raise NeedsStatic(symbols_of((old, new)))
+
+    def element(*i: Index) -> Expr:
+        def at(place: Index) -> Expr:
+            return x[replaced(i, axis, lookup(value_of(place), old))]
+
+        numerator = i[axis] * slope + start
+        if 4 * numerator.high > INT_MAX:
+            raise NeedsStatic(symbols_of((old, new)))
+        numerator = -lesser(-numerator, ZERO)
+        if rounding:
+            wholes, ones = _ROUNDINGS[rounding]
+            return at(-lesser(-(numerator * 2 + wholes * denominator + ones), ZERO) // (2 * denominator))
+        first = numerator // denominator
+        below, above = widened(real(at(first))), widened(real(at(first + 1)))
+        share = value_of(numerator % denominator, below.dtype) / operand_value(denominator, below.dtype)
+        return below * (1 - share) + above * share
+
+    return context.stage(replaced(x.shape, axis, new), element)

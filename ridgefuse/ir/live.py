@@ -1,0 +1,49 @@
+"""A graph's live dimensions, and the sizes at which it is right."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import Sizes, Symbol, extent_at, value_at
+
+
+class Pin(NamedTuple):
+    """A dimension that was to be live, and the node that needs it fixed."""
+
+    dimension: str
+    size: int
+    node: str
+
+
+@dataclass(frozen=True)
+class Live:
+    # For each input that has any, the symbol that the host sets from each axis.
+    axes: Mapping[str, tuple[Symbol | None, ...]] = field(default_factory=dict)
+    # Each of those symbols' least and most. Nodes may have narrowed what was asked for.
+    bounds: Mapping[Symbol, tuple[int, int]] = field(default_factory=dict)
+    # Those of them that the graph writes as formulas of the others.
+    defined: Mapping[Symbol, int] = field(default_factory=dict)
+    # Sizes that a run must not make negative, each with the node that needs that.
+    conditions: Mapping[Index, str] = field(default_factory=dict)
+    pins: tuple[Pin, ...] = ()
+
+    @property
+    def free(self) -> list[Symbol]:
+        return [symbol for symbol in self.bounds if symbol not in self.defined]
+
+    def completed(self, sizes: Sizes) -> dict[Symbol, int]:
+        """With the defined symbols worked out, and other dimensions at their typical sizes."""
+        free = {symbol: symbol.typical for symbol in self.free} | dict(sizes)
+        return {symbol: extent_at(extent, free) for symbol, extent in self.defined.items()} | free
+
+    def broken(self, sizes: Sizes) -> str | None:
+        """A node that cannot take these sizes, if there is one."""
+        return next((node for size, node in self.conditions.items() if value_at(size, sizes) < 0), None)
+
+    def takes(self, sizes: Sizes) -> bool:
+        whole = self.completed(sizes)
+        inside = all(least <= whole[symbol] <= most for symbol, (least, most) in self.bounds.items())
+        return inside and self.broken(whole) is None
