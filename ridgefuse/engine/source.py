@@ -87,7 +87,7 @@ class Source:
     @cached_property
     def input_shapes(self) -> dict[str, Shape]:
         """Raises OpenDimensions until all are known."""
-        return bind(self.file, self.dims, self.shapes)[0]
+        return bind(self.file, self.dims, self.shapes, {})[0]
 
     @property
     def key(self) -> str:

@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.regions import Regions
+from ridgefuse.importer.shape_values import ShapeValues, chosen, number
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Computed, Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
@@ -34,10 +36,13 @@ from ridgefuse.ir.expr import (
     cast,
     const,
     is_unrounded,
+    operand_value,
     read_replacer,
 )
 from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.index import flatten
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import Symbol, is_live, symbols_of
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import CARRIERS, PORT_TYPES, Array
 
@@ -65,6 +70,7 @@ class Builder:
         self._recipes: dict[Tensor, Constant] = {}  # of every tensor that does not depend on an input
         self._depths: dict[Tensor, int] = {}
         self._arrays: dict[Tensor, Array] = {}  # the small constants that are at hand
+        self._shapes = ShapeValues(self._arrays)
         self._uniform: dict[Tensor, Const] = {}
         self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
         self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
@@ -82,7 +88,9 @@ class Builder:
         stage = self._inlined(self._with_unrounded(stage))
         if copied := _copied(stage):
             return copied
-        if not folds or not all(read in self._recipes for read in stage.inputs):
+        if folds and (elements := self._shapes.of(stage)):
+            return self._of_elements(tensor, elements)
+        if not folds or stage.is_live or not all(read in self._recipes for read in stage.inputs):
             self._emit(stage)
         elif _exceeds_half(stage.body):
             wide = Tensor(self._names.fresh(self._stem), tensor.shape, "float32")
@@ -101,6 +109,22 @@ class Builder:
     def constant(self, array: Array) -> Tensor:
         return self.add_array(self._names.fresh(self._stem), np.asarray(array))
 
+    def of_sizes(self, extents: Sequence[int], shape: Sequence[int]) -> Tensor:
+        tensor = Tensor(self.unique_name(), tuple(shape), "int64")
+        return self._of_elements(tensor, [operand_value(extent, "int64") for extent in extents])
+
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        elements = self._shapes.elements.get(tensor)
+        return list(map(number, elements) if elements else self.value(tensor).reshape(-1).tolist())
+
+    def symbols(self, tensors: Iterable[Tensor]) -> list[frozenset[Symbol]]:
+        """Those of each of their live extents, and of each shape that one holds."""
+        found = []
+        for tensor in tensors:
+            found += [symbols_of([extent]) for extent in reversed(tensor.shape) if is_live(extent)]
+            found += [element.symbols for element in self._shapes.elements.get(tensor, ()) if element.symbols]
+        return found
+
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor in self._recipes
 
@@ -115,6 +139,8 @@ class Builder:
             return self._arrays[tensor]
         if tensor in self._recipes:
             return self._recipes[tensor].value()
+        if tensor in self._shapes.elements:
+            return np.array(self.numbers(tensor), tensor.dtype).reshape(tensor.shape)
         if names := self.deciding_inputs(tensor):
             raise NeedsValues("it needs the values of inputs", names)
         raise NeedsData(
@@ -196,6 +222,8 @@ class Builder:
         for name, tensor in results.items():
             if tensor in made and tensor not in renamed:
                 renamed[tensor] = new = Tensor(name, tensor.shape, tensor.dtype)
+                if tensor in self._shapes.elements:
+                    self._shapes.elements[new] = self._shapes.elements.pop(tensor)
                 if tensor in self.dequantised:
                     self.dequantised[new] = self.dequantised.pop(tensor)
                 if tensor in self._stored_bytes:
@@ -245,6 +273,18 @@ class Builder:
         """Every value that a constant holds, if those are at hand."""
         uniform = self._uniform.get(tensor)
         return np.asarray(uniform.value) if uniform else self._arrays.get(tensor)
+
+    def _of_elements(self, tensor: Tensor, elements: Sequence[Expr]) -> Tensor:
+        values = [element.value for element in elements if isinstance(element, Const)]
+        if len(values) == len(elements):
+            return self.add_array(tensor.name, np.array(values, tensor.dtype).reshape(tensor.shape))
+        self._shapes.elements[tensor] = elements
+        self._emit(
+            define(
+                tensor.name, tensor.shape, lambda *i: chosen(elements, flatten(i, tensor.shape)), [self.node]
+            )
+        )
+        return tensor
 
     def _with_unrounded(self, stage: Stage) -> Stage:
         """Arithmetic on float16 constants keeps the precision and range that it would have in a run."""
@@ -336,4 +376,4 @@ def _exceeds_half(body: Expr) -> bool:
 
 
 def _shape_like(tensor: Tensor) -> bool:
-    return tensor.size <= _SHAPE_LIKE_ELEMENTS or tensor.dtype in ("int32", "int64")
+    return tensor.room <= _SHAPE_LIKE_ELEMENTS or tensor.dtype in ("int32", "int64")

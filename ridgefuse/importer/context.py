@@ -36,6 +36,12 @@ class Context(Protocol):
     def varying_axes(self, tensor: Tensor) -> list[int]:
         """All of a tensor's axes but those along which its definition only repeats it."""
 
+    def of_sizes(self, extents: Sequence[int], shape: Sequence[int]) -> Tensor:
+        """An int64 tensor that holds these extents, which may be live."""
+
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        """Like `value`, but flat, and with live sizes among the numbers."""
+
     def value(self, tensor: Tensor) -> Array:
         """The value of a tensor that decides a shape or a mode. Refuses one that only a run computes."""
 

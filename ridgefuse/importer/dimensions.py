@@ -8,10 +8,12 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 from ridgefuse.errors import InputError
 from ridgefuse.importer.file import InputSpec, ModelFile
 from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.ranges import Dim, Range, Ranged
 from ridgefuse.importer.refusals import OpenDimensions, listed
 from ridgefuse.ir.types import Shape
 
@@ -23,18 +25,71 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 }
 
 
+Dims = Mapping[str, int | Dim]
+Shapes = Mapping[str, Sequence[int | Dim | Range]]
+
+
+def ranged(file: ModelFile, dims: Dims, shapes: Shapes) -> tuple[Ranged, dict[str, int]]:
+    """Like `bind`, with a Range for each live axis. The dimensions' values are their typical ones."""
+    named = {name: dim.named(name) for name, dim in dims.items() if isinstance(dim, Dim)}
+    specs = {spec.name: spec for spec in file.declared_inputs}
+    given = {
+        name: _labelled(specs[name], shape) if name in specs else shape for name, shape in shapes.items()
+    }
+    fixed = {name: dim for name, dim in dims.items() if not isinstance(dim, Dim)}
+    usual = {
+        name: [e.typical if isinstance(e, Range) else e for e in shape] if isinstance(shape, list) else shape
+        for name, shape in given.items()
+    }
+    typical, bound = bind(file, fixed, usual, {name: each.typical for name, each in named.items()})
+    # An input that is left out has the ranges that the others give its dimensions.
+    for name, shape in given.items():
+        pairs = zip(specs[name].shape, shape, strict=False)
+        named = {own: e for own, e in pairs if isinstance(e, Range) and isinstance(own, str)} | named
+    ends = [bound | {name: getattr(each, end) for name, each in named.items()} for end in ("least", "most")]
+
+    def entry(own: int | str | None, size: int) -> int | Range:
+        if not isinstance(own, str) or own in named:
+            return named.get(str(own), size)
+        least, most = sorted(max(_value(own, end) or 0, 0) for end in ends)
+        return Range(own, least, most, size, loose=True) if least < most else size
+
+    found = {}
+    for name, shape in typical.items():
+        own = given.get(name) or map(entry, specs[name].shape, shape)
+        found[name] = tuple(e if isinstance(e, Range) else size for e, size in zip(own, shape, strict=True))
+    return found, bound
+
+
+def axis_name(spec: InputSpec, axis: int) -> str:
+    own = spec.shape[axis] if axis < len(spec.shape) else None
+    return own if isinstance(own, str) else f"{spec.name}[{axis}]"
+
+
+def _labelled(spec: InputSpec, shape: Any) -> Any:
+    """As a list with its ranges named. What is no sequence is left for `bind` to refuse."""
+    if not isinstance(shape, list | tuple):
+        return shape
+    found = [e.named(axis_name(spec, axis)) if isinstance(e, Dim) else e for axis, e in enumerate(shape)]
+    for axis, (own, each) in enumerate(zip(spec.shape, found, strict=False)):
+        if isinstance(own, int) and isinstance(each, Range):
+            raise InputError(f"axis {axis} of input {spec.name!r} is always {own}, so it cannot have a range")
+    return found
+
+
 def bind(
-    file: ModelFile, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    file: ModelFile, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]], usual: Mapping[str, int]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """Every input's shape, and the value of every named dimension that has only one.
 
     Inputs may give one name several sizes, as ONNX Runtime lets them; the operators then judge the shapes.
     Inputs that are fixed or unused may be named and do bind dimensions, but are not in the result.
+    `usual` has dimensions' values for the inputs that are given no shape.
     """
     inputs = file.declared_inputs
     specs = {spec.name: spec for spec in inputs}
     named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
-    check_names("open dimension", dims, list(dict.fromkeys(named)))
+    check_names("open dimension", {**dims, **usual}, list(dict.fromkeys(named)))
     check_names("input", shapes, list(specs))
     bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
     result = {name: _fit(specs[name], shape) for name, shape in shapes.items()}
@@ -42,6 +97,7 @@ def bind(
         if result.setdefault(name, _fit(specs[name], array.shape)) != array.shape:
             raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(result[name])}")
     _check_fixed(inputs, result, bound)
+    bound |= usual
     ambiguous = set()
     for name, sizes in named_sizes(inputs, result).items():
         if len(full := sizes.keys() - {1} or {1}) == 1:  # a 1 beside another size is broadcast

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -13,9 +13,11 @@ import numpy as np
 
 from ridgefuse.importer.carriers import carried
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor
+from ridgefuse.ir.fixing import Fixer
 from ridgefuse.ir.flow import Loop, controls, parts, spans
 from ridgefuse.ir.graph import Operator, StageGraph
 from ridgefuse.ir.node import Node
+from ridgefuse.ir.size import Sizes
 from ridgefuse.ir.stage import Stage
 
 
@@ -28,20 +30,28 @@ class Imported:
     edges: tuple[tuple[str, str], ...]  # from the name of an operator to that of one that reads it
     refusal: str = ""  # why a partial import is only that, and what to do about it
 
-    def to_networkx(self) -> Any:
-        """A DiGraph of operator names. `shapes` are those of the outputs; `flops` and `bytes` are unfused."""
+    def to_networkx(self, sizes: Sizes | None = None) -> Any:
+        """A DiGraph of operator names. `shapes` are those of the outputs; `flops` and `bytes` are unfused.
+
+        Live sizes are typical, unless `sizes` has them.
+        """
         import networkx  # slow to import, and only inspection needs it
 
         stages: dict[str, list[Stage]] = defaultdict(list)
-        for stage in self.graph.stages:
+        fix = Fixer(sizes or {})
+        fixed = [fix.stage(stage) for stage in self.graph.stages]
+        for stage in fixed:
             stages[stage.nodes[0]].append(stage)
         trips: dict[Stage, int] = defaultdict(lambda: 1)
         for loop in parts(self.graph.flow):
             if isinstance(loop, Loop) and not controls(loop):
                 for number in chain(*spans(loop.body)):
-                    trips[self.graph.stages[number]] *= loop.trips
+                    trips[fixed[number]] *= loop.trips
         graph = networkx.DiGraph()
-        for operator in self.operators:
+        for own in self.operators:
+            operator = replace(
+                own, inputs=tuple(map(fix.tensor, own.inputs)), outputs=tuple(map(fix.tensor, own.outputs))
+            )
             flops, moved_bytes = _work(operator, stages[operator.name], trips)
             graph.add_node(
                 operator.name,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ridgefuse.errors import ModelError
+from ridgefuse.ir.size import capacity
 from ridgefuse.ir.types import INT_MAX, DType
 
 MAX_NODES = 1_000_000  # counted after functions are expanded
@@ -23,7 +24,7 @@ def check_shape(what: str, shape: Sequence[int], dtype: DType = "uint8") -> None
     if any(extent < 0 for extent in shape):
         raise ModelError(f"{what} has a negative dimension: {list(shape)}")
     # Empty axes count as 1, since the other axes of an empty tensor still become strides.
-    elements = math.prod(extent or 1 for extent in shape)
+    elements = math.prod(capacity(extent) or 1 for extent in shape)
     if elements > MAX_ELEMENTS or elements * np.dtype(dtype).itemsize > MAX_TENSOR_BYTES:
         raise ModelError(
             f"{what} has the shape {list(shape)}, which is over the limit for a tensor: "

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,18 +15,21 @@ from ridgefuse.importer.builder import Builder
 from ridgefuse.importer.carriers import carried
 from ridgefuse.importer.containers import Container, contents
 from ridgefuse.importer.cut import converted
-from ridgefuse.importer.dimensions import bind, resolve
+from ridgefuse.importer.dimensions import Dims, Shapes, ranged, resolve
 from ridgefuse.importer.file import ModelFile, declared, opsets
 from ridgefuse.importer.imported import Imported
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.narrow import check_type
 from ridgefuse.importer.nodes import Frame, NodeLowerer, domain_of, label
+from ridgefuse.importer.ranges import Symbols
 from ridgefuse.importer.refusals import NeedsData, NeedsValues, listed, refusal
 from ridgefuse.importer.schemas import definition
 from ridgefuse.importer.structure import given, module_of, reads
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.graph import Operator
-from ridgefuse.ir.types import DEVICE_TYPES, Array
+from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import Assumptions, Equal, NeedsStatic, assuming
+from ridgefuse.ir.types import DEVICE_TYPES, Array, Shape
 
 # The inputs that always decide a shape. A lowering stops at the first that it lacks, and the nodes after
 # it are not reached, so this is what lets one NeedsValues name all of them.
@@ -45,22 +48,38 @@ _DECIDING = {
 def import_model(
     file: ModelFile,
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Dims | None = None,
+    shapes: Shapes | None = None,
     values: Mapping[str, Array] | None = None,
+    pins: Mapping[str, str] | None = None,
     partial: bool = False,
 ) -> Imported:
     """The model as stages. The inputs in `values` become constants.
 
     With `partial`, an unsupported node is kept without stages, and what lacks shapes after it is left out.
+    A dimension with a range is live, unless a node needs it fixed. `pins` has those that are known to be.
     """
     arrays = {name: np.asarray(array) for name, array in (values or {}).items()}
     shapes = dict(shapes or {})
     for name, array in arrays.items():
         if tuple(shapes.setdefault(name, array.shape)) != array.shape:
             raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(shapes[name])}")
-    input_shapes, bound = bind(file, dims or {}, shapes)
-    walk = _Walk(file, bound, partial)
+    input_shapes, bound = ranged(file, dims or {}, shapes)
+    symbols = Symbols(input_shapes, pins or {})
+    while True:
+        walk = _Walk(file, bound, partial, symbols.assumptions())
+        try:
+            imported = _walked(walk, symbols.shapes(), arrays)
+        except NeedsStatic as need:
+            symbols.pin(need)
+        except Equal as found:
+            symbols.define(found)
+        else:
+            return replace(imported, graph=replace(imported.graph, live=symbols.live(walk.conditions)))
+
+
+def _walked(walk: _Walk, input_shapes: Mapping[str, Shape], arrays: Mapping[str, Array]) -> Imported:
+    file = walk.file
     for name, array in file.values.items():
         walk.frame.values[name] = walk.builder.add_array(name, array)
     for spec in file.inputs:
@@ -76,13 +95,16 @@ def import_model(
 
 
 class _Walk:
-    def __init__(self, file: ModelFile, bound: Mapping[str, int], partial: bool) -> None:
+    def __init__(
+        self, file: ModelFile, bound: Mapping[str, int], partial: bool, assumed: Assumptions
+    ) -> None:
         graph = file.proto.graph
         self.file, self.bound, self.partial = file, bound, partial
         self.builder = Builder(given(graph).union(*(node.output for node in file.nodes.values())))
         self.lowerer = NodeLowerer(file, self.builder)
         self.frame = Frame(self.lowerer.weights(graph, nested=False), opsets(file.proto.opset_import))
         self.declared = {value.name: value for value in (*graph.value_info, *graph.output)}
+        self.assumed, self.conditions = assumed, dict[Index, str]()  # each with the node that needs it
         self.operators: list[Operator] = []
         self.producers: dict[str, str] = {}
         self.edges: list[tuple[str, str]] = []
@@ -100,7 +122,7 @@ class _Walk:
         try:
             if all(need in values for need in needs):
                 self.lowerer.inner.clear()
-                with self.builder.regions.attempt():
+                with self.builder.regions.attempt(), self._live(name, [values[need] for need in needs]):
                     lowered = self.lowerer.lower(node, self.frame)
                     results = self.builder.commit(lowered)
                 self._add_inner(name, node, {lowered[output]: results[output] for output in results})
@@ -135,6 +157,27 @@ class _Walk:
         self.edges += [(self.producers[need], name) for need in needs if need in self.producers]
         self.producers.update(dict.fromkeys(results, name))
         values.update(results)
+
+    @contextmanager
+    def _live(self, name: str, inputs: Sequence[Tensor]) -> Iterator[None]:
+        """A node that cannot take a live size pins it. If the node is at fault, that shows afterwards."""
+        self.assumed.conditions.clear()
+        try:
+            with assuming(self.assumed):
+                yield
+        except NeedsStatic as need:
+            if all(symbol.computed for symbol in need.symbols):
+                makers = listed([repr(symbol.name) for symbol in need.symbols])
+                raise NeedsData(
+                    f"it needs a fixed size, where a run computes one, in node {makers}"
+                ) from None
+            raise NeedsStatic(need.symbols, name) from None
+        except ModelError:
+            for symbols in self.builder.symbols(contents(inputs)):
+                if not all(symbol.computed for symbol in symbols):
+                    raise NeedsStatic(symbols, name) from None
+            raise
+        self.conditions |= {size: name for size in self.assumed.conditions if size not in self.conditions}
 
     def finish(self) -> Imported:
         if self.refused and not self.partial:

@@ -12,7 +12,17 @@ from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import rewriter
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.live import Live, Pin
-from ridgefuse.ir.size import Assumptions, Equal, NeedsStatic, Symbol, capacity, index_of, lowest, sized, value_at
+from ridgefuse.ir.size import (
+    Assumptions,
+    Equal,
+    NeedsStatic,
+    Symbol,
+    capacity,
+    index_of,
+    lowest,
+    sized,
+    value_at,
+)
 from ridgefuse.ir.types import INT_MAX, Shape
 
 _MOST_TRIED = 1 << 20  # sizes of one dimension at which a condition is worked out now

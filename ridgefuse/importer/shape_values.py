@@ -69,7 +69,9 @@ class ShapeValues:
             if node.length > _MOST_ELEMENTS or is_live(*(var.live for var in node.over)):
                 raise _Unknown
             places = product(*(map(constant, range(var.extent)) for var in node.over))
-            terms = (self._folded(substitute(node.body, dict(zip(node.over, at, strict=True)))) for at in places)
+            terms = (
+                self._folded(substitute(node.body, dict(zip(node.over, at, strict=True)))) for at in places
+            )
             return reduce(lambda a, b: _simplest(op(node.reducer, a, b)), terms)
         node = node.map(self._folded)
         if isinstance(node, Read):
@@ -82,6 +84,13 @@ class ShapeValues:
         if isinstance(node, Require):
             raise _Unknown
         return _simplest(node) if isinstance(node, Op | Guard) else node
+
+    def _written_out(self, node: Reduce) -> Any:
+        if node.length > _MOST_ELEMENTS or is_live(*(var.live for var in node.over)):
+            raise _Unknown
+        places = product(*(map(constant, range(var.extent)) for var in node.over))
+        terms = (substitute(node.body, dict(zip(node.over, at, strict=True))) for at in places)
+        return reduce(lambda a, b: _simplest(op(node.reducer, a, b)), map(self._folded, terms))
 
 
 def chosen(elements: Sequence[Expr], position: Index) -> Expr:

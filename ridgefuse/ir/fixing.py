@@ -37,6 +37,8 @@ class Fixer:
         return Tensor(tensor.name, self.shape(tensor.shape), tensor.dtype)
 
     def stage(self, stage: Stage) -> Stage:
+        if not is_live(*stage.output.shape, *(tensor.size for tensor in stage.inputs)) and not stage.is_live:
+            return stage
         box = stage.box and Box(self.shape(stage.box.start), self.shape(stage.box.shape))
         return replace(stage, output=self.tensor(stage.output), body=self(stage.body), box=box)
 

@@ -12,6 +12,7 @@ from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Shifted, Tensor, value_of
 from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, flow_lines
+from ridgefuse.ir.live import Live
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, DType
 
@@ -43,6 +44,7 @@ class StageGraph:
     # By name, the model's types of those inputs and outputs that a tensor of another type carries.
     port_types: Mapping[str, DType] = field(default_factory=dict)
     flow: Flow = ()  # the order of the stages, if not each once
+    live: Live = field(default_factory=Live)
 
     @property
     def whole_flow(self) -> Flow:

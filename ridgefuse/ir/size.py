@@ -32,7 +32,7 @@ class Symbol(Atom):
     def __init__(self, name: str, low: int, high: int, typical: int, offset: int, computed: bool) -> None:
         self.name, self.low, self.high, self.typical = name, low, high, typical
         self.offset, self.computed = offset, computed
-        self.text = f"{name if name.isidentifier() else repr(name)}@{typical}"
+        self.text = name if name.isidentifier() else repr(name)
         self.symbols = frozenset((self,))
 
     @property
@@ -215,6 +215,11 @@ def smaller(a: int, b: int) -> int:
 
 def larger(a: int, b: int) -> int:
     return -smaller(-a, -b)
+
+
+def steps_in(extent: int, size: int) -> int:
+    """How many steps of this size cover an extent. Sizes that are at fault can make one negative."""
+    return larger(-(-extent // size), 0)
 
 
 def lesser(a: Index, b: Index) -> Index:

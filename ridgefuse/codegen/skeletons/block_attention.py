@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
-from ridgefuse.codegen.loops.builder import slot_of, steps_in
+from ridgefuse.codegen.loops.builder import slot_of
 from ridgefuse.codegen.loops.nest import Nest, is_gathered
 from ridgefuse.codegen.loops.reductions import Sweep
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element, Multiply, Trips, fragment_block
@@ -21,7 +21,7 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, const, guard, op, rewriter
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import BASE_REGISTERS, Program
-from ridgefuse.ir.size import index_of, is_live, lesser
+from ridgefuse.ir.size import index_of, is_live, lesser, steps_in
 from ridgefuse.ir.softmax import LOWEST
 from ridgefuse.ir.statements import Assign, Barrier, Statement
 from ridgefuse.ir.values import Fold, Register, in_range

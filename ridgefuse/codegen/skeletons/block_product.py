@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import steps_in
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element, Multiply, Trips, fragment_block
 from ridgefuse.codegen.skeletons.products import Operand, Product, unflattened
 from ridgefuse.codegen.skeletons.schedule import BlockSchedule
 from ridgefuse.ir.index import ZERO, Index, Var, flatten, unflatten
 from ridgefuse.ir.program import BASE_REGISTERS, Program
-from ridgefuse.ir.size import index_of
+from ridgefuse.ir.size import index_of, steps_in
 from ridgefuse.ir.statements import Statement
 from ridgefuse.ir.values import in_range
 from ridgefuse.target.device import DeviceInfo

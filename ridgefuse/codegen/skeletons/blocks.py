@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import Builder, steps_in
+from ridgefuse.codegen.loops.builder import Builder
 from ridgefuse.codegen.loops.nest import Nest
 from ridgefuse.codegen.skeletons.products import Operand
 from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.ir.expr import Expr, cast, guard, op, substitute, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, constant, unflatten
 from ridgefuse.ir.node import walk
+from ridgefuse.ir.size import steps_in
 from ridgefuse.ir.statements import Assign, Barrier, Fetch, Loop, Odometer, Statement, Store
 from ridgefuse.ir.types import DType, per_word
 from ridgefuse.ir.values import Access, Load, Unrolled

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, steps_in, unrolled
+from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, unrolled
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.loops.reductions import Reduction, Sweep
 from ridgefuse.codegen.skeletons.schedule import Schedule
 from ridgefuse.ir.expr import Expr, Reducer, guard, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, unflatten
 from ridgefuse.ir.program import Program
-from ridgefuse.ir.size import is_live, typical
+from ridgefuse.ir.size import is_live, steps_in, typical
 from ridgefuse.ir.statements import Assign, Strips
 from ridgefuse.ir.values import Register
 from ridgefuse.target.device import DeviceInfo

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ridgefuse.codegen.loops.accesses import typed
-from ridgefuse.codegen.loops.builder import steps_in, unrolled
+from ridgefuse.codegen.loops.builder import unrolled
 from ridgefuse.codegen.loops.nest import Nest, is_gathered, stride
 from ridgefuse.codegen.skeletons.blocks import Block, Blocked, Element
 from ridgefuse.codegen.skeletons.products import Operand
@@ -17,6 +17,7 @@ from ridgefuse.codegen.skeletons.schedule import TransposeSchedule
 from ridgefuse.ir.expr import Read, read_replacer
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.program import Program
+from ridgefuse.ir.size import steps_in
 from ridgefuse.ir.statements import Barrier
 from ridgefuse.ir.types import is_float
 from ridgefuse.ir.values import TRUE, Component, Load, Register, Unrolled

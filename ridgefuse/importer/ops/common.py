@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise, product
 from typing import TypeVar
 
 from ridgefuse.errors import ModelError, UnsupportedError
@@ -11,6 +12,7 @@ from ridgefuse.importer.context import Context
 from ridgefuse.importer.refusals import MissingWeights
 from ridgefuse.ir.expr import Expr, Tensor, cast
 from ridgefuse.ir.index import ZERO, Index, flatten, unflatten
+from ridgefuse.ir.size import agreed, alike, extent_at, is_live, symbols_of
 from ridgefuse.ir.types import Array, Shape, working
 
 T = TypeVar("T")
@@ -38,17 +40,19 @@ def distinct_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     result = []
     for place in range(-max(map(len, shapes)), 0):
-        extents = {shape[place] for shape in shapes if len(shape) >= -place} - {1}
-        if len(extents) > 1:
+        common: int | None = 1
+        for extent in (shape[place] for shape in shapes if len(shape) >= -place and shape[place] != 1):
+            common = extent if common == 1 else None if common is None else agreed(common, extent)
+        if common is None:
             listed = " and ".join(str(list(shape)) for shape in shapes)
             raise ModelError(f"the shapes {listed} cannot be broadcast together")
-        result.append(extents.pop() if extents else 1)
+        result.append(common)
     return tuple(result)
 
 
 def broadcasts_to(tensor: Tensor, shape: Sequence[int]) -> None:
     """Refuse a tensor that cannot be read as one of `shape`."""
-    if broadcast_shapes(tensor.shape, shape) != tuple(shape):
+    if not alike(broadcast_shapes(tensor.shape, shape), shape):
         raise ModelError(f"the shape {list(tensor.shape)} cannot be broadcast to {list(shape)}")
 
 
@@ -65,11 +69,28 @@ def replaced(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
 
 def reshaped(tensor: Tensor, shape: Sequence[int], indices: Sequence[Index]) -> Expr:
     """The element at `indices` of `tensor` seen in another shape, without a stage for the view."""
-    return tensor[unflatten(flatten(indices, shape), tensor.shape)]
+    groups = _groups(tensor.shape, shape)
+    return tensor[
+        [i for old, new in groups for i in unflatten(flatten(indices[new], shape[new]), tensor.shape[old])]
+    ]
+
+
+def _groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[slice, slice]]:
+    """Runs of axes that hold the same elements. Only a live size needs them: it divides no other."""
+    edges = [(0, 0)]
+    for first, second in product(range(1, len(old)), range(1, len(new))) if is_live(*old, *new) else ():
+        start, other_start = edges[-1]
+        if first > start and second > other_start:
+            a, b = math.prod(old[start:first]), math.prod(new[other_start:second])
+            same = extent_at(a, {}) == extent_at(b, {}) and symbols_of([a]) == symbols_of([b])
+            if same and (a == b or extent_at(a, {}) > 1) and agreed(a, b) is not None:
+                edges.append((first, second))
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in pairwise([*edges, (len(old), len(new))])]
 
 
 def reshape(context: Context, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    if math.prod(shape) != tensor.size:
+    before, after = _groups(tensor.shape, shape)[-1]
+    if agreed(math.prod(tensor.shape[before]), math.prod(shape[after])) is None:
         raise ModelError(f"the shape {list(tensor.shape)} cannot be reshaped to {list(shape)}")
     if tuple(shape) == tensor.shape:
         return tensor
@@ -92,10 +113,10 @@ def widened(value: Expr) -> Expr:
 
 
 def integers(context: Context, tensor: Tensor) -> tuple[int, ...]:
-    """The elements of a tensor that holds a shape, axes or counts."""
+    """The elements of a tensor that holds a shape, axes or counts. Some may be live sizes."""
     if "int" not in tensor.dtype:
         raise ModelError(f"{tensor.name!r} must hold integers, but is {tensor.dtype}")
-    return tuple(context.value(tensor).reshape(-1).tolist())
+    return tuple(context.numbers(tensor))
 
 
 def one_integer(context: Context, name: str, tensor: Tensor) -> int:

@@ -12,6 +12,7 @@ from ridgefuse.importer.ops.common import (
 from ridgefuse.importer.ops.reduce_rows import Indices
 from ridgefuse.ir.expr import Expr, Operand, guard
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import larger
 from ridgefuse.ir.types import Shape
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -77,7 +78,7 @@ def sliding_windows(
         before, after = pads[axis], pads[rank + axis]
         if auto_pad.startswith("SAME"):
             steps = -(-extent // stride)
-            total = max((steps - 1) * stride + span - extent, 0)
+            total = larger((steps - 1) * stride + span - extent, 0)
             before = (total + (auto_pad == "SAME_LOWER")) // 2
             after = total - before
         else:

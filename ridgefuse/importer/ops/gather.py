@@ -11,6 +11,7 @@ from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, reshape
 from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op, require, value_of
 from ridgefuse.ir.index import Index, weighted
+from ridgefuse.ir.size import alike, is_live
 from ridgefuse.ir.types import Array, is_float
 
 
@@ -44,14 +45,24 @@ class _Picker:
         if indices.size and not extent:
             raise ModelError("it has indices into an empty axis")
         self.indices, self.extent, self.constant = indices, extent, values is not None
-        self.affine = None
-        if values is not None:
+        self.affine: Callable[[Sequence[Index]], Index] | None = None
+        if values is not None and is_live(extent):
+            # Only a run can tell whether they are in range.
+            self.constant, steps = False, _affine(values)
+            if steps and values.size and (values.min() >= 0 or values.max() < 0):
+                self.affine, self.edges = steps, (int(values.min()), int(values.max()))
+        elif values is not None:
             values = positions(values, extent)
             self.affine = _affine(values)
             if self.affine is None:
                 self.indices = context.constant(values)
 
     def read(self, i: Sequence[Index], element: Callable[[Index], Expr]) -> Expr:
+        if self.affine and not self.constant:
+            valid = op(
+                "and", *(in_range(const(edge, self.indices.dtype), self.extent) for edge in self.edges)
+            )
+            return require(element(self.affine(i) + self.extent * (self.edges[0] < 0)), valid, "index")
         if self.affine:
             return element(self.affine(i))
         index = self.indices[i]
@@ -110,15 +121,14 @@ def gather_elements(context: Context, x: Tensor, indices: Tensor, *, axis: int =
 def gather_nd(context: Context, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     outer, depth = indices.rank - 1, indices.shape[-1] if indices.rank else 0
     batch = x.shape[:batch_dims]
-    if (
-        not (0 <= batch_dims <= outer and indices.rank and depth <= x.rank - batch_dims)
-        or batch != indices.shape[:batch_dims]
+    if not (0 <= batch_dims <= outer and indices.rank and depth <= x.rank - batch_dims) or not alike(
+        batch, indices.shape[:batch_dims]
     ):
         raise ModelError(f"indices of the shape {list(indices.shape)} do not fit the shape {list(x.shape)}")
     extents = x.shape[batch_dims : batch_dims + depth]
     if indices.size and 0 in extents:
         raise ModelError("it has indices into an empty axis")
-    values = known(context, indices)
+    values = None if is_live(*extents) else known(context, indices)
     pickers = []
     if values is not None:
         for place, extent in enumerate(extents):
@@ -175,7 +185,7 @@ def reverse_sequence(
     context: Context, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
     choice("time_axis", time_axis, 1 - choice("batch_axis", batch_axis, 0, 1))
-    if x.rank < 2 or lengths.shape != (x.shape[batch_axis],):
+    if x.rank < 2 or not alike(lengths.shape, [x.shape[batch_axis]]):
         raise ModelError(f"lengths of the shape {list(lengths.shape)} do not fit the shape {list(x.shape)}")
     steps = x.shape[time_axis]
 

@@ -14,7 +14,8 @@ from ridgefuse.importer.ops.common import choice, integers, single
 from ridgefuse.importer.weights import dtype_name
 from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, guard, op, value_of
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.types import Array, is_float
+from ridgefuse.ir.size import as_extent, is_live, larger
+from ridgefuse.ir.types import Array
 
 
 @lowers("Constant")
@@ -37,12 +38,12 @@ def constant_of_shape(context: Context, shape: Tensor, *, value: Array | None = 
 
 @lowers("Shape")
 def shape_(context: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return context.constant(np.array(x.shape[start:end], "int64"))
+    return context.of_sizes(x.shape[start:end], [len(x.shape[start:end])])
 
 
 @lowers("Size")
 def size(context: Context, x: Tensor) -> Tensor:
-    return context.constant(np.array(x.size, "int64"))
+    return context.of_sizes([x.size], [])
 
 
 @lowers("EyeLike")
@@ -56,13 +57,15 @@ def eye_like(context: Context, x: Tensor, *, dtype: int | None = None, k: int = 
 @lowers("Range")
 def range_(context: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     choice("stash_type", stash_type, 1)
-    first, last, step = (context.value(tensor).item() for tensor in (start, limit, delta))
+    (first,), (last,), step = context.numbers(start), context.numbers(limit), context.value(delta).item()
     if step == 0:
         raise ModelError("its delta is 0")
-    count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
+    if is_live(first, last) and all(is_live(n) or n == int(n) for n in (first, last, step)):
+        first, last, step = map(as_extent, (first, last, step))
+    count = math.ceil((last - first) / step) if isinstance(step, float) else -((first - last) // step)
     working = "float32" if start.dtype in ("float16", "bfloat16") else start.dtype
     return context.stage(
-        [max(count, 0)], lambda i: as_result(value_of(i, working) * step + first, start.dtype)
+        [larger(count, 0)], lambda i: as_result(value_of(i, working) * step + first, start.dtype)
     )
 
 

@@ -16,6 +16,7 @@ from ridgefuse.importer.ops.common import (
 from ridgefuse.importer.ops.reduce_rows import Indices, converted, need_one_type
 from ridgefuse.ir.expr import Expr, Tensor, as_result, reduce
 from ridgefuse.ir.index import ZERO, Index
+from ridgefuse.ir.size import agreed
 from ridgefuse.ir.types import is_float
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ def matrix_product(
     context: Context, a: Tensor, b: Tensor, load_a: Loader = load_wide, load_b: Loader = load_wide
 ) -> Tensor:
     """The stage for numpy's `a @ b`."""
-    if not a.rank or not b.rank or a.shape[-1] != b.shape[-min(b.rank, 2)]:
+    if not a.rank or not b.rank or agreed(a.shape[-1], b.shape[-min(b.rank, 2)]) is None:
         raise ModelError(f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
@@ -80,7 +81,7 @@ def gemm(
 
     shape_a, shape_b = of_a(a.shape), of_b(b.shape)
     ranks_fit = b.rank == 2 and (a.rank >= 1 if context.opset >= 29 else a.rank == 2)
-    if not ranks_fit or shape_a[-1] != shape_b[0]:
+    if not ranks_fit or agreed(shape_a[-1], shape_b[0]) is None:
         raise ModelError(f"{list(shape_a)} and {list(shape_b)} are not matrices that can be multiplied")
     shape = (*shape_a[:-1], shape_b[1])
     if c is not None:

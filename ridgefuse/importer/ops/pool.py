@@ -24,8 +24,9 @@ from ridgefuse.importer.ops.reduce_rows import (
     need_floats,
     rows_along,
 )
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, identity, op, reduce, value_of
-from ridgefuse.ir.index import Index, flatten
+from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, const, identity, op, reduce, value_of
+from ridgefuse.ir.index import ZERO, Index, constant, flatten
+from ridgefuse.ir.size import is_live, lesser
 from ridgefuse.ir.types import INT_MAX, Array, DType
 
 
@@ -89,6 +90,14 @@ def _tap_counts(window: Window, with_padding: bool) -> Array:
     return np.asarray(np.maximum(end - first, 1))
 
 
+def _live_count(window: Window, step: Index, with_padding: bool) -> Expr:
+    """The same at one step, as a formula."""
+    edges = (-window.before, window.extent + window.after) if with_padding else (0, window.extent)
+    reached = (-((window.source(step, ZERO) - edge) // window.dilation) for edge in edges)
+    first, end = (lesser(-lesser(-taps, ZERO), constant(window.taps)) for taps in reached)
+    return value_of(-lesser(first - end, constant(-1)))
+
+
 @lowers("AveragePool")
 def average_pool(
     context: Context, x: Tensor, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **geometry: Any
@@ -96,6 +105,14 @@ def average_pool(
     need_floats(x)
     windows = sliding_windows(x.shape, kernel_shape, overhang=True, **geometry)
     total = _pooled(context, x, windows, "add", lambda at, _: widened(x[at]))
+    unsettled = count_include_pad and geometry.get("ceil_mode") and any(w.dilation > 1 for w in windows)
+    if is_live(*x.shape[2:]) and not unsettled:
+
+        def mean(*i: Index) -> Expr:
+            each = (_live_count(*pair, bool(count_include_pad)) for pair in zip(windows, i[2:], strict=True))
+            return as_result(total[i] / cast(math.prod(each, start=const(1, "int32")), total.dtype), x.dtype)
+
+        return context.stage(total.shape, mean)
     counts = [_tap_counts(window, bool(count_include_pad)) for window in windows]
     if count_include_pad and context.opset < 19 and not geometry.get("ceil_mode"):
         # Here ONNX Runtime also counts the taps by which a window is larger than its padded input.

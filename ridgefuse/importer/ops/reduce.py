@@ -15,6 +15,7 @@ from ridgefuse.importer.ops.common import (
 from ridgefuse.importer.ops.reduce_integers import OF_INT32, OF_INTEGERS, truncated
 from ridgefuse.importer.ops.reduce_rows import Rows, converted, extreme_position, rows_along
 from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, cast, op
+from ridgefuse.ir.size import larger
 from ridgefuse.ir.types import is_float
 
 Reduction = Callable[[Context, Tensor, Rows], Tensor]
@@ -42,7 +43,7 @@ def _plain(reducer: Reducer, term: Callable[[Expr], Expr] = widened, last: str =
 
 def _mean(context: Context, x: Tensor, rows: Rows) -> Tensor:
     total = rows.reduce(context, "add", lambda at: widened(x[at]))
-    return context.stage(rows.shape, lambda *i: as_result(total[i] / max(rows.length, 1), x.dtype))
+    return context.stage(rows.shape, lambda *i: as_result(total[i] / larger(rows.length, 1), x.dtype))
 
 
 def _log_sum_exp(context: Context, x: Tensor, rows: Rows) -> Tensor:
@@ -94,7 +95,7 @@ def _position_lowering(reducer: Reducer) -> Lowering:
         context: Context, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Tensor:
         rows = rows_along(x.shape, [normalize_axis(axis, x.rank)], bool(keepdims))
-        if not rows.length:
+        if rows.length < 1:
             raise ModelError(f"axis {axis} of {list(x.shape)} is empty, so it has no {reducer}imum")
         position = extreme_position(context, x, rows, reducer, bool(select_last_index))
         return converted(context, position, "int64")

@@ -13,6 +13,7 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.ir.expr import Expr, Reducer, Tensor, as_result, op, reduce, value_of
 from ridgefuse.ir.index import ZERO, Index, flatten
+from ridgefuse.ir.size import alike
 from ridgefuse.ir.types import DType, Shape, is_float
 
 Indices = Sequence[Index]
@@ -85,7 +86,7 @@ def need_one_type(*tensors: Tensor | None) -> None:
 
 
 def need_shape(name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
-    if tensor is not None and tensor.shape != tuple(shape):
+    if tensor is not None and not alike(tensor.shape, shape):
         raise ModelError(f"{name} must have the shape {list(shape)}, but has {list(tensor.shape)}")
 
 

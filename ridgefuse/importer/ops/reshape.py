@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from ridgefuse.errors import ModelError
@@ -19,16 +20,24 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.ir.expr import Expr, Tensor
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import NeedsStatic, extent_at, is_live, symbols_of
 
 
 @lowers("Reshape")
 def reshape_(context: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = integers(context, shape)
     misfit = ModelError(f"the shape {list(x.shape)} cannot be reshaped to {list(wanted)}")
-    if wanted.count(-1) > 1 or min(wanted, default=0) < -1 or (not allowzero and 0 in wanted[x.rank :]):
+    if wanted.count(-1) > 1 or any(n < -1 for n in wanted) or (not allowzero and 0 in wanted[x.rank :]):
         raise misfit
-    extents = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(wanted)]
-    if -1 in extents:
+    copies = [
+        not allowzero and axis < x.rank and n != x.shape[axis] and -1 < n < 1 for axis, n in enumerate(wanted)
+    ]
+    extents = [
+        x.shape[axis] if copied else n for axis, (n, copied) in enumerate(zip(wanted, copies, strict=True))
+    ]
+    if -1 in extents and is_live(*extents, *x.shape):
+        extents[extents.index(-1)] = _quotient(x.shape, [n for n in extents if n != -1])
+    elif -1 in extents:
         rest = -math.prod(extents)
         if rest == 0 and not allowzero and not x.size:
             # The empty axes are copied, so the others still say what is left.
@@ -43,6 +52,12 @@ def reshape_(context: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) 
     return reshape(context, x, extents)
 
 
+def _quotient(whole: Sequence[int], parts: Sequence[int]) -> int:
+    """Equal factors cancel first, since a division by a live size shows nothing of its result."""
+    above, below = Counter(whole), Counter(parts)
+    return math.prod((above - below).elements()) // math.prod((below - above).elements())
+
+
 @lowers("Flatten")
 def flatten_(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
     if not -x.rank <= axis <= x.rank:
@@ -53,8 +68,10 @@ def flatten_(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 @lowers("Squeeze")
 def squeeze(context: Context, x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
     gone = distinct_axes(integers(context, axes) if isinstance(axes, Tensor) else axes or (), x.rank)
+    if ones := symbols_of(x.shape[a] for a in gone or range(x.rank) if extent_at(x.shape[a], {}) == 1):
+        raise NeedsStatic(ones)
     if not gone:
-        return reshape(context, x, [extent for extent in x.shape if extent != 1])
+        return reshape(context, x, [extent for extent in x.shape if extent > 1 or extent < 1])
     if any(x.shape[axis] != 1 for axis in gone):
         raise ModelError(f"the axes {list(gone)} of the shape {list(x.shape)} are not all of extent 1")
     return reshape(context, x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])
@@ -82,18 +99,22 @@ def expand(context: Context, x: Tensor, shape: Tensor) -> Tensor:
 @lowers("Tile")
 def tile(context: Context, x: Tensor, repeats: Tensor) -> Tensor:
     counts = integers(context, repeats)
-    if len(counts) != x.rank or min(counts, default=0) < 0:
+    if len(counts) != x.rank or any(count < 0 for count in counts):
         raise ModelError(f"the shape {list(x.shape)} cannot be repeated {list(counts)} times")
     return context.stage(
         [extent * count for extent, count in zip(x.shape, counts, strict=True)],
-        lambda *i: x[[index % max(extent, 1) for index, extent in zip(i, x.shape, strict=True)]],
+        lambda *i: x[[index % (extent or 1) for index, extent in zip(i, x.shape, strict=True)]],
     )
+
+
+def _divides(step: int, extent: int) -> bool:
+    return extent % step < 1
 
 
 @lowers("DepthToSpace")
 def depth_to_space(context: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     depth_first = choice("mode", mode, "DCR", "CRD") == "DCR"
-    if x.rank != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
+    if x.rank != 4 or blocksize < 1 or not _divides(blocksize**2, x.shape[1]):
         raise ModelError(f"the channels of the shape {list(x.shape)} do not make blocks of {blocksize}")
     batch, channels, height, width = x.shape
     channels //= blocksize**2
@@ -109,7 +130,7 @@ def depth_to_space(context: Context, x: Tensor, *, blocksize: int, mode: str = "
 @lowers("SpaceToDepth")
 def space_to_depth(context: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     depth_first = choice("mode", mode, "DCR", "CRD") == "DCR"
-    if x.rank != 4 or blocksize < 1 or x.shape[2] % blocksize or x.shape[3] % blocksize:
+    if x.rank != 4 or blocksize < 1 or not all(_divides(blocksize, n) for n in x.shape[2:]):
         raise ModelError(f"the shape {list(x.shape)} does not divide into blocks of {blocksize}")
     batch, channels, height, width = x.shape
     area, step = blocksize**2, max(channels, 1)

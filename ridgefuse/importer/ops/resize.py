@@ -14,9 +14,11 @@ from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, integers, normalize_axes, replaced
 from ridgefuse.importer.ops.conv_window import padded
 from ridgefuse.importer.ops.reduce_rows import Indices, converted
+from ridgefuse.importer.ops.resize_live import resized_along, scaled
 from ridgefuse.importer.ops.resize_taps import ROUNDINGS, TRANSFORMS, Axis, weighted_taps, written_scale
 from ridgefuse.ir.expr import Expr, Tensor, cast, lookup, op, reduce, value_of
 from ridgefuse.ir.index import Index, constant
+from ridgefuse.ir.size import NeedsStatic, extent_at, is_live, symbols_of
 from ridgefuse.ir.types import INT_MAX, Array, DType, is_float
 
 # An axis's tables are built before any tensor's size is checked, so their own size needs a bound.
@@ -118,7 +120,9 @@ def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Axis]:
     return [
         Axis(
             old,
-            math.floor(np.float32(min(old * scale, INT_MAX))) if scale != 1 else old,
+            scaled(old, written_scale(scale))
+            if scale == 1 or is_live(old)
+            else math.floor(np.float32(min(old * scale, INT_MAX))),
             written_scale(scale),
         )
         for old, scale in zip(extents, scales, strict=True)
@@ -126,10 +130,18 @@ def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Axis]:
 
 
 def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list[Axis]:
-    if len(sizes) != len(extents) or min(sizes, default=0) < 0:
+    if len(sizes) != len(extents) or any(size < 0 for size in sizes):
         raise ModelError(f"it needs {len(extents)} sizes that are not negative, but has {list(sizes)}")
     if any(new and not old for old, new in zip(extents, sizes, strict=True)):
         raise ModelError(f"the empty shape {list(extents)} cannot be resized to {list(sizes)}")
+    if is_live(*extents, *sizes) and policy == "stretch":
+        usual = [
+            (extent_at(new, {}), extent_at(old, {}) or 1) for old, new in zip(extents, sizes, strict=True)
+        ]
+        return [
+            Axis(old, new, Fraction(*own), True) for old, new, own in zip(extents, sizes, usual, strict=True)
+        ]
+    extents, sizes = list(map(int, extents)), list(map(int, sizes))
     scales = [Fraction(new, old) if old else Fraction(1) for old, new in zip(extents, sizes, strict=True)]
     if choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller") != "stretch":
         scales = [(min if policy == "not_larger" else max)(scales)] * len(scales)
@@ -155,7 +167,14 @@ def _resized(
     shape = [axes[number].new if number in axes else old for number, old in enumerate(x.shape)]
     if 0 in shape:
         return context.stage(shape, lambda *i: x[(0,) * x.rank])
-    axes = {n: axis for n, axis in axes.items() if axis != Axis(axis.old, axis.old, Fraction(1))}
+    axes = {n: axis for n, axis in axes.items() if not axis.is_unchanged}
+    live = {n: axes.pop(n) for n in sorted(axes, reverse=True) if is_live(axes[n].old, axes[n].new)}
+    if live and mode != "nearest" and (mode == "cubic" or antialias):
+        raise NeedsStatic(symbols_of(size for axis in live.values() for size in (axis.old, axis.new)))
+    dtype = x.dtype
+    for n, axis in live.items():
+        nearest = rounding or ("floor" if axis.scale >= 1 else "ceil") if mode == "nearest" else None
+        x = resized_along(context, x, n, axis.new, None if axis.stretched else axis.scale, transform, nearest)
     if any(max(axis.old, axis.new) > _MAX_EXTENT for axis in axes.values()):
         raise UnsupportedError(
             f"an axis of over {_MAX_EXTENT} elements cannot be resized: resize it in parts"
@@ -169,7 +188,7 @@ def _resized(
             for n, axis in axes.items()
         }
         y = _nearest(context, x, axes, tables)
-    elif x.dtype == "bool":
+    elif dtype == "bool":
         raise ModelError(f"bools cannot be interpolated: its mode must be 'nearest', but is {mode!r}")
     else:
         y = x
@@ -179,7 +198,7 @@ def _resized(
                 axis, coordinates[n], cubic_a if mode == "cubic" else None, antialias, exclude_outside
             )
             y = _interpolated(context, y, n, axis, *taps)
-        y = _restored(context, y, x.dtype)
+        y = _restored(context, y, dtype)
     return _extrapolated(context, y, axes, fill) if transform == "tf_crop_and_resize" else y
 
 

@@ -35,7 +35,12 @@ class Axis:
     old: int
     new: int
     scale: Fraction
+    stretched: bool = False  # to a size that may be live, so that `scale` is only the typical one
     region: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.new == self.old and self.scale == 1 and self.region == (0, 1)
 
     def coordinates(self, transform: str) -> Array:
         """Where in the input each output lies."""

@@ -18,6 +18,7 @@ from ridgefuse.ir.expr import (
     reduce,
 )
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import capacity
 from ridgefuse.ir.types import Shape
 
 _BLOCK = 32
@@ -29,7 +30,7 @@ def _scan(
 ) -> Tensor:
     """Scan within blocks, and combine that with the scan of the totals of the blocks before."""
     length = shape[axis]
-    block = max(min(length, _BLOCK), 1)
+    block = max(min(capacity(length), _BLOCK), 1)
 
     def member(i: Indices, position: Index) -> Expr:
         value = read(replaced(i, axis, position))
@@ -40,7 +41,7 @@ def _scan(
         return guard(i[axis] % block - k - exclusive, block, value, identity(reducer, value.dtype))
 
     local = context.stage(shape, lambda *i: reduce(reducer, [block], lambda k: earlier(i, k)))
-    if length <= block:
+    if capacity(length) <= block:
         return local
     totals = context.stage(
         replaced(shape, axis, -(-length // block)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
@@ -18,8 +19,10 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.ir.expr import Expr, Tensor, const, guard, lookup, op, value_of
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import alike, capacity, is_live, larger, smaller, symbols_of
 
 Numbers = Tensor | Sequence[int]  # an input at newer opsets, and an attribute at older ones
+_FEW = 8
 _MAX_CHAIN = 8  # a longer Concat tests halves, so that its depth stays logarithmic
 
 
@@ -27,11 +30,32 @@ def _numbers(context: Context, numbers: Numbers) -> Sequence[int]:
     return integers(context, numbers) if isinstance(numbers, Tensor) else numbers
 
 
-def _take(context: Context, x: Tensor, spans: Sequence[range]) -> Tensor:
+class _Span(NamedTuple):
+    length: int
+    start: int = 0
+    step: int = 1
+
+
+def _take(context: Context, x: Tensor, spans: Sequence[_Span]) -> Tensor:
     return context.stage(
-        [len(span) for span in spans],
+        [span.length for span in spans],
         lambda *i: x[[index * span.step + span.start for index, span in zip(i, spans, strict=True)]],
     )
+
+
+def _span(extent: int, start: int, end: int, step: int) -> _Span:
+    """A few elements from an end of a live axis are taken to be there, so that their number is fixed.
+
+    So are those of a fixed axis up to a live end. A run checks that, and otherwise takes another plan.
+    """
+    far = any(not is_live(bound) and _FEW < abs(bound) < capacity(extent) for bound in (start, end))
+    is_computed = any(symbol.computed for symbol in symbols_of((extent, start, end)))
+    least, most = (smaller, larger) if far or is_computed else (min, max)
+    start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    start, end = least(most(start, 0), high), least(most(end, low), high)
+    step = min(max(step, -capacity(extent) - 1), capacity(extent) + 1)
+    return _Span(most(-((start - end) // step), 0), start, step)
 
 
 @lowers("Slice")
@@ -50,12 +74,9 @@ def slice_(
         raise ModelError("its starts, ends, axes and steps differ in length")
     if 0 in strides:
         raise ModelError("it has a step of 0")
-    spans = [range(extent) for extent in x.shape]
+    spans = [_Span(extent) for extent in x.shape]
     for axis, start, end, step in zip(places, firsts, lasts, strides, strict=True):
-        extent = x.shape[axis]
-        start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
-        low, high = (0, extent) if step > 0 else (-1, extent - 1)
-        spans[axis] = range(min(max(start, 0), high), min(max(end, low), high), step)
+        spans[axis] = _span(x.shape[axis], start, end, int(step))
     return _take(context, x, spans)
 
 
@@ -75,13 +96,13 @@ def split_(
     sizes = [] if split is None else list(_numbers(context, split))
     if not sizes:
         chunk = -(-extent // count)
-        uneven = [min(chunk, max(extent - place * chunk, 0)) for place in range(count)]
+        uneven = [smaller(chunk, larger(extent - place * chunk, 0)) for place in range(count)]
         sizes = uneven if context.opset >= 18 else [chunk] * count
-    if len(sizes) != count or sum(sizes) != extent or min(sizes) < 0:
+    if len(sizes) != count or not sum(sizes) >= extent >= sum(sizes) or any(size < 0 for size in sizes):
         raise ModelError(f"an axis of {extent} cannot be split into {count} outputs of {sizes}")
-    whole = [range(extent) for extent in x.shape]
+    whole = [_Span(extent) for extent in x.shape]
     return [
-        _take(context, x, replaced(whole, axis, range(end - size, end)))
+        _take(context, x, replaced(whole, axis, _Span(size, end - size)))
         for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
 
@@ -93,10 +114,10 @@ def concat(context: Context, *tensors: Tensor, axis: int) -> Tensor:
     parts = [tensor for tensor in tensors if tensor.size] or list(tensors)
     model = parts[0]
     for tensor in tensors:
-        fits = tensor.rank == model.rank > axis and replaced(tensor.shape, axis, 0) == replaced(
-            model.shape, axis, 0
-        )
-        if not fits and not (tensor.rank > axis and tensor.shape[axis] == 0 and tensor is not model):
+        if tensor.rank > axis and tensor.shape[axis] == 0 and tensor is not model:
+            continue
+        off_axis = (replaced(each.shape, axis, 0) for each in (tensor, model))
+        if not (tensor.rank == model.rank > axis and alike(*off_axis)):
             raise ModelError(
                 f"the shapes {list(model.shape)} and {list(tensor.shape)} differ off axis {axis}"
             )
@@ -146,7 +167,10 @@ def pad(
         kept = x.shape[axis] - cropped - max(-after[axis], 0)
         if kept <= 0 and 0 not in shape:
             raise ModelError(f"axis {axis} has no elements to pad with in mode {mode!r}")
-        return _continue(index - max(before[axis], 0), max(kept, 1), mode) + cropped
+        return (
+            _continue(index - max(before[axis], 0), larger(kept, 1), mode, max(before[axis], after[axis]))
+            + cropped
+        )
 
     if mode == "constant":
         return context.stage(shape, filled)
@@ -157,13 +181,16 @@ def _number(value: object) -> float:
     return value if isinstance(value, float) else 0
 
 
-def _continue(index: Index, extent: int, mode: str) -> Index:
+def _continue(index: Index, extent: int, mode: str, reach: int) -> Index:
+    """`index` goes at most `reach` past either end."""
+    if index.within(extent):
+        return index
     if mode == "wrap":
         return index % extent
-    if mode == "edge" or extent == 1 or index.within(extent):
+    if mode == "edge" or extent == 1:
         return lookup(value_of(index), extent)
     last = extent - 1
-    if index.low < -last or index.high > 2 * last:
+    if reach > last:
         index %= 2 * last
     return lookup(last - op("abs", last - op("abs", value_of(index))), extent)
 
@@ -173,7 +200,7 @@ def trilu(context: Context, x: Tensor, k: Tensor | None = None, *, upper: int = 
     if x.rank < 2:
         raise ModelError(f"it needs matrices, but has the shape {list(x.shape)}")
     fixed = None if k is None else known(context, k)
-    reach = sum(x.shape[-2:])
+    reach = sum(x.capacity[-2:])
 
     def element(*i: Index) -> Expr:
         diagonal = i[-1] - i[-2]

@@ -47,7 +47,13 @@ def _attention_ms(sketch: BlockSketch, blocking: AttentionBlocking) -> float:
         blocking.schedule,
         blocking.blocks,
     )
-    shape, length, work, multiply, trip = schedule.shape, typical(attention.sweep.live), Work(), Work(), Work()
+    shape, length, work, multiply, trip = (
+        schedule.shape,
+        typical(attention.sweep.live),
+        Work(),
+        Work(),
+        Work(),
+    )
     blocks = -(-typical(extent_of(attention.queries)) // schedule.rows)
     trips: float = -(-length // schedule.keys)
     if attention.horizon:
