@@ -8,26 +8,28 @@ from typing import Any
 from onnx import ModelProto
 
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
+from ridgefuse.ir.fixing import Fixer
 
 ModelLike = str | PathLike[str] | ModelProto
 
 
 class Graph:
-    """A model's operators at known shapes. Made by `load`."""
+    """A model's operators at known shapes, which for a range are the typical ones. Made by `load`."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._imported = source.partial
+        self._fix = Fixer({})
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's shape."""
-        return {tensor.name: tensor.shape for tensor in self._imported.graph.inputs}
+        return {tensor.name: self._fix.shape(tensor.shape) for tensor in self._imported.graph.inputs}
 
     @property
     def outputs(self) -> dict[str, tuple[int, ...]]:
         """Each output's shape."""
-        return {name: tensor.shape for name, tensor in self._imported.graph.outputs.items()}
+        return {name: self._fix.shape(tensor.shape) for name, tensor in self._imported.graph.outputs.items()}
 
     def to_networkx(self) -> Any:
         """A DiGraph of node names, with `op`, `shapes`, `flops` and `bytes` on each."""

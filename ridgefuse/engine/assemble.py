@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from ridgefuse.ir.manifest import (
     MOST_PIECES,
     Binding,
     Buffer,
+    Dimension,
     Dispatch,
     Fault,
     Image,
@@ -32,11 +33,15 @@ from ridgefuse.ir.manifest import (
     Shader,
     Step,
 )
-from ridgefuse.ir.program import FAULT_WORDS, STATUS, Program
+from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Program
+from ridgefuse.ir.size import is_live, symbols_of
+from ridgefuse.ir.live import Live
+from ridgefuse.engine.resize import Resizer
+from ridgefuse.passes.sizing import Sizing
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
 from ridgefuse.passes.pipeline import Plan
-from ridgefuse.passes.tiling.pricing import Priced, total_ms
+from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.target.schema import Target
 
 # Half of the 640 ms after which Linux resets an Intel GPU that one submission keeps busy. Windows allows 2 s.
@@ -55,6 +60,9 @@ class Assembler:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.live, self.sizing = Live(), Sizing()
+        self._at_capacity = Resizer({}, target)
+        self._whole: set[Program] = set()  # those that are dispatched at their capacity, and end early
         self.buffers: list[Buffer] = []
         self.dispatches: list[Dispatch] = []
         self.places: dict[Tensor, tuple[int, int]] = {}  # a buffer, and an offset in it
@@ -72,6 +80,14 @@ class Assembler:
         self.buffers.append(buffer)
         return len(self.buffers) - 1
 
+    def lay_out_sizes(self, live: Live, sizing: Sizing) -> None:
+        self.live, self.sizing = live, sizing
+        symbols = {symbol for extent in sizing.extents for symbol in symbols_of([extent])}
+        self._at_capacity = Resizer({symbol: symbol.high for symbol in symbols}, self.target)
+        if sizing.bytes:
+            self._sizes = self.buffer(Buffer("sizes", sizing.bytes))
+            self.places |= {tensor: (self._sizes, offset) for tensor, offset in sizing.places.items()}
+
     def size_word(self) -> tuple[int, int]:
         """A new place in the sizes buffer, which a kernel can bind."""
         if self._sizes is None:
@@ -86,7 +102,7 @@ class Assembler:
         for name, kernel in kernels:
             self.add(name, kernel, constants)
         self.dispatches[first] = replace(self.dispatches[first], barrier=True)
-        share = total_ms(kernel for _, kernel in kernels) / submission_ms(self.target)
+        share = sum(self._most_ms(kernel) for _, kernel in kernels) / submission_ms(self.target)
         return Run(first, len(kernels), min(share, 1))
 
     def add(self, name: str, kernel: Priced, constants: Mapping[Tensor, Constant]) -> None:
@@ -101,6 +117,8 @@ class Assembler:
             if region_name not in starts:
                 if region_name == STATUS:
                     starts[region_name] = self._status_words(kernel)
+                elif region_name == SIZES:
+                    starts[region_name] = self._sizes or 0, 0
                 elif region.tensor:
                     starts[region_name] = self.places[own[region.tensor]]
                 else:
@@ -110,14 +128,21 @@ class Assembler:
 
         header = [f"{name}, predicted {kernel.ms:.4g} ms on {self.target.name}", *group.nodes]
         shader, _ = self.shaders.setdefault(program, (len(self.shaders), header))
-        barrier = any(_conflict(a, b) for a in bindings for b in self._pending) or len(self._pending) > 64
-        self._pending = bindings if barrier else self._pending + bindings
-        workgroups = program.launch.workgroup.extent
-        submit, pieces = self._submissions(kernel.ms, workgroups)
-        grid = workgroup_grid(workgroups, self.target.device.limits.workgroups_per_axis)
+        launch = program.launch.workgroup
+        submit, pieces = self._submissions(self._most_ms(kernel), launch.extent)
+        if pieces > 1:  # an indirect dispatch cannot start part of the way through its workgroups
+            self._whole.add(program)
+        indirect = None if pieces > 1 else self.sizing.grids.get(launch.live)
+        touched = bindings + [Binding(self._sizes or 0, indirect or 0, 12)] * (indirect is not None)
+        barrier = any(_conflict(a, b) for a in touched for b in self._pending) or len(self._pending) > 64
+        self._pending = touched if barrier else self._pending + touched
+        grid = workgroup_grid(launch.extent, self.target.device.limits.workgroups_per_axis)
         self.dispatches.append(
-            Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit, pieces)
+            Dispatch(name, shader, tuple(bindings), grid, group.nodes, barrier, submit, pieces, indirect)
         )
+
+    def _most_ms(self, kernel: Priced) -> float:
+        return self._at_capacity.choice(kernel.choice).estimate.ms
 
     def _submissions(self, ms: float, workgroups: int) -> tuple[bool, int]:
         """Whether a kernel starts a new submission, and over how many it is spread."""
@@ -150,11 +175,12 @@ class Assembler:
             for number, program in enumerate(programs)
         ]
         lists = self.buffers, shaders, self.dispatches, inputs, outputs, self.faults
-        return Manifest(*map(tuple, lists), requires, steps=self.steps)  # type: ignore[arg-type, call-arg, misc]
+        dimensions = tuple(Dimension(s.name, *bounds, s.offset) for s, bounds in self.live.bounds.items())
+        return Manifest(*map(tuple, lists), requires, dimensions, self.steps)  # type: ignore[arg-type, call-arg, misc]
 
     def glsl(self) -> tuple[str, ...]:
         per_axis = self.target.device.limits.workgroups_per_axis
-        return tuple(to_glsl(program, per_axis, header) for program, (_, header) in self.shaders.items())
+        return tuple(to_glsl(program, per_axis, header, indirect=program not in self._whole) for program, (_, header) in self.shaders.items())
 
     def image(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Image:
         manifest, glsl, packed = self.manifest(inputs, outputs), self.glsl(), self.packed
@@ -181,7 +207,11 @@ class Assembler:
         self.buffers[self._status] = Buffer("status", offset + ALIGNMENT)
         nodes = ", ".join(map(repr, kernel.group.nodes))
         for kind in kernel.choice.program.faults:
-            self.faults.append(Fault(offset + 4 * FAULT_WORDS.index(kind), f"{MESSAGES[kind]}, in {nodes}"))
+            word = offset + 4 * FAULT_WORDS.index(kind)
+            if kind == "shapes":
+                self.faults.append(Fault(word, f"{MESSAGES[kind]}, which needs {self.live.needs()}", kind))
+            else:
+                self.faults.append(Fault(word, f"{MESSAGES[kind]}, in {nodes}"))
         return self._status, offset
 
 
@@ -202,6 +232,7 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
     assembler.places = {
         tensor: (arenas[arena], offset) for tensor, (arena, offset) in plan.arenas.places.items()
     }
+    assembler.lay_out_sizes(graph.live, plan.sizing)
     for tensor in (*graph.inputs, *graph.outputs.values()):
         if tensor not in assembler.places:
             buffer = Buffer("input" if tensor in graph.inputs else "output", plain(tensor.rank).bytes(tensor))
@@ -216,13 +247,18 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
     )
     for name, kernel in () if plan.flow else named:
         assembler.add(name, kernel, graph.constants)
-    types = graph.port_types
+
+    def port(name: str, declared: Tensor, stored: Tensor, offsets: Iterable[int | None]) -> Port:
+        live = tuple(offsets) if is_live(*declared.shape) else ()
+        dtype = graph.port_types.get(name, declared.dtype)
+        return Port(name, dtype, declared.capacity, assembler.places[stored][0], live)
+
     inputs = [
-        Port(tensor.name, types.get(tensor.name, tensor.dtype), tensor.shape, assembler.places[tensor][0])
+        port(tensor.name, tensor, tensor, (s and s.offset for s in graph.live.axes.get(tensor.name, ())))
         for tensor in graph.inputs
     ]
     outputs = [
-        Port(name, types.get(name, declared.dtype), declared.shape, assembler.places[graph.outputs[name]][0])
+        port(name, declared, graph.outputs[name], map(plan.sizing.extents.get, declared.shape))
         for name, declared in plan.outputs.items()
     ]
     return Assembly(assembler, tuple(inputs), tuple(outputs))

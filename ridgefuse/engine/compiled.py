@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,10 @@ from msgspec.structs import replace
 from ridgefuse.engine.dump import Dump
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
+from ridgefuse.errors import UnsupportedError
+from ridgefuse.importer import Imported
 from ridgefuse.ir.manifest import Image
+from ridgefuse.ir.size import NeedsStatic, Sizes
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import Device, Executable, StateTable
 from ridgefuse.runtime.pipelines import Progress
@@ -46,8 +50,24 @@ class Planned:
     """Making one needs no device, no shader compiler and no weights."""
 
     source: Source
+    imported: Imported
     plan: Plan
-    prediction: Prediction
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        """At the typical sizes."""
+        return self.at({})
+
+    def at(self, sizes: Sizes) -> Prediction:
+        from ridgefuse.engine.predict import memory_of, predict
+        from ridgefuse.engine.resize import Resizer
+
+        plan, imported, file = self.plan, self.imported, self.source.file
+        if not plan.sizing.bytes:
+            return replace(predict(plan, imported, file.name), cut=file.cut)
+        resizer = Resizer(sizes, plan.target)
+        prediction = predict(resizer.plan(plan), resizer.imported(imported), file.name)
+        return replace(prediction, cut=file.cut, memory=memory_of(plan))
 
     @cached_property
     def assembly(self) -> Assembly:
@@ -74,19 +94,23 @@ def plan_model(
     resident: frozenset[str] = frozenset(),
 ) -> Planned:
     """With `partial`, unsupported nodes are left out of the plan instead of being refused."""
-    from ridgefuse.engine.predict import predict
     from ridgefuse.passes.pipeline import make_plan
 
-    imported = source.partial if partial else source.whole
-
-    def priced(plan: Plan) -> Planned:
-        return Planned(source, plan, replace(predict(plan, imported, source.file.name), cut=source.file.cut))
-
-    if dump is None:
-        return priced(make_plan(imported.graph, target, options, resident=resident))
-    folder = Dump(dump, source.file)
-    planned = priced(make_plan(imported.graph, target, options, folder.observe, resident=resident))
-    glsl = planned.glsl()
-    for kernel in planned.prediction.kernels:
-        folder.write(kernel.name, ".glsl", glsl[kernel.shader])
+    folder = None if dump is None else Dump(dump, source.file)
+    while True:
+        imported = source.partial if partial else source.whole
+        try:
+            observe = folder.observe if folder else lambda name, text: None
+            plan = make_plan(imported.graph, target, options, observe, resident=resident)
+            break
+        except NeedsStatic as need:
+            pins = {symbol.name: need.node for symbol in need.symbols if not symbol.computed}
+            if not pins:
+                raise UnsupportedError(f"a kernel needs a fixed size, where a run computes {need}") from None
+            source = dataclasses.replace(source, pins={**source.pins, **pins})
+    planned = Planned(source, imported, plan)
+    if folder:
+        glsl = planned.glsl()
+        for kernel in planned.prediction.kernels:
+            folder.write(kernel.name, ".glsl", glsl[kernel.shader])
     return planned

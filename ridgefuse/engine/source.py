@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -14,12 +14,13 @@ from onnx import ModelProto
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.importer import Imported, ModelFile, NeedsValues, import_model, read_model
 from ridgefuse.importer.cut import cut_model
-from ridgefuse.importer.dimensions import bind, named_sizes
+from ridgefuse.importer.dimensions import Dims as Dims
+from ridgefuse.importer.dimensions import Shapes as Shapes
+from ridgefuse.importer.dimensions import named_sizes, ranged
+from ridgefuse.importer.ranges import Range, Ranged, ranges_of
 from ridgefuse.ir.constants import digest, literal
 from ridgefuse.ir.types import Array, Shape
 
-Dims = Mapping[str, int]
-Shapes = Mapping[str, Sequence[int]]
 Values = Mapping[str, object]  # arrays, numbers or lists of them, by input
 Outputs = str | Iterable[str]
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Source:
     dims: Dims = field(default_factory=dict)
     shapes: Shapes = field(default_factory=dict)
     values: Mapping[str, Array] = field(default_factory=dict)  # a run's inputs that decide shapes
+    pins: Mapping[str, str] = field(default_factory=dict)  # dimensions that planning could not keep live
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
@@ -85,14 +87,26 @@ class Source:
                 source = replace(source, values={name: np.array(arrays[name]) for name in sorted(needed)})
 
     @cached_property
+    def ranged(self) -> Ranged:
+        """Each input's shape, with a Range for each axis that is to be live. Raises OpenDimensions."""
+        return ranged(self.file, self.dims, self.shapes)[0]
+
+    @cached_property
+    def ranges(self) -> list[Range]:
+        return ranges_of(self.ranged)
+
+    @cached_property
     def input_shapes(self) -> dict[str, Shape]:
-        """Raises OpenDimensions until all are known."""
-        return bind(self.file, self.dims, self.shapes, {})[0]
+        """At their typical sizes. Raises OpenDimensions until all are known."""
+        return {
+            name: tuple(each.typical if isinstance(each, Range) else each for each in shape)
+            for name, shape in self.ranged.items()
+        }
 
     @property
     def key(self) -> str:
         values = sorted((name, literal(a).key) for name, a in {**self.file.values, **self.values}.items())
-        shapes = sorted(self.input_shapes.items())
+        shapes = sorted(self.ranged.items())
         return digest(self.file.key, repr((self.file.name, shapes, values, self.file.cut.kept)))
 
     @cached_property
@@ -115,7 +129,7 @@ class Source:
     def _import(self, *, partial: bool) -> Imported:
         try:
             return import_model(
-                self.file, dims=self.dims, shapes=self.shapes, values=self.values, partial=partial
+                self.file, dims=self.dims, shapes=self.shapes, values=self.values, pins=self.pins, partial=partial
             )
         except ModelError as error:
             # Inputs that disagree are the likelier cause than a model that is inconsistent.

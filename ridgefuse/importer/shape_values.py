@@ -85,21 +85,6 @@ class ShapeValues:
             raise _Unknown
         return _simplest(node) if isinstance(node, Op | Guard) else node
 
-    def _written_out(self, node: Reduce) -> Any:
-        if node.length > _MOST_ELEMENTS or is_live(*(var.live for var in node.over)):
-            raise _Unknown
-        places = product(*(map(constant, range(var.extent)) for var in node.over))
-        terms = (substitute(node.body, dict(zip(node.over, at, strict=True))) for at in places)
-        return reduce(lambda a, b: _simplest(op(node.reducer, a, b)), map(self._folded, terms))
-
-
-def chosen(elements: Sequence[Expr], position: Index) -> Expr:
-    """The element at a position. Halves are tested, so that the depth stays logarithmic."""
-    if len(elements) == 1:
-        return elements[0]
-    half = len(elements) // 2
-    return guard(position, half, chosen(elements[:half], position), chosen(elements[half:], position - half))
-
 
 def number(element: Expr) -> Any:
     """A Python number or a live size. Raises NeedsStatic where it is neither."""

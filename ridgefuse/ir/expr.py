@@ -18,7 +18,7 @@ from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float, working
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
-FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region"]
+FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region", "shapes"]
 
 
 class Expr(Node):
@@ -287,6 +287,14 @@ def guard(index: Index, extent: int, inside: Expr, outside: Operand) -> Expr:
     if index.within(extent) or inside is outside:
         return inside
     return outside if index.outside(extent) else Guard(index, as_extent(extent), inside, outside)
+
+
+def chosen(elements: Sequence[Expr], position: Index) -> Expr:
+    """The element at a position. Halves are tested, so that the depth stays logarithmic."""
+    if len(elements) == 1:
+        return elements[0]
+    half = len(elements) // 2
+    return guard(position, half, chosen(elements[:half], position), chosen(elements[half:], position - half))
 
 
 def require(value: Expr, holds: Expr, kind: FaultKind) -> Expr:

@@ -26,6 +26,7 @@ MESSAGES: dict[FaultKind, str] = {
     "zero_division": "an integer is divided by zero",
     "half_overflow": "a value is too large for float16 (--precision fp32 with a float32 model avoids that)",
     "region": "a region of RoiAlign is over twice its image's size (clip the boxes, or set sampling_ratio)",
+    "shapes": "the inputs' shapes do not suit the model",
 }
 _FALSE = const(False, "bool")
 Faults = dict[FaultKind, Expr]

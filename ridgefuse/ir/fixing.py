@@ -37,13 +37,13 @@ class Fixer:
         return Tensor(tensor.name, self.shape(tensor.shape), tensor.dtype)
 
     def stage(self, stage: Stage) -> Stage:
-        if not is_live(*stage.output.shape, *(tensor.size for tensor in stage.inputs)) and not stage.is_live:
+        if not stage.is_live and not _any_live(stage.output, *stage.inputs):
             return stage
         box = stage.box and Box(self.shape(stage.box.start), self.shape(stage.box.shape))
         return replace(stage, output=self.tensor(stage.output), body=self(stage.body), box=box)
 
     def kernel(self, kernel: Kernel) -> Kernel:
-        if not kernel.symbols:
+        if not kernel.symbols and not _any_live(*kernel.activations):
             return kernel
         writes = (Write(self.tensor(w.tensor), self.shape(w.start), self(w.value)) for w in kernel.writes)
         inputs, earlier = map(self.tensor, kernel.inputs), map(self.kernel, kernel.earlier)
@@ -67,3 +67,7 @@ class Fixer:
             case Reduce():
                 return reduce_over(node.reducer, [self.var(var) for var in node.over], self(node.body))
         return node.map(self)
+
+
+def _any_live(*tensors: Tensor) -> bool:
+    return any(is_live(*tensor.shape) for tensor in tensors)

@@ -76,6 +76,15 @@ def within(part: Branch | Loop, change: Callable[[Flow], Flow]) -> Branch | Loop
     return replace(part, body=change(part.body))
 
 
+def shifted(flow: Flow, by: int) -> Flow:
+    return tuple(
+        Straight(range(part.span.start + by, part.span.stop + by))
+        if isinstance(part, Straight)
+        else within(part, lambda inner: shifted(inner, by))
+        for part in flow
+    )
+
+
 def executions(
     flow: Flow, taken: Callable[[Branch | Loop], int], times: int = 1
 ) -> Iterator[tuple[Part, int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from ridgefuse.errors import InputError
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Shifted, Tensor, value_of
+from ridgefuse.ir.fixing import Fixer
 from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, flow_lines
 from ridgefuse.ir.live import Live
+from ridgefuse.ir.size import Sizes
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import Array, DType
 
@@ -49,6 +51,18 @@ class StageGraph:
     @property
     def whole_flow(self) -> Flow:
         return self.flow or (Straight(range(len(self.stages))),)
+
+    def at(self, sizes: Sizes) -> StageGraph:
+        """With no live size. Symbols that `sizes` leaves out are typical."""
+        fix = Fixer(sizes)
+        return replace(
+            self,
+            inputs=tuple(map(fix.tensor, self.inputs)),
+            outputs={name: fix.tensor(tensor) for name, tensor in self.outputs.items()},
+            stages=tuple(map(fix.stage, self.stages)),
+            external_reads=frozenset(map(fix.tensor, self.external_reads)),
+            live=Live(),
+        )
 
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]

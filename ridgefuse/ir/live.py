@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.size import Sizes, Symbol, extent_at, value_at
+
+_MOST_NAMED = 4
 
 
 class Pin(NamedTuple):
@@ -33,6 +36,17 @@ class Live:
     @property
     def free(self) -> list[Symbol]:
         return [symbol for symbol in self.bounds if symbol not in self.defined]
+
+    def sizes_in(self, shapes: Mapping[str, Sequence[int]]) -> dict[Symbol, int]:
+        """Those that the host sets from inputs of these shapes."""
+        pairs = (zip(self.axes[name], shapes[name], strict=True) for name in self.axes if name in shapes)
+        return {symbol: size for symbol, size in chain(*pairs) if symbol}
+
+    def needs(self) -> str:
+        """The first few conditions, for a message."""
+        texts = [f"{symbol} = {extent}" for symbol, extent in self.defined.items()]
+        texts += [f"{size} >= 0 at node {node!r}" for size, node in self.conditions.items() if node]
+        return "; ".join(texts[:_MOST_NAMED]) + "; and more" * (len(texts) > _MOST_NAMED)
 
     def completed(self, sizes: Sizes) -> dict[Symbol, int]:
         """With the defined symbols worked out, and other dimensions at their typical sizes."""

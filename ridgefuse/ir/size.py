@@ -49,6 +49,9 @@ class NeedsStatic(Exception):
     def __init__(self, symbols: Iterable[Symbol], node: str = "") -> None:
         self.symbols, self.node = frozenset(symbols), node
 
+    def __str__(self) -> str:
+        return ", ".join(sorted(map(str, self.symbols)))
+
 
 class Times(Formula):
     """A product of atoms. `left` holds all but the last, in order."""

@@ -31,6 +31,7 @@ from ridgefuse.passes.rewrite.padding import choose_padding
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from ridgefuse.passes.rewrite.winograd import choose_winograd
 from ridgefuse.passes.rewrite.within_limits import split_large
+from ridgefuse.passes.sizing import Sizing, with_sizes
 from ridgefuse.passes.tiling.pricing import Priced, Pricer, total_ms
 from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.passes.tiling.tuned import with_winners
@@ -54,6 +55,7 @@ class Plan:
     layouts: tuple[LayoutChoice, ...]
     flow: Flow = ()  # the order of the kernels, if not each once
     aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # each lies in the other's memory
+    sizing: Sizing = field(default_factory=Sizing)
 
 
 @contextmanager
@@ -88,13 +90,13 @@ def make_plan(
         return _straight(graph, target, options, overrides, observing, resident | packed)
 
     if not source.flow:
-        return _straight(source, target, options, overrides, observe, resident)
+        return with_sizes(_straight(source, target, options, overrides, observe, resident), source.live)
     plan = plan_regions(_shown(observe, "imported", source), part)
     _check_forced(overrides, [kernel.group for kernel in plan.kernels], list(plan.fusions))
     nodes = [f"k{number}: {', '.join(kernel.group.nodes)}" for number, kernel in enumerate(plan.kernels)]
     observe("flow", lambda: "".join(f"{line}\n" for line in flow_lines(plan.flow, nodes.__getitem__)))
     observe("memory", plan.arenas.__str__)
-    return replace(plan, outputs=dict(source.outputs))
+    return with_sizes(replace(plan, outputs=dict(source.outputs)), source.live)
 
 
 def _straight(

@@ -25,9 +25,10 @@ from ridgefuse.ir.expr import (
     substitute,
     substituter,
 )
-from ridgefuse.ir.index import Index, Var, constant, flatten, unflatten
+from ridgefuse.ir.index import Index, Var, constant, flatten, least, unflatten
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.program import FAULT_WORDS, Launch, Program, converts
+from ridgefuse.ir.size import capacity, is_live, larger
 from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
 from ridgefuse.ir.types import DType, per_word
 from ridgefuse.ir.values import TRUE, Component, Fold, Load, Register, Shuffle, Unrolled, in_range
@@ -49,7 +50,7 @@ def unrolled(name: str, size: int) -> tuple[tuple[Var, ...], Index]:
 def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statement]:
     statements = list(body)
     for var in reversed(variables):
-        if var.extent > 1:
+        if var.extent > 1 or is_live(var.live):
             statements = [Loop(var, tuple(statements))]
     return statements
 
@@ -80,9 +81,12 @@ class Builder:
     def spread(self, position: Index, names: Sequence[str], counts: Sequence[int]) -> list[Var]:
         """Name the digits of `position`. The slowest may run past its count."""
         variables = []
-        for name, digit in zip(names, unflatten(position, counts), strict=True):
-            variables.append(Var(name, digit.high + 1))
-            if digit.high:
+        for name, digit, count in zip(names, unflatten(position, counts), counts, strict=True):
+            if digit.symbols:  # a quotient by a live size has bounds that are far too wide
+                digit = least(digit, constant(capacity(count)))
+            live = count if digit.within(count) else larger(count + 1, 1)
+            variables.append(Var(name, live if is_live(count) and digit.within(live) else digit.high + 1))
+            if digit.high or is_live(variables[-1].live):
                 self.body.append(Let(variables[-1], digit))
         return variables
 
@@ -137,6 +141,8 @@ class Builder:
         for index, extent in needed:
             live = op("and", live, in_range(index, extent))
         statements: list[Statement] = []
+        for index, extent in self.nest.edges:
+            live = op("and", live, in_range(place(index), extent))
         for output in self.nest.outputs:
             along, block = (place(output.spare[0]), output.spare[1]) if output.spare else (None, 1)
             limits = [(index, extent, block if index is along else 1) for index, extent in needed]
@@ -233,6 +239,7 @@ class Builder:
             tuple(self.faults),
             self.nest.in_place,
             registers,
+            tuple(sorted(self.nest.kernel.symbols, key=lambda symbol: symbol.offset)),
         )
         if invocation.extent > limits.invocations or workgroup.extent > limits.workgroups_per_axis**2:
             raise Refused("its launch is larger than the target allows")

@@ -26,7 +26,8 @@ def kernel_key(priced: Priced) -> str:
     """The same for a kernel of this structure, shapes and layouts in any model and any process."""
     kernel = priced.group.kernel
     starts = [write.start for write in kernel.writes]
-    return digest(*map(str, (kernel.shape, starts, kernel, *kernel.inputs, *priced.layouts)))
+    ranges = sorted((symbol.name, symbol.low, symbol.high, symbol.typical) for symbol in kernel.symbols)
+    return digest(*map(str, (kernel.shape, starts, kernel, *kernel.inputs, *priced.layouts, *ranges)))
 
 
 def winner_of(schedule: AnySchedule) -> Winner:
