@@ -12,12 +12,14 @@ from ridgefuse.codegen.glsl.compiler import compile_glsl
 from ridgefuse.codegen.glsl.shader import to_glsl, workgroup_grid
 from ridgefuse.codegen.glsl.spirv import declare, float_controls
 from ridgefuse.codegen.glsl.support import check_compilable
+from ridgefuse.engine.resize import Resizer
 from ridgefuse.engine.steps import steps_of
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.flow import controls, parts
 from ridgefuse.ir.layout import plain
+from ridgefuse.ir.live import Live
 from ridgefuse.ir.manifest import (
     MOST_PIECES,
     Binding,
@@ -35,12 +37,10 @@ from ridgefuse.ir.manifest import (
 )
 from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Program
 from ridgefuse.ir.size import is_live, symbols_of
-from ridgefuse.ir.live import Live
-from ridgefuse.engine.resize import Resizer
-from ridgefuse.passes.sizing import Sizing
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
 from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.sizing import Sizing
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.target.schema import Target
 
@@ -180,7 +180,10 @@ class Assembler:
 
     def glsl(self) -> tuple[str, ...]:
         per_axis = self.target.device.limits.workgroups_per_axis
-        return tuple(to_glsl(program, per_axis, header, indirect=program not in self._whole) for program, (_, header) in self.shaders.items())
+        return tuple(
+            to_glsl(program, per_axis, header, indirect=program not in self._whole)
+            for program, (_, header) in self.shaders.items()
+        )
 
     def image(self, inputs: Sequence[Port] = (), outputs: Sequence[Port] = ()) -> Image:
         manifest, glsl, packed = self.manifest(inputs, outputs), self.glsl(), self.packed

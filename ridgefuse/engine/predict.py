@@ -56,7 +56,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     shaders: dict[object, int] = {}
     kernels, firsts = [], {0, *accumulate(plan.steps)}
     control, runs = assumed(plan.flow, plan.options.assume, [kernel.ms for kernel in plan.kernels])
-    work = list(map(_work, plan.kernels))
+    work = list(map(work_of, plan.kernels))
     between = trip_bytes(plan.flow, [moved for _, moved in work])
     for number, kernel in enumerate(plan.kernels):
         nodes = ordered(kernel.group.nodes)
@@ -88,7 +88,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         model=model,
         options=asdict(plan.options),
         transfer_ms=transfer_ms(target.roofs, inputs, outputs) + waiting_ms(control, kernels, target),
-        memory=_memory(plan),
+        memory=memory_of(plan),
         **model_times(kernels, _nodes(imported, graph, kernels), target),
         unsupported=tuple(
             UnsupportedNode(o.name, o.op, o.unsupported) for o in operators.values() if o.unsupported
@@ -109,7 +109,7 @@ def _ports(plan: Plan) -> tuple[Transfer, ...]:
     return (*inputs, *outputs)
 
 
-def _work(kernel: Priced) -> tuple[int, int]:
+def work_of(kernel: Priced) -> tuple[int, int]:
     """A kernel's FLOPs, and the bytes that it must move."""
     flops, elements = _operations_and_reads(kernel.group.kernel)
     own = kernel.group.kernel
@@ -184,7 +184,7 @@ def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) 
     ]
 
 
-def _memory(plan: Plan) -> Memory:
+def memory_of(plan: Plan) -> Memory:
     copies = packed_weights(plan.kernels, plan.graph.constants).values()
     weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
     ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
@@ -195,7 +195,7 @@ def _decision(
     number: int, fusion: Fusion, nodes: tuple[str, ...], patterns: dict[object, int], target: Target
 ) -> Decision:
     def totals(kernels: Sequence[Priced]) -> tuple[int, int]:
-        each = [_work(kernel) for kernel in kernels]
+        each = [work_of(kernel) for kernel in kernels]
         return sum(flops for flops, _ in each), sum(moved for _, moved in each)
 
     (flops, moved), (fused_flops, fused_moved) = totals(fusion.apart), totals(fusion.together)

@@ -129,7 +129,12 @@ class Source:
     def _import(self, *, partial: bool) -> Imported:
         try:
             return import_model(
-                self.file, dims=self.dims, shapes=self.shapes, values=self.values, pins=self.pins, partial=partial
+                self.file,
+                dims=self.dims,
+                shapes=self.shapes,
+                values=self.values,
+                pins=self.pins,
+                partial=partial,
             )
         except ModelError as error:
             # Inputs that disagree are the likelier cause than a model that is inconsistent.

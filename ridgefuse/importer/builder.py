@@ -20,7 +20,7 @@ from ridgefuse.importer.log_sums import sharpen_log_sums
 from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.regions import Regions
-from ridgefuse.importer.shape_values import ShapeValues, chosen, number
+from ridgefuse.importer.shape_values import ShapeValues, number
 from ridgefuse.importer.structure import Names
 from ridgefuse.ir.constants import Computed, Constant, computed, literal
 from ridgefuse.ir.evaluate import evaluate
@@ -34,6 +34,7 @@ from ridgefuse.ir.expr import (
     Tensor,
     as_result,
     cast,
+    chosen,
     const,
     is_unrounded,
     operand_value,

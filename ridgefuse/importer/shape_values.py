@@ -25,12 +25,11 @@ from ridgefuse.ir.expr import (
     Require,
     Tensor,
     const,
-    guard,
     op,
     operand_value,
     substitute,
 )
-from ridgefuse.ir.index import Index, constant, flatten
+from ridgefuse.ir.index import constant, flatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.size import NeedsStatic, Size, assuming, index_of, is_live, larger, sized, smaller
 from ridgefuse.ir.stage import Stage

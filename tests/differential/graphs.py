@@ -16,11 +16,10 @@ class RandomGraph:
         """It can `start` with a step that is otherwise rare, or too small for its own algorithms."""
         self.random = np.random.default_rng(seed)
         self.nodes, self.weights, self.feeds, self.shapes = [], [], {}, {}
-        image = (self.pick(1, 1, 2), self.pick(1, 3, 4, 5, 8, 16, 17), self.size(3, 10), self.size(3, 10))
-        tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
+        self.steps = _STEPS
+        image, tokens = self.first_shapes(start)
         if start:
-            image = (1, self.pick(16, 20), self.size(8, 12), self.size(8, 12))
-            shape = tokens if start in (attention, two_products) else image
+            shape = image if start in (conv_3x3, quantised, uneven_siblings, heads, turned) else tokens
             first = start(self, self.input(shape), shape)
             self.shapes[first] = self._evaluated(first).shape
         else:
@@ -30,7 +29,7 @@ class RandomGraph:
             before = len(self.nodes)
             names = list(self.shapes)
             source = names[-1] if self.random.random() < 0.7 else self.pick(*names)
-            result = self.pick(*_STEPS)(self, source, self.shapes[source])
+            result = self.pick(*self.steps)(self, source, self.shapes[source])
             shape = result and self._evaluated(result).shape
             if result and 0 < math.prod(shape) <= _MOST_ELEMENTS and 1 <= len(shape) <= 5:
                 self.shapes[result] = shape
@@ -40,6 +39,14 @@ class RandomGraph:
         read = {name for node in self.nodes for name in node.input}
         made = [name for name in self.shapes if name not in self.feeds]
         self.model = self._model([name for name in made if name not in read or self.random.random() < 0.15])
+
+    def first_shapes(self, start):
+        image = (self.pick(1, 1, 2), self.pick(1, 3, 4, 5, 8, 16, 17), self.size(3, 10), self.size(3, 10))
+        tokens = (self.pick(1, 2), self.pick(4, 7, 16, 33), self.pick(6, 8, 24, 32, 70))
+        return (1, self.pick(16, 20), self.size(8, 12), self.size(8, 12)) if start else image, tokens
+
+    def declared(self, name, shape):
+        return shape
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -79,7 +86,9 @@ class RandomGraph:
 
     def _model(self, outputs):
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), self.declared(name, array.shape)
+            )
             for name, array in self.feeds.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
