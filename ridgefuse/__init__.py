@@ -9,6 +9,7 @@ from ridgefuse.errors import DeviceError, InputError, ModelError, RidgefuseError
 __all__ = [
     "DeviceError",
     "DeviceTensor",
+    "Dim",
     "Graph",
     "InferenceSession",
     "InputError",
@@ -40,6 +41,7 @@ _HOMES = {
     "compile": "api.model",
     "open": "api.model",
     "DeviceTensor": "runtime",
+    "Dim": "importer",
     "Optimized": "api.optimizing",
     "optimize": "api.optimizing",
     "Profile": "api.profile",
@@ -59,6 +61,7 @@ if _TYPE_CHECKING:
     from ridgefuse.api.sessions.session import InferenceSession
     from ridgefuse.api.sweep import sweep
     from ridgefuse.api.tuning import tune
+    from ridgefuse.importer import Dim
     from ridgefuse.runtime import DeviceTensor
     from ridgefuse.target.schema import Target
 else:

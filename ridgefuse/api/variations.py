@@ -11,6 +11,7 @@ from itertools import product
 from ridgefuse.engine.compiled import plan_model
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
+from ridgefuse.importer.ranges import usual
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.options import Options
 from ridgefuse.report.analysis.advice import largest_transfer
@@ -86,10 +87,12 @@ def _batched(source: Source) -> Source | None:
     batched = {
         spec.name: spec.shape[0] for spec in specs if spec.shape and not isinstance(spec.shape[0], int)
     }
-    if not batched or source.file.values.keys() & batched:
+    if not batched or source.ranges or source.file.values.keys() & batched:
         return None
     if not source.shapes and source.dims.keys() >= set(batched.values()):
-        return source.bound({str(name): _BATCHES * source.dims[str(name)] for name in batched.values()}, None)
+        return source.bound(
+            {str(name): _BATCHES * usual(source.dims[str(name)]) for name in batched.values()}, None
+        )
     shapes = source.input_shapes
     larger = {name: (_BATCHES * shapes[name][0], *shapes[name][1:]) for name in batched}
     return replace(source, dims={}, shapes={**shapes, **larger})

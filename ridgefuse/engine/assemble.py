@@ -176,7 +176,7 @@ class Assembler:
         ]
         lists = self.buffers, shaders, self.dispatches, inputs, outputs, self.faults
         dimensions = tuple(Dimension(s.name, *bounds, s.offset) for s, bounds in self.live.bounds.items())
-        return Manifest(*map(tuple, lists), requires, dimensions, self.steps)  # type: ignore[arg-type, call-arg, misc]
+        return Manifest(*map(tuple, lists), requires, dimensions, self.steps)  # type: ignore[arg-type, call-arg]
 
     def glsl(self) -> tuple[str, ...]:
         per_axis = self.target.device.limits.workgroups_per_axis
@@ -257,7 +257,12 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         return Port(name, dtype, declared.capacity, assembler.places[stored][0], live)
 
     inputs = [
-        port(tensor.name, tensor, tensor, (s and s.offset for s in graph.live.axes.get(tensor.name, ())))
+        port(
+            tensor.name,
+            tensor,
+            tensor,
+            (s.offset if s else None for s in graph.live.axes.get(tensor.name, ())),
+        )
         for tensor in graph.inputs
     ]
     outputs = [

@@ -17,7 +17,7 @@ from ridgefuse.importer.cut import cut_model
 from ridgefuse.importer.dimensions import Dims as Dims
 from ridgefuse.importer.dimensions import Shapes as Shapes
 from ridgefuse.importer.dimensions import named_sizes, ranged
-from ridgefuse.importer.ranges import Range, Ranged, ranges_of
+from ridgefuse.importer.ranges import Range, Ranged, ranges_of, usual
 from ridgefuse.ir.constants import digest, literal
 from ridgefuse.ir.types import Array, Shape
 
@@ -98,10 +98,7 @@ class Source:
     @cached_property
     def input_shapes(self) -> dict[str, Shape]:
         """At their typical sizes. Raises OpenDimensions until all are known."""
-        return {
-            name: tuple(each.typical if isinstance(each, Range) else each for each in shape)
-            for name, shape in self.ranged.items()
-        }
+        return {name: tuple(map(usual, shape)) for name, shape in self.ranged.items()}
 
     @property
     def key(self) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from ridgefuse.errors import InputError
 from ridgefuse.importer.file import InputSpec, ModelFile
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.ranges import Dim, Range, Ranged
+from ridgefuse.importer.ranges import Dim, Range, Ranged, usual
 from ridgefuse.importer.refusals import OpenDimensions, listed
 from ridgefuse.ir.types import Shape
 
@@ -33,15 +33,12 @@ def ranged(file: ModelFile, dims: Dims, shapes: Shapes) -> tuple[Ranged, dict[st
     """Like `bind`, with a Range for each live axis. The dimensions' values are their typical ones."""
     named = {name: dim.named(name) for name, dim in dims.items() if isinstance(dim, Dim)}
     specs = {spec.name: spec for spec in file.declared_inputs}
-    given = {
+    given: dict[str, Any] = {
         name: _labelled(specs[name], shape) if name in specs else shape for name, shape in shapes.items()
     }
     fixed = {name: dim for name, dim in dims.items() if not isinstance(dim, Dim)}
-    usual = {
-        name: [e.typical if isinstance(e, Range) else e for e in shape] if isinstance(shape, list) else shape
-        for name, shape in given.items()
-    }
-    typical, bound = bind(file, fixed, usual, {name: each.typical for name, each in named.items()})
+    sizes = {name: list(map(usual, own)) if isinstance(own, list) else own for name, own in given.items()}
+    typical, bound = bind(file, fixed, sizes, {name: each.typical for name, each in named.items()})
     # An input that is left out has the ranges that the others give its dimensions.
     for name, shape in given.items():
         pairs = zip(specs[name].shape, shape, strict=False)
@@ -78,18 +75,18 @@ def _labelled(spec: InputSpec, shape: Any) -> Any:
 
 
 def bind(
-    file: ModelFile, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]], usual: Mapping[str, int]
+    file: ModelFile, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]], typical: Mapping[str, int]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """Every input's shape, and the value of every named dimension that has only one.
 
     Inputs may give one name several sizes, as ONNX Runtime lets them; the operators then judge the shapes.
     Inputs that are fixed or unused may be named and do bind dimensions, but are not in the result.
-    `usual` has dimensions' values for the inputs that are given no shape.
+    `typical` has dimensions' values for the inputs that are given no shape.
     """
     inputs = file.declared_inputs
     specs = {spec.name: spec for spec in inputs}
     named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
-    check_names("open dimension", {**dims, **usual}, list(dict.fromkeys(named)))
+    check_names("open dimension", {**dims, **typical}, list(dict.fromkeys(named)))
     check_names("input", shapes, list(specs))
     bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
     result = {name: _fit(specs[name], shape) for name, shape in shapes.items()}
@@ -97,7 +94,7 @@ def bind(
         if result.setdefault(name, _fit(specs[name], array.shape)) != array.shape:
             raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(result[name])}")
     _check_fixed(inputs, result, bound)
-    bound |= usual
+    bound |= typical
     ambiguous = set()
     for name, sizes in named_sizes(inputs, result).items():
         if len(full := sizes.keys() - {1} or {1}) == 1:  # a 1 beside another size is broadcast

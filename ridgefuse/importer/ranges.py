@@ -44,8 +44,9 @@ class Dim:
             raise InputError(f"a range needs 0 <= min <= typical <= max < 2**31, but is {self}")
 
     def named(self, name: str) -> Range:
-        usual = self.max if self.typical is None else self.typical
-        return Range(name, int(self.min), int(self.max), int(usual))
+        return Range(
+            name, int(self.min), int(self.max), int(self.max if self.typical is None else self.typical)
+        )
 
     def __str__(self) -> str:
         return f"{self.min}..{self.max}" + ("" if self.typical is None else f"@{self.typical}")
@@ -64,6 +65,12 @@ class Range:
 
 
 Ranged = Mapping[str, tuple[int | Range, ...]]
+
+
+def usual(extent: int | Dim | Range) -> int:
+    if isinstance(extent, Dim):
+        return extent.named("").typical
+    return extent.typical if isinstance(extent, Range) else extent
 
 
 def ranges_of(shapes: Ranged) -> list[Range]:
@@ -111,8 +118,8 @@ class Symbols:
                 extent = self._defined[symbol]
                 least, most = max(lowest(index_of(extent)), 0), capacity(extent)
                 least, most = (least, most) if each.loose else (max(least, each.least), min(most, each.most))
-                usual = int(value_at(index_of(extent), {}))
-                host = hosts[symbol] = Symbol(each.name, least, most, usual, symbol.offset, False)
+                typical = int(value_at(index_of(extent), {}))
+                host = hosts[symbol] = Symbol(each.name, least, most, typical, symbol.offset, False)
                 sides = (host.index - extent, index_of(extent) - host.index)
                 conditions |= dict.fromkeys(sides, "")
             elif symbol not in self._pins and each.least < each.most:

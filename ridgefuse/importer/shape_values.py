@@ -71,7 +71,8 @@ class ShapeValues:
             terms = (
                 self._folded(substitute(node.body, dict(zip(node.over, at, strict=True)))) for at in places
             )
-            return reduce(lambda a, b: _simplest(op(node.reducer, a, b)), terms)
+            reducer = node.reducer
+            return reduce(lambda a, b: _simplest(op(reducer, a, b)), terms)
         node = node.map(self._folded)
         if isinstance(node, Read):
             position = flatten(node.indices, node.tensor.shape)

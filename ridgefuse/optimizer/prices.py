@@ -13,6 +13,7 @@ from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Dims, Shapes, Source
 from ridgefuse.importer import ModelFile
 from ridgefuse.importer.dimensions import named_sizes
+from ridgefuse.importer.ranges import usual
 from ridgefuse.importer.structure import reads
 from ridgefuse.measure.verify.distance import Arrays
 from ridgefuse.optimizer.store import Store
@@ -56,7 +57,9 @@ class Pricer:
 
 
 def _shapes(file: ModelFile, sample: Arrays, dims: Dims, shapes: Shapes) -> dict[str, tuple[int, ...]]:
-    sizes = {**{name: max(found) for name, found in named_sizes(file.inputs, shapes).items()}, **dims}
+    given = {name: tuple(map(usual, shape)) for name, shape in shapes.items()}
+    sizes = {name: max(found) for name, found in named_sizes(file.inputs, given).items()}
+    sizes |= {name: usual(size) for name, size in dims.items()}
     result = {}
     for spec in file.inputs:
         own = sample[spec.name].shape
@@ -64,7 +67,7 @@ def _shapes(file: ModelFile, sample: Arrays, dims: Dims, shapes: Shapes) -> dict
             sizes.get(name, extent) if isinstance(name, str) else extent
             for name, extent in zip(spec.shape, own, strict=False)
         )
-        result[spec.name] = tuple(shapes.get(spec.name, named if spec.ranked else own))
+        result[spec.name] = tuple(given.get(spec.name, named if spec.ranked else own))
     return result
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from ridgefuse.codegen.glsl.shader import workgroup_grid
@@ -16,7 +15,7 @@ from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.skeletons.listed import build_listed
 from ridgefuse.costmodel.counts import count
 from ridgefuse.costmodel.timing import estimate
-from ridgefuse.ir.expr import Tensor, chosen, const, op, operand_value, require, value_of
+from ridgefuse.ir.expr import Expr, Tensor, chosen, const, op, operand_value, require, value_of
 from ridgefuse.ir.flow import Straight, shifted
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.layout import plain
@@ -75,8 +74,9 @@ def with_sizes(plan: Plan, live: Live) -> Plan:
 def size_kernel(name: str, words: Sequence[int], conditions: Sequence[Index], target: Target) -> Priced:
     """It writes these extents, and raises a fault where a condition is negative."""
     elements = [operand_value(word, "int32") for word in (*words, 0, 0)[: max(len(words), 2)]]
-    met = [op("le", 0, value_of(condition)) for condition in conditions]
-    holds = reduce(lambda a, b: op("and", a, b), met, const(True, "bool"))
+    holds: Expr = const(True, "bool")
+    for condition in conditions:
+        holds = op("and", holds, op("le", 0, value_of(condition)))
     elements[0] = require(elements[0], holds, "shapes")
     group = group_of(define(name, (len(elements),), lambda place: chosen(elements, place)), ())
     schedule, program = build_listed(nest_of(group.kernel, [plain(1)]), target.device)

@@ -22,7 +22,7 @@ def checked_samples(file: ModelFile, samples: Mapping[str, Inputs]) -> Samples:
     for label, sample in samples.items():
         with blaming(label):
             arrays = named_arrays(file.inputs, sample, cut=file.cut)
-            bind(file, {}, {name: array.shape for name, array in arrays.items()})
+            bind(file, {}, {name: array.shape for name, array in arrays.items()}, {})
             for name, array in arrays.items():
                 if array.dtype.kind == "f" and np.isnan(array).any():
                     raise InputError(f"input {name!r} holds NaN")
