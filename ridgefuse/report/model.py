@@ -29,7 +29,7 @@ class Report:
     def rows(self) -> tuple[KernelRow, ...]:
         return kernel_rows(self.prediction, self.measurement)
 
-    @property
+    @cached_property
     def total_ms(self) -> float:
         """The measured total where there is one, and otherwise the predicted."""
         return sum(row.ms for row in self.rows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 from ridgefuse.engine.times import node_shares
@@ -30,11 +31,11 @@ class Layer:
     def first(self) -> KernelRow:
         return self.rows[0]
 
-    @property
+    @cached_property
     def ms(self) -> float:
         return sum(row.ms for row in self.rows)
 
-    @property
+    @cached_property
     def predicted_ms(self) -> float:
         return sum(row.kernel.predicted_ms for row in self.rows)
 
@@ -49,7 +50,7 @@ class Layer:
         """Where on the page it is."""
         return f"{'repeats' if self.rows[1:] else 'kernel'}-{self.first.number}"
 
-    @property
+    @cached_property
     def dispatches(self) -> int:
         return sum(row.kernel.runs for row in self.rows)
 
@@ -60,7 +61,7 @@ class Layer:
             trips += f" in {self.first.loop}"
         return self.first.kernel.name + f" ×{len(self.rows)}" * (len(self.rows) > 1) + trips
 
-    @property
+    @cached_property
     def roof_percent(self) -> float | None:
         return 100 * sum(row.kernel.roofline_ms for row in self.rows) / self.ms if self.ms > 0 else None
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -31,13 +31,16 @@ class Spot(NamedTuple):
 
 def spread(points: Sequence[Point]) -> list[Point]:
     """Each point where it is, or as near as it can be without lying on an earlier one."""
-    placed: list[Point] = []
+    placed, turns = np.empty((0, 2)), Counter[tuple[int, int]]()
     for x, y in points:
-        turns = ((math.sqrt(2 * n), n * _GOLDEN_ANGLE) for n in count())
-        spiral = ((x + reach * math.cos(turn), y + reach * math.sin(turn)) for reach, turn in turns)
-        others = np.reshape(placed, (-1, 2))
-        placed.append(next(at for at in spiral if np.all(np.hypot(*(others - at).T) >= _LEAST_APART)))
-    return placed
+        # A crowd's spiral goes on from where it stopped, or each point would try all the taken places again.
+        crowd, at = (int(x // _LEAST_APART), int(y // _LEAST_APART)), (x, y)
+        while np.any(np.hypot(*(placed - at).T) < _LEAST_APART):
+            turns[crowd] += 1
+            reach, turn = math.sqrt(2 * turns[crowd]), turns[crowd] * _GOLDEN_ANGLE
+            at = x + reach * math.cos(turn), y + reach * math.sin(turn)
+        placed = np.vstack([placed, at])
+    return [(x, y) for x, y in placed.tolist()]
 
 
 def room(points: Sequence[Point]) -> list[float]:
