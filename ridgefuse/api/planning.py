@@ -8,10 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ridgefuse.api.amounts import byte_count
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.targets import TargetLike, named_target, offline_target
 from ridgefuse.engine.compiled import Planned, plan_model
 from ridgefuse.engine.prediction import (
+    AlgorithmDecision,
     Control,
     Decision,
     KernelPrediction,
@@ -45,6 +47,7 @@ class Plan:
         self.nodes: tuple[NodePrediction, ...] = prediction.nodes
         self.decisions: tuple[Decision, ...] = prediction.decisions
         self.layouts: tuple[LayoutDecision, ...] = prediction.layouts
+        self.algorithms: tuple[AlgorithmDecision, ...] = prediction.algorithms
         self.control: tuple[Control, ...] = prediction.control
         # Where there are any, `predicted_ms` is only a part of the model's time.
         self.unsupported: tuple[UnsupportedNode, ...] = prediction.unsupported
@@ -77,6 +80,7 @@ def plan(
     fuse: Overrides | None = None,
     split: Overrides | None = None,
     fast_math: bool | None = None,
+    max_memory: int | str | None = None,
     assume: Mapping[str, int | str] | None = None,
     dump: str | PathLike[str] | None = None,
 ) -> Plan:
@@ -86,10 +90,13 @@ def plan(
     or "fp16". `fuse` and `split` force decisions by node name. `fast_math` allows rewrites whose rounding
     errors reach beyond an output's own inputs. Given a Plan, what is left out stays as it has it.
     `values` fixes inputs, and `outputs` names the tensors to compute, which may be inner ones.
+    `max_memory`, in bytes or as "200MB", takes slower algorithms until the peak fits.
     `assume` gives, by node, the trips of a loop or the branch ("then" or "else") that is predicted.
     `dump` is a folder for the text of every pass and kernel.
     """
-    options = options_for(model, fusion, layout, precision, fuse, split, fast_math, _assumptions(assume))
+    options = options_for(
+        model, fusion, layout, precision, fuse, split, fast_math, _assumptions(assume), max_memory
+    )
     source = source_of(model).bound(dims, shapes).cut(values, outputs)
     _ = source.partial  # a fault in the model is reported before any device is opened
     chosen = chosen_target(model, target)
@@ -126,6 +133,7 @@ def options_for(
     split: Overrides | None = None,
     fast_math: bool | None = None,
     assume: Iterable[str] | None = None,
+    max_memory: int | str | None = None,
 ) -> Options:
     if fast_math not in (None, False, True):
         raise InputError(f"fast_math must be True or False, but is {fast_math!r}")
@@ -136,6 +144,7 @@ def options_for(
         "split": _entries("split", split),
         "assume": _entries("assume", assume),
     }
+    given["max_memory"] = None if max_memory is None else byte_count(max_memory)
     base = model._planned.plan.options if isinstance(model, Plan) else Options()
     return replace(base, **{name: value for name, value in given.items() if value is not None})
 

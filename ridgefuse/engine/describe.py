@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
+from ridgefuse.engine.prediction import AlgorithmDecision, Alternative
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.graph import Operator
+from ridgefuse.passes.algorithms import AlgorithmChoice
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.fusion.groups import Group
 from ridgefuse.passes.pipeline import Plan
@@ -29,6 +33,12 @@ class Describer:
         for number, kernel in enumerate(plan.kernels):
             for node in kernel.group.nodes:
                 self._homes[node].append(number)
+        # By the name of a tensor within an algorithm, the steps that write and read it.
+        self._steps: dict[str, tuple[str, str, AlgorithmChoice]] = {
+            choice.tensor + suffix: (writer, reader, choice)
+            for choice in plan.algorithms
+            for (suffix, writer), (_, reader) in pairwise(choice.chosen.steps.items())
+        }
 
     def kernel(self, kernel: Priced) -> dict[str, Any]:
         """Fields of a KernelPrediction."""
@@ -54,7 +64,9 @@ class Describer:
 
         def part(group: Group) -> str:
             split = any(counts[node] > 1 or len(self._homes[node]) > 1 for node in group.owners)
-            return f"the part that writes {group.outputs[0].name}" * split
+            return (
+                " and ".join(self._steps_of(group)) or f"the part that writes {group.outputs[0].name}" * split
+            )
 
         sides = fusion.together if fusion.fused else fusion.apart
         kernels = {number for side in sides for number in self._descendants(side.group)}
@@ -68,14 +80,22 @@ class Describer:
         reading = [n for n, own in groups.items() if not set(own.inputs).isdisjoint(group.inputs)]
         return writing or reading or list(homes)
 
+    def _steps_of(self, group: Group) -> dict[str, AlgorithmChoice]:
+        read = (self._steps[t.name][1:] for t in group.inputs if t.name in self._steps)
+        written = (self._steps[t.name][::2] for t in group.outputs if t.name in self._steps)
+        return {step: choice for step, choice in (*read, *written) if step}
+
     def _algorithm(self, kernel: Priced, operators: Sequence[Operator]) -> str:
-        group, skeleton = kernel.group, kernel.choice.schedule.skeleton
-        ops = [operator.op for operator in operators]
+        group, skeleton, steps = kernel.group, kernel.choice.schedule.skeleton, self._steps_of(kernel.group)
+        named = {node for choice in steps.values() if choice.kind == "convolution" for node in choice.nodes}
+        ops = [operator.op for operator in operators if operator.name not in named]
         products = [words for mark, words in _PRODUCTS.items() if any(mark in op for op in ops)]
         if "attention" in skeleton:
             own = ["fused attention"]
         elif products and group.kernel.reductions:
             own = products[:1]
+        elif steps:
+            own = []
         elif group.kernel.reductions:
             own = ["matrix product" if skeleton in ("contraction", "shared", "matrix") else "reduction"]
         else:
@@ -83,7 +103,16 @@ class Describer:
         arithmetic = [
             words for kind, words in _ARITHMETIC.items() if kind in kernel.choice.counts.instructions
         ]
-        return "; ".join([*own, *arithmetic[:1]])
+        return "; ".join([*own, *steps, *arithmetic[:1]])
+
+
+def algorithm_decision(choice: AlgorithmChoice, nodes: tuple[str, ...]) -> AlgorithmDecision:
+    options = {
+        way.name: Alternative(way.ms, way.weight_bytes, way.scratch_bytes) if way.ms < math.inf else None
+        for way in choice.ways
+    }
+    forced = choice.chosen.ms > min(way.ms for way in choice.ways)
+    return AlgorithmDecision(choice.kind, nodes, choice.chosen.name, options, forced)
 
 
 def _operands(operator: Operator) -> list[Tensor]:

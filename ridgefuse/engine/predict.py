@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ridgefuse.costmodel.timing import combined_ms, transfer_ms
-from ridgefuse.engine.describe import Describer
+from ridgefuse.engine.describe import Describer, algorithm_decision
 from ridgefuse.engine.prediction import (
     Decision,
     KernelPrediction,
@@ -31,10 +31,9 @@ from ridgefuse.importer import Imported
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.graph import Operator
 from ridgefuse.ir.kernel import Kernel, operations
-from ridgefuse.ir.layout import plain
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.decisions import Fusion
-from ridgefuse.passes.memory.weights import packed_weights
+from ridgefuse.passes.memory.usage import usage
 from ridgefuse.passes.pipeline import Plan
 from ridgefuse.passes.tiling.pricing import Priced, total_ms
 from ridgefuse.target.classes import LINE_BYTES
@@ -96,6 +95,7 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
         decisions=tuple(decisions),
         layouts=tuple(layouts),
         control=tuple(control),
+        algorithms=tuple(algorithm_decision(c, ordered(c.nodes)) for c in plan.algorithms if c.ways[1:]),
         ports=ports,
     )
 
@@ -185,10 +185,8 @@ def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) 
 
 
 def memory_of(plan: Plan) -> Memory:
-    copies = packed_weights(plan.kernels, plan.graph.constants).values()
-    weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
-    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
-    return Memory(weights, arena, plan.arenas.live_bytes, ports, weights + arena + ports)
+    used = usage(plan)
+    return Memory(used.weights, used.arena, plan.arenas.live_bytes, used.ports, used.peak)
 
 
 def _decision(

@@ -131,7 +131,7 @@ def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Pred
     )
     times = model_times(kernels, prediction.nodes, target)
     besides_ms = transfer_ms(target.roofs, *sizes) + waiting_ms(prediction.control, kernels, target)
-    return replace(prediction, **times, transfer_ms=besides_ms, decisions=(), layouts=())
+    return replace(prediction, **times, transfer_ms=besides_ms, decisions=(), layouts=(), algorithms=())
 
 
 def as_executed(prediction: Prediction, executions: Sequence[int], target: Target) -> Prediction:

@@ -19,6 +19,7 @@ class Options:
     split: tuple[str, ...] = ()
     fast_math: bool = False  # allows rewrites whose rounding errors reach beyond an output's own inputs
     assume: tuple[str, ...] = ()  # what predictions take a run to do: NODE=TRIPS, NODE=then or NODE=else
+    max_memory: int | None = None  # in bytes, for a plan's peak
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

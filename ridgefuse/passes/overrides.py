@@ -11,6 +11,7 @@ import networkx as nx
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.graph import StageGraph
+from ridgefuse.passes.algorithms import Bar
 from ridgefuse.passes.options import Options
 
 
@@ -18,6 +19,7 @@ from ridgefuse.passes.options import Options
 class Overrides:
     together: tuple[frozenset[str], ...] = ()
     apart: tuple[frozenset[str], ...] = ()  # pairs
+    barred: frozenset[Bar] = frozenset()  # to fit in `max_memory`
 
     def forces(self, first: Collection[str], second: Collection[str]) -> bool:
         return any(not names.isdisjoint(first) and not names.isdisjoint(second) for names in self.together)

@@ -13,12 +13,15 @@ from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.flow import Flow, flow_lines
 from ridgefuse.ir.graph import StageGraph
+from ridgefuse.passes.algorithms import AlgorithmChoice, Bar, Chooser, Way
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
 from ridgefuse.passes.fusion.greedy import fuse
 from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.fusion.sequences import join_sequences
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout, unpack_ragged
 from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
+from ridgefuse.passes.memory.limit import within_memory
+from ridgefuse.passes.memory.usage import usage
 from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.ordering import in_steps
@@ -38,6 +41,7 @@ from ridgefuse.passes.tiling.tuned import with_winners
 from ridgefuse.target.schema import Target
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_TYPINGS = ("float16 products", "float32 products")  # where `typings` yields both
 # Called after each pass with its name and what it made. Text is asked for only if it is wanted.
 Observer = Callable[[str, Callable[[], str]], None]
 
@@ -56,6 +60,7 @@ class Plan:
     flow: Flow = ()  # the order of the kernels, if not each once
     aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # each lies in the other's memory
     sizing: Sizing = field(default_factory=Sizing)
+    algorithms: tuple[AlgorithmChoice, ...] = ()
 
 
 @contextmanager
@@ -81,13 +86,36 @@ def make_plan(
     resident: frozenset[str] = frozenset(),
 ) -> Plan:
     """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
-    overrides = resolve(options, source)
+    overrides, texts = resolve(options, source), list[tuple[str, Callable[[], str]]]()
+    if options.max_memory is None:
+        return _whole(source, target, options, overrides, observe, resident)
 
+    def planned(barred: frozenset[Bar]) -> Plan:
+        texts.clear()
+        own = replace(overrides, barred=barred)
+        return _whole(source, target, options, own, lambda name, text: texts.append((name, text)), resident)
+
+    plan = within_memory(planned, options.max_memory)
+    for name, text in texts:
+        observe(name, text)
+    return plan
+
+
+def _whole(
+    source: StageGraph,
+    target: Target,
+    options: Options,
+    overrides: Overrides,
+    observe: Observer,
+    resident: frozenset[str],
+) -> Plan:
     def part(graph: StageGraph, number: int, packed: frozenset[str]) -> Plan:
         def observing(name: str, text: Callable[[], str]) -> None:
             observe(f"part{number}_{name}", text)
 
-        return _straight(graph, target, options, overrides, observing, resident | packed)
+        plan = _straight(graph, target, options, overrides, observing, resident | packed)
+        nodes = tuple(dict.fromkeys(node for stage in graph.stages for node in stage.nodes))
+        return replace(plan, algorithms=tuple(replace(c, nodes=c.nodes or nodes) for c in plan.algorithms))
 
     if not source.flow:
         return with_sizes(_straight(source, target, options, overrides, observe, resident), source.live)
@@ -114,11 +142,20 @@ def _straight(
         tiler, texts = Tiler(target, half_sums=half_sums), {"types": typed.__str__}
         return _planned(typed, tiler, options, overrides, texts.__setitem__, resident), texts
 
-    rivals = starmap(planned, typings(graph, target, options))
-    plan, texts = min(rivals, key=lambda pair: total_ms(pair[0].kernels))
+    rivals = list(starmap(planned, typings(graph, target, options)))
+    plan, texts = rivals[0]
+    if rivals[1:]:
+        chooser, ways = Chooser(overrides.barred), list(map(_typing, _TYPINGS, (plan for plan, _ in rivals)))
+        plan, texts = rivals[chooser.choose("types", next(iter(source.outputs), ""), (), ways)]
+        plan = replace(plan, algorithms=(*chooser.made, *plan.algorithms))
     for name, text in texts.items():
         observe(name, text)
     return replace(plan, outputs=dict(source.outputs))
+
+
+def _typing(name: str, plan: Plan) -> Way:
+    used = usage(plan)
+    return Way(name, total_ms(plan.kernels), used.weights, used.peak - used.weights)
 
 
 def simplified(graph: StageGraph, options: Options, overrides: Overrides, observe: Observer) -> StageGraph:
@@ -187,8 +224,9 @@ def _planned(
     ports = {*graph.inputs, *graph.outputs.values()}
     arenas = plan_arenas(steps, ports, target.device.limits.allocation_bytes)
     observe("memory", arenas.__str__)
+    decisions, made = (tuple(fusions), tuple(layouts)), tuple(pricer.chooser.made)
     return Plan(
-        target, options, graph, {}, kernels, tuple(map(len, steps)), arenas, tuple(fusions), tuple(layouts)
+        target, options, graph, {}, kernels, tuple(map(len, steps)), arenas, *decisions, algorithms=made
     )
 
 
@@ -198,6 +236,7 @@ def rewrite(
     """The stages that fusion starts from, and their first layouts."""
     shown, layouts = partial(_shown, observe), first_layouts(graph, tiler) if options.layout == "auto" else {}
     pricer = Pricer(tiler, layouts, (*graph.inputs, *graph.outputs.values()))
+    pricer.chooser = Chooser(overrides.barred)
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
     graph = shown("winograd", choose_winograd(graph, pricer, options))
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))

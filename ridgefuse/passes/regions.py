@@ -66,6 +66,7 @@ class _Joiner:
             arenas=self._arenas(apart),
             fusions=tuple(fusion for plan in plans for fusion in plan.fusions),
             layouts=tuple(choice for plan in plans for choice in plan.layouts),
+            algorithms=tuple(choice for plan in plans for choice in plan.algorithms),
             flow=flow,
             aliases={tensor: self._owner(tensor) for tensor in self.aliases},
         )

@@ -96,7 +96,8 @@ def test_an_opened_kernel_names_groups_and_the_parts_of_a_split_node(browse):
         assert all(
             first != second.removeprefix("→ ") for first, second in (pair.split("\n") for pair in pairs)
         )
-    assert "first (the part that writes first:products)" in page.inner_text("#kernel-0")
+    assert "first (Winograd F(2×2, 3×3), products)" in page.inner_text("#kernel-0")
+    assert "output transform" not in page.inner_text("#kernel-0")
 
 
 @pytest.mark.parametrize("width", WIDTHS)

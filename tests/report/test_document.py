@@ -10,6 +10,7 @@ from tests.report.samples import (
     AWKWARD_NAMES,
     awkward,
     blocks,
+    convolutions,
     kernel,
     measurement,
     planned,
@@ -72,3 +73,18 @@ def test_names_are_exact(name):
     document = awkward(name).to_json()
     assert document["kernels"][0]["nodes"][0] == name
     assert document["partial"] is True
+
+
+def test_kernels_give_their_algorithm_and_shapes():
+    document = Report(convolutions()).to_json(decisions=True)
+    named = "; ".join(kernel["algorithm"] for kernel in document["kernels"])
+    steps = [step.removeprefix("Winograd F(2×2, 3×3), ") for step in named.split("; ")]
+    assert steps == ["input transform", "products", "output transform"] * 2
+    for each in document["kernels"]:
+        assert each["filter"] == [128, 128, 3, 3] and each["shapes"].keys() >= {
+            *each["inputs"],
+            *each["outputs"],
+        }
+    assert document["kernels"][1]["layer"] == "1×128×16×16, filter 128×128×3×3 → 1×128×16×16"
+    names = [way["name"] for way in document["algorithms"][0]["alternatives"]]
+    assert names == ["direct convolution", document["algorithms"][0]["chosen"]]

@@ -20,6 +20,7 @@ from tests.report import samples
 from tests.report.samples import (
     awkward,
     blocks,
+    convolutions,
     kernel,
     measurement,
     planned,
@@ -172,3 +173,9 @@ def test_modules_open_until_they_say_something():
     assert by_module(Report(blocks()), 5) == [("block.*.wide", 18), ("block.*.narrow", 6)]
     numbered = prediction([kernel(n, [f"net/{n}/conv"], n + 1.0, n) for n in range(2)])
     assert by_module(Report(numbered), 5) == [("net.1", 2), ("net.0", 1)]
+
+
+def test_an_explanation_prices_algorithms_in_time_and_memory():
+    output = printed(print_explanation, Report(convolutions()))
+    assert re.search(r"Winograd F\(2×2, 3×3\) \(convolution\).*saves .*B more", output)
+    assert re.search(r"direct convolution: (each )?\S+ .s, 590 kB of weights", output)

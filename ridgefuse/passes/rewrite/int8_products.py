@@ -35,6 +35,7 @@ from ridgefuse.ir.layout import blocked, innermost
 from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import INT_MAX
+from ridgefuse.passes.algorithms import Way
 from ridgefuse.passes.overrides import Overrides
 from ridgefuse.passes.rewrite.simplify import inlined, prune
 from ridgefuse.passes.tiling.pricing import Pricer
@@ -194,7 +195,12 @@ def _gains(
             pricer.layouts[tensor] = blocked(tensor.rank, axis, 4) if whole else innermost(tensor.rank, axis)
     pricer.layouts |= {dots.product.output: pricer.layout(stage.output)} if pricer.layouts else {}
     running.append(inlined(dots.result, {dots.product.output: dots.product}))
-    return pricer.stages_ms(running, fixed) < pricer.stages_ms([inlined(stage, weights)], fixed)
+    expanded = [inlined(stage, weights)]
+    ways = [
+        Way.of("expanded products", pricer.stages_ms(expanded, fixed), expanded, fixed),
+        Way.of("int8 dot products", pricer.stages_ms(running, fixed), running, fixed),
+    ]
+    return bool(pricer.chooser.choose("quantised product", stage.output.name, stage.nodes, ways))
 
 
 def _arguments(expr: Expr, name: str) -> tuple[Expr, ...]:

@@ -13,19 +13,26 @@ from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.values import is_free
+from ridgefuse.passes.algorithms import Way
 from ridgefuse.passes.tiling.pricing import Pricer
 
 
 def choose_padding(graph: StageGraph, pricer: Pricer) -> StageGraph:
     stages: list[Stage] = []
     for stage in graph.stages:
-        options = [[stage]]
         found = padded_stages(stage)
         if found and (source := found[0].inputs[0]) not in graph.constants:
             pricer.layouts |= {found[0].output: pricer.layout(source)} if pricer.layouts else {}
-            options.append(list(found))
-            options.sort(key=lambda option: pricer.stages_ms(option, graph.constants))
-        stages += options[0]
+            constants, steps = graph.constants, ("padding", "")
+            ways = [
+                Way.of("padding selected", pricer.stages_ms([stage], constants), [stage], constants),
+                Way.of("padding written out", pricer.stages_ms(found, constants), found, constants, steps),
+            ]
+            stages += (
+                found if pricer.chooser.choose("padding", stage.output.name, stage.nodes, ways) else [stage]
+            )
+        else:
+            stages.append(stage)
     return replace(graph, stages=tuple(stages))
 
 

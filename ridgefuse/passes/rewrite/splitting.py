@@ -10,6 +10,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.size import is_live, typical
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import is_float
+from ridgefuse.passes.algorithms import Way
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.rewrite.cuts import cut, in_parts
 from ridgefuse.passes.tiling.pricing import Pricer
@@ -77,7 +78,12 @@ def split_reductions(graph: StageGraph, pricer: Pricer, *, fusing: bool = False)
             options = [
                 option for option, ms in zip(options, rough, strict=True) if ms == min(rough) < whole_ms
             ]
-        return min([[stage], *options], key=lambda option: pricer.stages_ms(option, graph.constants))
+        ways = [Way.of("whole sum", whole_ms, [stage], graph.constants), *map(split_way, options)]
+        return [[stage], *options][pricer.chooser.choose("sum", stage.output.name, stage.nodes, ways)]
+
+    def split_way(stages: list[Stage]) -> Way:
+        name, ms = f"sum in {typical(stages[0].shape[0])} parts", pricer.stages_ms(stages, graph.constants)
+        return Way.of(name, ms, stages, graph.constants, (name, "adding the parts"))
 
     return replace(graph, stages=tuple(part for stage in graph.stages for part in best(stage)))
 

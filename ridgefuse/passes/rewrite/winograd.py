@@ -22,6 +22,7 @@ from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.stage import Stage, axes, define
 from ridgefuse.ir.types import Array
+from ridgefuse.passes.algorithms import Way
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.rewrite.precision import halved, retyped
@@ -45,16 +46,20 @@ def choose_winograd(graph: StageGraph, pricer: Pricer, options: Options) -> Stag
     halves = pricer.tiler.half_sums and all(shape.of_bytes for shape in features.matrices)
     constants: dict[Tensor, Constant] = dict(graph.constants)
     stages: list[Stage] = []
-    chosen: dict[object, int | None] = {}  # by structure, so that a repeated layer is priced once
+    priced: dict[object, dict[int | None, Way]] = {}  # by structure, so that a repeated layer is priced once
     for stage in graph.stages:
         if not isinstance(stage.body, Reduce) or len(stage.body.over) != 3:
             stages.append(stage)
             continue
         group = group_of(stage, constants)
         key = group.kernel, pricer.layouts_of(group)
-        if key not in chosen:
-            chosen[key] = _best_tile(stage, constants, pricer, tiles, halves)
-        tile = chosen[key]
+        if key not in priced:
+            priced[key] = _ways(stage, constants, pricer, tiles, halves)
+        tile, ways = None, priced[key]
+        if ways:
+            tile = list(ways)[
+                pricer.chooser.choose("convolution", stage.output.name, stage.nodes, [*ways.values()])
+            ]
         found = winograd_stages(stage, constants, tile, halves=halves) if tile else None
         if found:
             constants.update({table: literal(values) for table, values in found.tables.items()})
@@ -148,16 +153,22 @@ def _applied(matrix: Array, row: Index, value: Callable[[int], Expr]) -> Expr:
     return chosen
 
 
-def _best_tile(
+def _ways(
     stage: Stage, constants: Container[Tensor], pricer: Pricer, tiles: Sequence[int], halves: bool
-) -> int | None:
-    times: dict[int | None, float] = {}
+) -> dict[int | None, Way]:
+    """By the size of tile, the direct sum first. None at all where that is the only one."""
+    ways: dict[int | None, Way] = {}
     for tile in tiles:
         if found := winograd_stages(stage, constants, tile, halves=halves):
-            times[tile] = pricer.stages_ms(found.stages, found.stages[1].inputs[1:])
-    if times:
-        times[None] = pricer.stages_ms([stage], constants)
-    return min(reversed(times), key=times.__getitem__, default=None)  # the direct sum wins a tie
+            name, weights = f"Winograd F({tile}×{tile}, 3×3)", found.stages[1].inputs[1:]
+            steps = [f"{name}, {step}" for step in ("input transform", "products", "output transform")]
+            ways[tile] = Way.of(name, pricer.stages_ms(found.stages, weights), found.stages, weights, steps)
+    if not ways:
+        return {}
+    return {
+        None: Way.of("direct convolution", pricer.stages_ms([stage], constants), [stage], constants),
+        **ways,
+    }
 
 
 def _match(stage: Stage, constants: Container[Tensor]) -> tuple[Expr, Expr, tuple[Var, ...]] | None:

@@ -10,6 +10,7 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import Stage
+from ridgefuse.passes.algorithms import Chooser
 from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.tiling.search import QUICK, Choice, Layouts, Tiler
 
@@ -38,6 +39,7 @@ class Pricer:
         self.pinned: set[Tensor] = set()  # an algorithm's own tensors, whose order and type are part of it
         # Float16 values are stored two to a word, except in ports and where a writer cannot fill words.
         self.unpacked = set(unpacked)
+        self.chooser = Chooser()
 
     def layout(self, tensor: Tensor) -> Layout:
         return self.stored(tensor, self.layouts.get(tensor) or plain(tensor.rank))

@@ -1,0 +1,30 @@
+"""The device memory that a plan needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from ridgefuse.ir.layout import plain
+from ridgefuse.passes.memory.weights import packed_weights
+
+if TYPE_CHECKING:
+    from ridgefuse.passes.pipeline import Plan
+
+
+class Usage(NamedTuple):
+    """In bytes."""
+
+    weights: int
+    arena: int
+    ports: int
+
+    @property
+    def peak(self) -> int:
+        return self.weights + self.arena + self.ports
+
+
+def usage(plan: Plan) -> Usage:
+    copies = packed_weights(plan.kernels, plan.graph.constants).values()
+    weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
+    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
+    return Usage(weights, arena, ports)
