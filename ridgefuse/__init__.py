@@ -11,6 +11,7 @@ __all__ = [
     "DeviceTensor",
     "Dim",
     "Graph",
+    "ImageInput",
     "InferenceSession",
     "InputError",
     "Model",
@@ -35,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Graph": "api.graph",
     "load": "api.graph",
+    "ImageInput": "importer.images",
     "Plan": "api.planning",
     "plan": "api.planning",
     "Model": "api.model",
@@ -62,6 +64,7 @@ if _TYPE_CHECKING:
     from ridgefuse.api.sweep import sweep
     from ridgefuse.api.tuning import tune
     from ridgefuse.importer import Dim
+    from ridgefuse.importer.images import ImageInput
     from ridgefuse.runtime import DeviceTensor
     from ridgefuse.target.schema import Target
 else:

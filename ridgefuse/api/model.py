@@ -14,6 +14,7 @@ from ridgefuse.engine.arrays import Inputs, named_tensors
 from ridgefuse.engine.bundle import read_bundle, write_bundle
 from ridgefuse.engine.choice import plans_for
 from ridgefuse.engine.compiled import Compiled, plan_model
+from ridgefuse.engine.images import Images, with_images
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 from ridgefuse.engine.specialise import Variant, Variants
 from ridgefuse.errors import InputError
@@ -121,6 +122,7 @@ def compile(
     dims: Dims | None = None,
     values: Values | None = None,
     outputs: Outputs | None = None,
+    images: Images | None = None,
     fusion: str | None = None,
     layout: str | None = None,
     precision: str | None = None,
@@ -134,12 +136,13 @@ def compile(
 
     Dimensions that are left open are taken from each run's inputs. With a `target` and no `device`,
     none is opened until the first run, so that a bundle can be saved for any target anywhere.
+    `images` makes inputs take frames of bytes, which the device resizes and normalises.
     """
     options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
     source = (
         (model if isinstance(model, Source) else source_of(model)).bound(dims, shapes).cut(values, outputs)
     )
-    chosen = chosen_target(model, target)
+    source, chosen = with_images(source, images), chosen_target(model, target)
     planned = model._planned if isinstance(model, Plan) else None
     if chosen:
         used = chosen

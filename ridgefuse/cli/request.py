@@ -6,7 +6,7 @@ The model and the inputs are checked before a device is opened, and long before 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from ridgefuse.api import model as api
 from ridgefuse.api.targets import calibrated_target, device_target, named_target
 from ridgefuse.cli import options as o
 from ridgefuse.cli.arrays import input_files, read_inputs
+from ridgefuse.cli.images import read_images
 from ridgefuse.cli.values import value_files
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import named_arrays
 from ridgefuse.engine.cache import compile_cached
 from ridgefuse.engine.compiled import Compiled, Planned, plan_model
+from ridgefuse.engine.images import with_images
 from ridgefuse.engine.source import Source
 from ridgefuse.engine.specialise import Variant, Variants
 from ridgefuse.errors import InputError
@@ -51,6 +53,7 @@ class Request:
     split: o.Texts
     device: str | None
     dump: Path | None
+    image: o.Texts = None
 
     def files(self, *, with_target: bool = True) -> list[Path | None]:
         """Those that the command reads, and the folder that it dumps to."""
@@ -61,7 +64,8 @@ class Request:
 
     @cached_property
     def declared(self) -> Source:
-        return o.read_source(self.model, self.shape, self.dim, self.value, self.keep)
+        source = o.read_source(self.model, self.shape, self.dim, self.value, self.keep)
+        return with_images(source, read_images(self.image, [spec.name for spec in source.file.inputs]))
 
     @property
     def options(self) -> Options:
@@ -73,9 +77,20 @@ class Request:
         options, (source, arrays) = self.options, self._source(complete=False)
         return plan_model(source, self._target(), options, dump=self.dump), arrays
 
-    def compiled(self) -> Compiled:
+    def compiled(self, names: Sequence[str | None]) -> list[Compiled]:
+        """For each of these targets. A later one reads an earlier one's weights where that costs little."""
         options, (source, _) = self.options, self._source(complete=False)
-        return self._compile(source, self._target(), options)
+        targets = [replace(self, target=name)._target() for name in names]
+        if self.dump and len(targets) > 1:
+            raise InputError("--dump shows how one target is planned for. Keep one --target.")
+        plans: list[Compiled] = []
+        for place, target in enumerate(targets):
+            if target not in targets[:place]:
+                stored = frozenset(
+                    each.key for plan in plans for each in plan.image.manifest.buffers if each.key
+                )
+                plans.append(self._compile(source, target, options, stored))
+        return plans
 
     def open(self, progress: Progress, *, calibrating: bool) -> tuple[api.Model, dict[str, Array]]:
         """For a profile, which is `calibrating`, inputs may be left out."""
@@ -137,7 +152,9 @@ class Request:
             device_target(open_device(self.device).info) if self.target is None else named_target(self.target)
         )
 
-    def _compile(self, source: Source, target: Target, options: Options) -> Compiled:
+    def _compile(
+        self, source: Source, target: Target, options: Options, resident: frozenset[str] = frozenset()
+    ) -> Compiled:
         if self.dump:
             return plan_model(source, target, options, dump=self.dump).compile()
-        return compile_cached(source, target, options)
+        return compile_cached(source, target, options, resident)

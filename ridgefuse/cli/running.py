@@ -115,7 +115,13 @@ def compile_model(
     dim: o.Dims = None,
     value: o.Values = None,
     keep: o.Keep = None,
-    target: o.Target = None,
+    image: Annotated[
+        o.Texts,
+        Option(
+            "--image", metavar="NAME=rgba:1920x1080[:KEY=VALUE]", help="Take frames of bytes. Repeatable."
+        ),
+    ] = None,
+    target: o.Targets = None,
     fusion: o.Fusion = None,
     layout: o.Layout = None,
     precision: o.Precision = None,
@@ -139,7 +145,7 @@ def compile_model(
         value,
         keep,
         None,
-        target,
+        None,
         fusion,
         layout,
         precision,
@@ -148,20 +154,26 @@ def compile_model(
         split,
         device,
         dump,
+        image,
     )
-    check_outputs([(output, BUNDLE)], request.files())
-    compiled = request.compiled()
-    write_bundle([compiled], output)
-    prediction, size_bytes = compiled.prediction, output.stat().st_size
+    targets = o.choices(target)
+    check_outputs([(output, BUNDLE)], [*request.files(), *o.files_read((), *targets)])
+    plans = request.compiled(targets)
+    write_bundle(plans, output)
+    size_bytes = output.stat().st_size
     if json:
-        show_json({**Report(prediction).to_json(), "bundle": str(output), "bundle_bytes": size_bytes})
+        listed = [{"target": each.target.name, "run_ms": each.prediction.run_ms} for each in plans]
+        extras = {"bundle": str(output), "bundle_bytes": size_bytes, "plans": listed}
+        show_json({**Report(plans[0].prediction).to_json(), **extras})
         return
-    rough = "" if compiled.target.calibrated else ", uncalibrated"
-    show(
-        f"Wrote {output}: {plural(len(prediction.kernels), 'kernel')}, {size_bytes:,} bytes",
-        f"Target: {compiled.target.name}{rough} ({compiled.target.device.identity.name})",
-        f"Predicted: {duration(prediction.predicted_ms)}, likely {interval(prediction.interval_ms)}",
-    )
+    kernels = sum(len(plan.prediction.kernels) for plan in plans)
+    show(f"Wrote {output}: {plural(kernels, 'kernel')}, {size_bytes:,} bytes")
+    for plan in plans:
+        prediction, rough = plan.prediction, "" if plan.target.calibrated else ", uncalibrated"
+        show(
+            f"Target: {plan.target.name}{rough} ({plan.target.device.identity.name})",
+            f"Predicted: {duration(prediction.predicted_ms)}, likely {interval(prediction.interval_ms)}",
+        )
 
 
 def run(
@@ -220,7 +232,10 @@ def run(
         document = {"format": FORMAT, "device": opened.device, "target": used, "outputs": described}
         show_json({**document, "file": output and str(output)})
         return
-    show(f"Ran on {opened.device}", *("  {name}: {dtype} {shape}".format(**each) for each in described))
+    chosen = f", as planned for {opened.target.name}" if o.is_bundle(model) else ""
+    show(
+        f"Ran on {opened.device}{chosen}", *("  {name}: {dtype} {shape}".format(**each) for each in described)
+    )
     show(f"Wrote {output}" if output else "To keep the outputs, add -o OUT.npz")
 
 

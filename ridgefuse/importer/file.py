@@ -120,7 +120,7 @@ def read_model(source: str | PathLike[str] | ModelProto) -> ModelFile:
         inputs=inputs,
         output_names=tuple(dict.fromkeys(value.name for value in graph.output)),
         proto=proto,
-        nodes=_ordered(graph),
+        nodes=ordered(graph),
         data_files=files,
     )
 
@@ -251,15 +251,15 @@ def _tensors(proto: ModelProto, nodes: Sequence[NodeProto]) -> Iterator[TensorPr
         yield from (tensor.values, tensor.indices)
 
 
-def _ordered(graph: onnx.GraphProto) -> dict[str, NodeProto]:
+def ordered(graph: onnx.GraphProto) -> dict[str, NodeProto]:
     nodes, known = list(graph.node), given(graph)
     names = node_names(nodes)
-    ordered = {names[place]: nodes[place] for place in running_order(nodes, names, known)}
-    for name, node in ordered.items():
+    by_name = {names[place]: nodes[place] for place in running_order(nodes, names, known)}
+    for name, node in by_name.items():
         if again := known.intersection(filter(None, node.output)):
             raise ModelError(f"node {name!r} defines {min(again)!r} a second time")
         known.update(filter(None, node.output))
     for value in graph.output:
         if value.name not in known:
             raise ModelError(f"nothing defines the model's output {value.name!r}")
-    return ordered
+    return by_name
