@@ -6,12 +6,13 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.extensions import extension
 from ridgefuse.importer.ops.attention import attention, rotary_embedding, split_heads
-from ridgefuse.importer.ops.common import choice, integers, reshape
+from ridgefuse.importer.ops.common import choice, one_integer, reshape, single
 from ridgefuse.importer.ops.microsoft.common import columns, refuse_given
 from ridgefuse.importer.ops.norm import rms_normalised
 from ridgefuse.importer.ops.reduce_rows import need_shape
-from ridgefuse.ir.expr import Expr, Tensor, const, guard, lookup, op, require, value_of
+from ridgefuse.ir.expr import Expr, Tensor, const, guard, lookup, op, operand_value, reduce, require, value_of
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import is_live, smaller
 
 
 def _written(context: Context, past: Tensor | None, new: Tensor, starts: Tensor, length: int) -> Tensor:
@@ -26,7 +27,16 @@ def _written(context: Context, past: Tensor | None, new: Tensor, starts: Tensor,
         fresh = op("where", op("lt", place, tokens), new[b, h, lookup(place, tokens), d], zero)
         return op("where", op("lt", place, 0), old, fresh)
 
-    return context.stage((batch, heads, length, width), element)
+    if past is None or not is_live(cached := past.shape[2]):
+        return context.stage((batch, heads, length, width), element)
+    # Unless a sequence is padded it is a Concat, and spelling that out lets it be appended in place.
+    full = context.stage((), lambda: reduce("min", [batch], lambda b: op("eq", starts[b], cached)))
+
+    def either(b: Index, h: Index, t: Index, d: Index) -> Expr:
+        joined = guard(t, cached, past[b, h, t, d], new[b, h, t - cached, d])
+        return op("where", full[()], joined, element(b, h, t, d))
+
+    return context.stage((batch, heads, length, width), either)
 
 
 @extension("GroupQueryAttention", "TTTxxIITTLTTFFTTI")
@@ -94,22 +104,28 @@ def group_query_attention(
         key, value = columns(context, query, own, shared), columns(context, query, own + shared, shared)
         query = columns(context, query, 0, own)
     need_shape("the key", key, (batch, tokens, key.shape[-1]))
-    (total,) = integers(context, total_sequence_length)
     cached = past_key.shape[2] if past_key else 0
-    length, is_prompt = max(total, cached), total == tokens
-    last = reshape(context, seqlens_k, [batch])
+    if is_live(cached):  # a cache that grows. A run with another total takes another plan
+        length = cached + tokens
+        total = require(
+            operand_value(length, "int32"), op("eq", single(total_sequence_length), length), "shapes"
+        )
+    else:
+        stated = one_integer(context, "total_sequence_length", total_sequence_length)
+        length, total = max(stated, cached), operand_value(stated, "int32")
+    is_prompt, last = op("eq", total, tokens), reshape(context, seqlens_k, [batch])
 
     def start(b: Index) -> Expr:
-        before = last[b] + (1 - tokens)
-        fits = op("and", op("le", 0, before), op("le", before, min(cached, length - tokens)))
-        return const(0, "int32") if is_prompt else require(before, fits, "index")
+        before = last[b] + 1 - tokens
+        fits = op("and", op("le", 0, before), op("le", before, smaller(cached, length - tokens)))
+        return op("where", is_prompt, 0, require(before, op("or", is_prompt, fits), "index"))
 
     starts = context.stage([batch], start)
 
     def position(b: Index, t: Index) -> Expr:
         if position_ids is None:
             return starts[b] + value_of(t)
-        return position_ids[0, 0] + value_of(t, "int64") if is_prompt else position_ids[b, t]
+        return op("where", is_prompt, position_ids[0, 0] + value_of(t, "int64"), position_ids[b, t])
 
     def prepared(x: Tensor, heads: int, norm_weight: Tensor | None, epsilon: float) -> Tensor:
         if norm_weight is not None:
@@ -137,14 +153,15 @@ def group_query_attention(
         for past, new in ((past_key, key), (past_value, value))
     )
     # A causal prompt's padding comes after its last token, where no token of the prompt looks.
-    filled = None if is_prompt and causal else context.stage([batch], lambda b: last[b] + 1)
+    filled = context.stage([batch], lambda b: starts[b] + tokens if causal else last[b] + 1)
+    needs_lengths = not causal or is_prompt is not const(True, "bool")
     return attention(
         context,
         prepared(query, num_heads, q_norm_weight, q_norm_epsilon),
         keys,
         values,
         attention_bias,
-        lengths=filled,
+        lengths=filled if needs_lengths else None,
         is_causal=choice("causal", causal, 0, 1),
         left_window_size=max(local_window_size - 1, -1),
         q_num_heads=num_heads,
