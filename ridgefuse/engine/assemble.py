@@ -36,7 +36,7 @@ from ridgefuse.ir.manifest import (
     Step,
 )
 from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Program
-from ridgefuse.ir.size import is_live, symbols_of
+from ridgefuse.ir.size import symbols_of
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
 from ridgefuse.passes.pipeline import Plan
@@ -236,6 +236,10 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         tensor: (arenas[arena], offset) for tensor, (arena, offset) in plan.arenas.places.items()
     }
     assembler.lay_out_sizes(graph.live, plan.sizing)
+    fed = {tensor.name: tensor for tensor in graph.inputs}
+    for output, name in graph.appended.items():
+        state = Buffer("state", plain(fed[name].rank).bytes(fed[name]), name)
+        assembler.places[fed[name]] = assembler.places[graph.outputs[output]] = assembler.buffer(state), 0
     for tensor in (*graph.inputs, *graph.outputs.values()):
         if tensor not in assembler.places:
             buffer = Buffer("input" if tensor in graph.inputs else "output", plain(tensor.rank).bytes(tensor))
@@ -252,9 +256,10 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         assembler.add(name, kernel, graph.constants)
 
     def port(name: str, declared: Tensor, stored: Tensor, offsets: Iterable[int | None]) -> Port:
-        live = tuple(offsets) if is_live(*declared.shape) else ()
+        buffer, live = assembler.places[stored][0], tuple(offsets)
+        shape = stored.capacity if assembler.buffers[buffer].role == "state" else declared.capacity
         dtype = graph.port_types.get(name, declared.dtype)
-        return Port(name, dtype, declared.capacity, assembler.places[stored][0], live)
+        return Port(name, dtype, shape, buffer, live if set(live) - {None} else ())
 
     inputs = [
         port(

@@ -18,7 +18,7 @@ from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float, working
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
-FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region", "shapes"]
+FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region", "shapes", "padded"]
 
 
 class Expr(Node):

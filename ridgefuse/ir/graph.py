@@ -47,6 +47,8 @@ class StageGraph:
     port_types: Mapping[str, DType] = field(default_factory=dict)
     flow: Flow = ()  # the order of the stages, if not each once
     live: Live = field(default_factory=Live)
+    # By name, the outputs that go on from an input in that one's memory, each with its input.
+    appended: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def whole_flow(self) -> Flow:

@@ -21,6 +21,7 @@ from ridgefuse.passes.fusion.sequences import join_sequences
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout, unpack_ragged
 from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
 from ridgefuse.passes.memory.limit import within_memory
+from ridgefuse.passes.memory.state import append_in_place
 from ridgefuse.passes.memory.usage import usage
 from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
@@ -84,16 +85,20 @@ def make_plan(
     options: Options,
     observe: Observer = lambda name, text: None,
     resident: frozenset[str] = frozenset(),
+    rooms: Mapping[str, int] | None = None,
 ) -> Plan:
-    """`resident` holds the keys of packed weights that other shapes of the model have put on the device."""
+    """`resident` holds the keys of packed weights that other shapes of the model have put on the device.
+
+    `rooms` has, by input, the length of a cache that it shares with them.
+    """
     overrides, texts = resolve(options, source), list[tuple[str, Callable[[], str]]]()
     if options.max_memory is None:
-        return _whole(source, target, options, overrides, observe, resident)
+        return _whole(source, target, options, overrides, observe, resident, rooms)
 
     def planned(barred: frozenset[Bar]) -> Plan:
         texts.clear()
         own = replace(overrides, barred=barred)
-        return _whole(source, target, options, own, lambda name, text: texts.append((name, text)), resident)
+        return _whole(source, target, options, own, lambda *text: texts.append(text), resident, rooms)
 
     plan = within_memory(planned, options.max_memory)
     for name, text in texts:
@@ -108,6 +113,7 @@ def _whole(
     overrides: Overrides,
     observe: Observer,
     resident: frozenset[str],
+    rooms: Mapping[str, int] | None,
 ) -> Plan:
     def part(graph: StageGraph, number: int, packed: frozenset[str]) -> Plan:
         def observing(name: str, text: Callable[[], str]) -> None:
@@ -117,14 +123,16 @@ def _whole(
         nodes = tuple(dict.fromkeys(node for stage in graph.stages for node in stage.nodes))
         return replace(plan, algorithms=tuple(replace(c, nodes=c.nodes or nodes) for c in plan.algorithms))
 
+    outputs, source = dict(source.outputs), append_in_place(source, rooms or {})
     if not source.flow:
-        return with_sizes(_straight(source, target, options, overrides, observe, resident), source.live)
+        plan = _straight(source, target, options, overrides, observe, resident)
+        return with_sizes(replace(plan, outputs=outputs), source.live)
     plan = plan_regions(_shown(observe, "imported", source), part)
     _check_forced(overrides, [kernel.group for kernel in plan.kernels], list(plan.fusions))
     nodes = [f"k{number}: {', '.join(kernel.group.nodes)}" for number, kernel in enumerate(plan.kernels)]
     observe("flow", lambda: "".join(f"{line}\n" for line in flow_lines(plan.flow, nodes.__getitem__)))
     observe("memory", plan.arenas.__str__)
-    return with_sizes(replace(plan, outputs=dict(source.outputs)), source.live)
+    return with_sizes(replace(plan, outputs=outputs), source.live)
 
 
 def _straight(

@@ -26,5 +26,6 @@ class Usage(NamedTuple):
 def usage(plan: Plan) -> Usage:
     copies = packed_weights(plan.kernels, plan.graph.constants).values()
     weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
-    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *plan.graph.outputs.values()})
+    outputs = (tensor for name, tensor in plan.graph.outputs.items() if name not in plan.graph.appended)
+    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *outputs})
     return Usage(weights, arena, ports)
