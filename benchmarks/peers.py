@@ -100,7 +100,7 @@ def load_ncnn(job: Job) -> Loaded:
     return Loaded(run, ncnn.__version__, _host_remark(on_host))
 
 
-def _onnxruntime_session(job: Job, provider: str, settings: dict[str, str]) -> Any:
+def load_session(job: Job, provider: str, settings: dict[str, str]) -> Any:
     import onnxruntime
 
     if provider not in onnxruntime.get_available_providers():
@@ -126,10 +126,11 @@ def _onnxruntime_engine(job: Job, session: Any, remark: str = "") -> Loaded:
 
 
 def load_onnxruntime_cpu(job: Job) -> Loaded:
-    return _onnxruntime_engine(job, _onnxruntime_session(job, "CPUExecutionProvider", {}))
+    return _onnxruntime_engine(job, load_session(job, "CPUExecutionProvider", {}))
 
 
-def load_webgpu(job: Job, layout: str) -> Loaded:
+def webgpu_session(job: Job, layout: str) -> tuple[Any, str]:
+    """With a remark on what it leaves to the CPU."""
     settings = {
         "ep.webgpuexecutionprovider.dawnBackendType": "Vulkan",
         "ep.webgpuexecutionprovider.preferredLayout": layout,
@@ -138,7 +139,7 @@ def load_webgpu(job: Job, layout: str) -> Loaded:
         "session.record_ep_graph_assignment_info": "1",
     }
     try:
-        session = _onnxruntime_session(job, WEBGPU_PROVIDER, settings)
+        session = load_session(job, WEBGPU_PROVIDER, settings)
     except RuntimeError as error:
         if "Failed to get a WebGPU adapter" in str(error):
             raise EngineError("does not start on this driver: Dawn finds no supported adapter") from error
@@ -153,7 +154,11 @@ def load_webgpu(job: Job, layout: str) -> Loaded:
     heavy = any(word in op_type for op_type in on_host for word in HEAVY_OPERATORS)
     if heavy or WEBGPU_PROVIDER not in session.get_providers():
         raise EngineError(f"is not a Vulkan run: it {_host_remark(on_host)}")
-    return _onnxruntime_engine(job, session, _host_remark(on_host))
+    return session, _host_remark(on_host)
+
+
+def load_webgpu(job: Job, layout: str) -> Loaded:
+    return _onnxruntime_engine(job, *webgpu_session(job, layout))
 
 
 ENGINES: dict[str, Callable[[Job], Loaded]] = {

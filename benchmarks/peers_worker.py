@@ -12,13 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.peers import ENGINES, EngineError, Job, describe_exit
+from benchmarks.peers import ENGINES, EngineError, Job, Loaded, describe_exit
 from models.catalog import Arrays
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -48,9 +48,9 @@ def _peak_rss_mb() -> float:
 
 
 def _serve(connection: Connection) -> None:
-    name, job = connection.recv()
+    load, job = connection.recv()
     start = time.perf_counter()
-    engine = ENGINES[name](job)
+    engine = (ENGINES[load] if isinstance(load, str) else load)(job)
     outputs = engine.run(job.inputs)
     elapsed_ms = 1e3 * (time.perf_counter() - start)
     connection.send(Turn(elapsed_ms, outputs, _peak_rss_mb(), engine.version, engine.remark))
@@ -101,7 +101,7 @@ class Worker:
                 stderr=self._log,
             )
 
-    def load(self, engine: str, job: Job) -> Turn:
+    def load(self, engine: str | Callable[[Job], Loaded], job: Job) -> Turn:
         return self._ask((engine, job))
 
     def take_turn(self) -> Turn:
