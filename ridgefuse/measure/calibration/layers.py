@@ -167,7 +167,7 @@ def transform(random: Random) -> Layer:
     """One of the three stages of a Winograd convolution."""
     shape, tile, part = (
         _image(random, random.choice((5e4, 1.5e5, 5e5))),
-        random.choice((2, 4, 4)),
+        random.choice((2, 2, 4)),
         random.randrange(3),
     )
     finish = _finished(random, 1)

@@ -177,8 +177,8 @@ def _nested_loops(tiler: Tiler) -> Iterator[Trial]:
 def _orders(tiler: Tiler, quick: bool) -> Iterator[Trial]:
     """Large tiles with their multiply-adds in each order, in the forms that a first fit found cheap."""
     forms = next(forms for forms in tiler.forms if not forms.shuffled)
-    shapes = ((2, 32), 8), ((4, 16), 16), ((1, 32), 16), ((2, 32), 4)
-    for number, (tile, steps) in enumerate(shapes[: 3 if quick else 4]):
+    shapes = ((2, 32), 8), ((4, 16), 16), ((1, 32), 16), ((2, 32), 4), ((4, 32), 8), ((8, 16), 4)
+    for number, (tile, steps) in enumerate(shapes[:3] if quick else shapes):
         schedule = in_strips(Schedule("contraction", tile, ((steps,),), (0,), (1,), 64, forms))
         for place, order in enumerate([schedule, *reordered(schedule)][: 1 if number else 3]):
             yield from _product(tiler, f"order {place} of tile {tile[0]}x{tile[1]} by {steps}", order)

@@ -24,7 +24,7 @@ from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device
 from ridgefuse.target.schema import Target
 
-DISPATCHES = 3  # for each kernel: two that touch its memory, and its own
+DISPATCHES = 2  # for each kernel: one that touches its inputs, and its own
 _CHECKED_ELEMENTS = 24
 _TOLERANCE = 2e-3  # of the largest checked value
 _PAIRS_TOLERANCE = 2e-2  # where parts of a sum are kept in float16
@@ -88,7 +88,11 @@ def weights_of(stage: Stage, period: int = _NOISE_PERIOD) -> dict[Tensor, Consta
 
 
 class Bench:
-    """Kernels that all read one buffer and write another, each just after its part of both was touched."""
+    """Kernels that all read one buffer and write another, each just after its inputs were touched.
+
+    Each writes where others wrote before it, as in a model's arena. Touching that too would bring it to the
+    core that is about to write it, which makes a kernel that mostly moves memory a quarter quicker.
+    """
 
     def __init__(self, device: Device, target: Target, kernels: Kernels) -> None:
         image, self.places = bench_image(target, kernels)
@@ -127,7 +131,7 @@ def bench_image(target: Target, kernels: Kernels) -> tuple[Image, list[Places]]:
     # The inputs are noise, so the faults that they raise mean nothing.
     assembler.ignore_faults()
     image = assembler.image([Port("x", "float32", (sizes[0] // 4,), 0)])
-    touched = [[(1, written), (0, read)] for read, written in used]
+    touched = [[(0, read)] for read, _ in used]
     return touching(image, touched, target.device.limits.binding_bytes), places
 
 
