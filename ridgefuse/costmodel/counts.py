@@ -16,7 +16,7 @@ from ridgefuse.ir.expr import Const, Expr, Lookup, Op, substitute
 from ridgefuse.ir.fixing import Fixer
 from ridgefuse.ir.index import Div, Formula, Index, Mod, Var
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import BASE_REGISTERS, Launch, Program
+from ridgefuse.ir.program import LOADED_AT_ONCE, Launch, Program
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.size import Over, Rest, Sizes, Symbol
 from ridgefuse.ir.statements import (
@@ -92,13 +92,13 @@ def count(program: Program, machine: Machine, sizes: Sizes | None = None) -> Cou
         instructions={name: float(times) for name, times in counter.totals.items() if times},
         workgroups=program.launch.workgroup.extent,
         invocations=program.launch.invocation.extent,
-        registers=program.registers or BASE_REGISTERS + counter.most_live,
+        registers=program.registers,
         shared_bytes=program.shared_bytes,
         traffic=traffic(program, counter.accesses, abreast),
         waits=waits(program, counter.accesses, counter.executions, machine.lanes),
         length=counter.length,
         unspilled=counter.unspilled,
-        uniform_registers=counter.most_folded if program.registers else counter.most_uniform,
+        uniform_registers=counter.most_uniform,
         subgroup_size=program.launch.lane.extent if program.launch.lane else 0,
         chain=counter.chain,
         chain_ahead=counter.chain_ahead,
@@ -124,13 +124,13 @@ class _Counter:
         self.declared: dict[str, int] = {}  # the level of each register
         self.repeats = 1  # printed copies of the present statement
         # For each open loop, the longest run of dependent global loads since it last waited.
-        self.phases = [0]
+        self.phases = [0.0]
         self.chain = self.chain_ahead = 0.0
         self.covering: defaultdict[str, float] = defaultdict(float)
         self.fetching = False
         self.lengths = [0.0]  # instructions in it
         self.hoisted: set[Node] = set()
-        self.kept = self.most_live = self.most_uniform = self.most_folded = 0
+        self.most_uniform = 0
 
     def add(self, name: str, times: float, level: int = -1) -> None:
         self.totals[name] += times * self.trips[level]
@@ -212,7 +212,6 @@ class _Counter:
             (self.fix.var(loop.var), loop.stop and self.fix(loop.stop)) if self.fix else (loop.var, loop.stop)
         )
         self.trips.append(self.trips[-1] * mean_trips(var.extent, stop))
-        kept = self.kept
         self.lengths.append(0)
         self.phases.append(0)
         self.add("loop", 1)
@@ -222,7 +221,6 @@ class _Counter:
         level = len(self.trips)
         self.counted = {node for node in self.counted if self.levels[node] < level}
         self.declared = {name: own for name, own in self.declared.items() if own < level}
-        self.kept = kept
         if level == 1:
             self.hoisted.clear()
             self.close_phase()
@@ -232,10 +230,10 @@ class _Counter:
         slots, times = register.slot.high + 1, self._copies(over)
         if reducer is None:
             self.declared.setdefault(register.name, len(self.trips) - 1)
-            self.kept += slots if isinstance(term, Const) else 0
             self.values([term])
             return
         self._combine(reducer, term, times, -1)
+        self._wait_in_turns(term)
         if strips:
             self.add("strip", strips.number)
             if product_class(reducer, term) == "fma":
@@ -247,7 +245,18 @@ class _Counter:
             self.add("carried", slots)
         if loops > 1:
             self.totals["nested"] += slots * self.trips[-1]
-        self._note_live(over, term)
+        self._note_uniform(over, term)
+
+    def _wait_in_turns(self, term: Expr) -> None:
+        """Operands that do not all fit in registers arrive in turns, each of which is waited for."""
+        words = sum(
+            load.access.width * copies(self.signatures[load])
+            for load in walk([term])
+            if type(load) is Load
+            and load.access.form != "shared"
+            and self.levels[load] == len(self.trips) - 1
+        )
+        self.phases[-1] = max(self.phases[-1], words / LOADED_AT_ONCE)
 
     def _combine(self, reducer: str, term: Expr, times: float, level: int) -> None:
         if kind := product_class(reducer, term):
@@ -269,7 +278,7 @@ class _Counter:
         )
         self.add("diverge", times * (not isinstance(store.condition, Const)))
         self._touch(access, store.position, times, -1)
-        self._note_live((*store.over, *store.lanes), store.value)
+        self._note_uniform((*store.over, *store.lanes), store.value)
 
     def _touch(self, access: Access, index: Index, times: float, level: int) -> None:
         index = substitute(index, self.lets)
@@ -363,8 +372,8 @@ class _Counter:
             case Fold():
                 self._combine(node.reducer, node.body, times * math.prod(v.extent for v in node.over), level)
 
-    def _note_live(self, over: Sequence[Var], value: Expr) -> None:
-        """A loaded value stays live while unrolled variables that it does not depend on run their course."""
+    def _note_uniform(self, over: Sequence[Var], value: Expr) -> None:
+        """A uniform value stays live while unrolled variables that it does not depend on run their course."""
         live = {node: copies(self.signatures[node]) for node in self.hoisted}
         nodes = list(walk([value]))
         # Each copy of the statement works through its folds whole, so theirs are the innermost variables.
@@ -374,9 +383,7 @@ class _Counter:
             inside = (*over[over.index(wide[0]) :], *folded) if wide else ()
             held = math.prod(var.extent for var in inside if var in load.index.variables)
             live[load] = live.get(load, 0) + load.access.width * min(held, copies(self.signatures[load]))
-        self.most_live = max(self.most_live, self.kept + sum(live.values()))
         uniform = sum(words for node, words in live.items() if self.varying.isdisjoint(node.variables))
-        self.most_uniform = max(self.most_uniform, uniform)
         # In a block's prologue, a compiler issues all the uniform loads of its folds before their first use.
         in_folds = [load for load in nodes if type(load) is Load and load.index.variables & folded.keys()]
         words = sum(
@@ -384,7 +391,7 @@ class _Counter:
             for load in in_folds
             if load.access.form != "shared" and self.varying.isdisjoint(load.variables)
         )
-        self.most_folded = max(self.most_folded, words)
+        self.most_uniform = max(self.most_uniform, uniform, words)
 
 
 def _fixed(launch: Launch, fix: Fixer) -> Launch:

@@ -20,6 +20,8 @@ from ridgefuse.target.device import MatrixShape
 STATUS, SIZES = "status", "sizes"
 # Addresses, loop counters and temporaries that any kernel keeps.
 BASE_REGISTERS = 12
+# A compiler issues a statement's loads early, up to about this many values, judging by a Radeon's.
+LOADED_AT_ONCE = 32
 FAULT_WORDS: tuple[FaultKind, ...] = get_args(FaultKind)
 
 
@@ -64,7 +66,7 @@ class Program:
     accesses: tuple[Access, ...]
     faults: tuple[FaultKind, ...]
     in_place: tuple[Tensor, ...]  # inputs that the one output may overwrite
-    registers: int | None = None  # where its schedule states them
+    registers: int = BASE_REGISTERS  # as its schedule states them
     symbols: tuple[Symbol, ...] = ()  # the live sizes that it reads
 
     @property

@@ -10,6 +10,7 @@ import pytest
 from ridgefuse.codegen.glsl.statements import statement_lines
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.block_candidates import block_schedules, transpose_schedules
+from ridgefuse.codegen.skeletons.candidates import build
 from ridgefuse.codegen.skeletons.schedule import BlockSchedule, Forms
 from ridgefuse.errors import RidgefuseError
 from ridgefuse.ir.evaluate import evaluate
@@ -191,6 +192,20 @@ def test_a_convolutions_loop_fetches_ahead_and_never_divides(channels, dtype):
     assert loads
     assert max(loads) < re.search(r"fma\(|coopMatMulAdd", loop).start()
     assert channels == 3 or not re.search(r"(x0|w1\w*)_[fi]1\[", loop)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("channels", [10, 11])
+def test_float16_channels_are_masked_by_halves_only_where_they_end_inside_a_word(device, channels):
+    sizes, random = iter((channels, 16)), np.random.default_rng(0)
+    stage, target = conv(lambda: next(sizes), "float16"), target_named("software", device.info)
+    arrays = {tensor: noise(random, tensor) for tensor in stage.inputs}
+    bench = Bench(stage, arrays, target, {stage.inputs[0]: Layout((0, 2, 3, 1), 1, 8, True)})
+    shape = builtin_target("a100").device.features.matrices[0]
+    on_matrices = BlockSchedule(32, 32, 32, 32, 32, 1, 1, 32, shape)
+    assert ("65535" in str(build(bench.nest, on_matrices, builtin_target("a100").device))) == channels % 2
+    schedule = BlockSchedule(16, 32, 16, 4, 4, half_sums=target.device.features.float16)
+    assert_close([bench.run(device, schedule)], [evaluate(stage, arrays)], 4e-3)
 
 
 @pytest.mark.parametrize("columns", [32, 64, 128, 256])

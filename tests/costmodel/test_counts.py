@@ -123,3 +123,9 @@ def test_neighbouring_windows_share_their_loads():
     nest, schedule = plain_nest(window), Schedule("map", (6,), ((3,),), (0,), (), 32)
     assert counted(nest, schedule).instructions["load.storage1"] == 6 + 2
     assert_counts_match_the_glsl(nest, schedule)
+
+
+@pytest.mark.parametrize(("steps", "waits"), [(1, 256), (4, 64), (16, 64)])
+def test_unrolling_saves_waits_only_while_the_operands_fit_in_registers(steps, waits):
+    schedule = Schedule("contraction", (4, 4), ((steps,),), (0, 1), (), 64)
+    assert counted(product_nest(64, 64, 256), schedule).chain == waits

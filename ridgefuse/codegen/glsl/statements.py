@@ -309,16 +309,7 @@ class _Printer:
             case IndexValue():
                 return self._index(node.index)
             case InRange():
-                index = self._bound(node.index)
-                if index.within(node.extent) or index.outside(node.extent):
-                    return ("true" if index.within(node.extent) else "false"), 0
-                text, depth = self._sum(index)
-                end = (
-                    f"uint({self._sum(index_of(node.extent))[0]})"
-                    if is_live(node.extent)
-                    else f"{node.extent}u"
-                )
-                return self._named("bool", "inside", f"uint({text}) < {end}", depth)
+                return self._in_range(self._bound(node.index), node.extent)
             case Widened():
                 return self.value(node.word)
             case Unpack():
@@ -333,6 +324,18 @@ class _Printer:
             case Fold():
                 return self._fold(node)
         raise TypeError(f"{type(node).__name__} has no GLSL")
+
+    def _in_range(self, index: Index, extent: int) -> Value:
+        if index.within(extent) or index.outside(extent):
+            return ("true" if index.within(extent) else "false"), 0
+        if is_live(extent):
+            end = f"uint({self._sum(index_of(extent))[0]})"
+        else:
+            # Counted in the index's own steps, the lanes of a vector share one or two tests.
+            step = math.gcd(*(factor for _, factor in index.terms))
+            index, end = index // step, f"{-((index.offset % step - extent) // step)}u"
+        text, depth = self._sum(index)
+        return self._named("bool", "inside", f"uint({text}) < {end}", depth)
 
     def _operation(self, node: Op) -> Value:
         if node.args[0].dtype == "bool" and node.name in ("where", "and"):

@@ -27,7 +27,7 @@ from ridgefuse.ir.expr import (
 )
 from ridgefuse.ir.index import Index, Var, constant, flatten, least, unflatten
 from ridgefuse.ir.node import Node, walk
-from ridgefuse.ir.program import FAULT_WORDS, Launch, Program, converts
+from ridgefuse.ir.program import BASE_REGISTERS, FAULT_WORDS, Launch, Program, converts
 from ridgefuse.ir.size import capacity, is_live, larger
 from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
 from ridgefuse.ir.types import DType, per_word
@@ -216,7 +216,9 @@ class Builder:
         self.body.append(Assign(tile, result, total))
         return result
 
-    def finish(self, schedule: str, workgroup: Var, invocation: Var, registers: int | None = None) -> Program:
+    def finish(
+        self, schedule: str, workgroup: Var, invocation: Var, registers: int = BASE_REGISTERS
+    ) -> Program:
         limits = self.device.limits
         if "half_overflow" in self.faults:
             self.body.insert(0, Assign((), _OVERFLOWED, const(False, "bool")))

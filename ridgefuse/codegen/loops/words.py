@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ridgefuse.ir.expr import Const, Expr, Op, const, op, substitute
 from ridgefuse.ir.index import Var, constant, unflatten
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.statements import Store
-from ridgefuse.ir.values import TRUE, Unpack, Unrolled, is_free
+from ridgefuse.ir.values import TRUE, InRange, Unpack, Unrolled, in_range, is_free
 
 _NOTHING = const(0, "int32")
 
@@ -34,7 +35,7 @@ def _word(value: Expr, half: Var) -> Expr | None:
         return None
     (condition, *choices), word_condition, half_condition = value.args, TRUE, TRUE
     chosen, other = (_word(choice, half) for choice in choices)
-    for term in _terms(condition):
+    for term in (_by_words(term, half) for term in _terms(condition)):
         if half in term.variables:
             half_condition = op("and", half_condition, term)
         else:
@@ -48,6 +49,18 @@ def _word(value: Expr, half: Var) -> Expr | None:
         )
         chosen = op("and", chosen, op("or", low, high))
     return op("where", word_condition, chosen, other)
+
+
+def _by_words(term: Expr, half: Var) -> Expr:
+    """An even number of values ends between two words, so one test serves both halves of each."""
+    if (
+        type(term) is InRange
+        and term.index % 2 is half.index
+        and not is_live(term.extent)
+        and term.extent % 2 == 0
+    ):
+        return in_range(term.index // 2, term.extent // 2)
+    return term
 
 
 def _terms(condition: Expr) -> list[Expr]:

@@ -8,6 +8,8 @@ loops over the axes along which its reductions are the same, alone or in a team.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +18,10 @@ from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, sta
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.loops.reductions import Reduction, Sweep
 from ridgefuse.codegen.skeletons.schedule import Schedule
-from ridgefuse.ir.expr import Expr, Reducer, guard, substituter
+from ridgefuse.ir.expr import Expr, Read, Reducer, guard, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, unflatten
-from ridgefuse.ir.program import Program
+from ridgefuse.ir.node import walk
+from ridgefuse.ir.program import BASE_REGISTERS, LOADED_AT_ONCE, Program
 from ridgefuse.ir.size import is_live, steps_in, typical
 from ridgefuse.ir.statements import Assign, Strips
 from ridgefuse.ir.values import Register
@@ -52,6 +55,20 @@ def strip_width(rows: Any) -> Any:
     return np.maximum(np.round(_STRIP_SUMS / rows), 1)
 
 
+def tile_registers(nest: Nest, copies: Callable[[frozenset[Var]], Any]) -> Any:
+    """A tile's sums and the operands in flight, given how many values some variables take once unrolled.
+
+    For numbers or arrays.
+    """
+    sums = sum(copies(nest.result_axes[each.result]) for sweep in nest.sweeps for each in sweep.reductions)
+    statements = [[each.body for each in sweep.reductions] for sweep in nest.sweeps]
+    loaded = (
+        sum(copies(node.variables) for node in walk(roots) if type(node) is Read)
+        for roots in (*statements, [output.value for output in nest.outputs])
+    )
+    return BASE_REGISTERS + sums + np.minimum(reduce(np.maximum, loaded), LOADED_AT_ONCE)
+
+
 def build_tiled(nest: Nest, schedule: Schedule, device: DeviceInfo) -> Program:
     return Tiled(nest, schedule, device).build()
 
@@ -68,7 +85,15 @@ class Tiled(Builder):
         self.member = Var("member", schedule.team)
 
     def build(self) -> Program:
-        return self.finish(str(self.schedule), self.emit("workgroup"), self.invocation)
+        return self.finish(
+            str(self.schedule), self.emit("workgroup"), self.invocation, self.needed_registers()
+        )
+
+    def needed_registers(self) -> int:
+        sizes = dict(zip(self.nest.axes, self.schedule.tile, strict=True))
+        for sweep, unroll in zip(self.nest.sweeps, self.schedule.unroll, strict=True):
+            sizes.update(zip(sweep.over, unroll, strict=True))
+        return int(tile_registers(self.nest, lambda over: math.prod(sizes.get(v, v.extent) for v in over)))
 
     def emit(self, name: str) -> Var:
         """Add the kernel's statements. Returns the variable, of this name, that numbers its workgroups."""
@@ -132,17 +157,17 @@ class Tiled(Builder):
         if not ragged:
             return [self._pass(walks, f"k{number}", joined)]
         var = max(ragged, key=sizes.__getitem__)
-        walk = walks[var]
-        whole = var.live // (walk.size * walk.team)
-        done = whole * walk.size * walk.team
+        course = walks[var]
+        whole = var.live // (course.size * course.team)
+        done = whole * course.size * course.team
         parts = {
-            f"k{number}": walk._replace(trips=whole),
-            f"k{number}_rest": _Walk(done, -((done - var.live) // walk.team), walk.team, 1),
+            f"k{number}": course._replace(trips=whole),
+            f"k{number}_rest": _Walk(done, -((done - var.live) // course.team), course.team, 1),
         }
         return [self._pass(walks | {var: own}, name, joined) for name, own in parts.items() if own.trips]
 
     def _pass(self, walks: dict[Var, _Walk], name: str, joined: bool) -> Pass:
-        trips = [walk.trips for walk in walks.values()]
+        trips = [course.trips for course in walks.values()]
         if joined and not is_live(*trips[1:]):
             loops = [Var(name, math.prod(trips))]
             counters = unflatten(loops[0].index, trips)
@@ -150,10 +175,10 @@ class Tiled(Builder):
             loops = [Var(f"{name}_{depth}", count) for depth, count in enumerate(trips)]
             counters = tuple(loop.index for loop in loops)
         steps, indices = list[Var](), dict(self.indices)
-        for depth, ((var, walk), counter) in enumerate(zip(walks.items(), counters, strict=True)):
-            digits, within = unrolled(f"s{depth}", walk.size)
-            member = self.member.index if walk.team > 1 else ZERO
-            indices[var] = (counter * walk.team + member) * walk.size + within + walk.first
+        for depth, ((var, course), counter) in enumerate(zip(walks.items(), counters, strict=True)):
+            digits, within = unrolled(f"s{depth}", course.size)
+            member = self.member.index if course.team > 1 else ZERO
+            indices[var] = (counter * course.team + member) * course.size + within + course.first
             steps += digits
         return Pass(loops, tuple(steps), indices)
 

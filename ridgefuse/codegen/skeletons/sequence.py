@@ -42,7 +42,7 @@ def build_sequence(nest: Nest, schedule: SequenceSchedule, device: DeviceInfo) -
     workgroup = Var("workgroup", counts[0] * counts[1])
     block, share = builder.spread(workgroup.index, ("row_block", "share"), counts)
     builder.across_invocations, builder.launch_order = [invocation], [block, share]
-    steps = steps_of(nest, rows, schedule.rows, block.index)
+    steps, registers = steps_of(nest, rows, schedule.rows, block.index), 0
     for step in steps[:-1]:
         builder.memory.keep(step.outputs[0].memory)
     for number, (step, own) in enumerate(zip(steps, schedule.steps, strict=True)):
@@ -62,7 +62,8 @@ def build_sequence(nest: Nest, schedule: SequenceSchedule, device: DeviceInfo) -
         builder.body += [Loop(trip, (first, *tiled.body, *wait)), *[Barrier()] * (not last)]
         builder.uses_subgroups |= tiled.uses_subgroups
         builder.faults |= tiled.faults
-    return builder.finish(str(schedule), workgroup, invocation)
+        registers = max(registers, tiled.needed_registers())
+    return builder.finish(str(schedule), workgroup, invocation, registers)
 
 
 def _middles(step: Nest) -> list[tuple[Tensor, Index]]:

@@ -16,7 +16,7 @@ from ridgefuse.codegen.skeletons.products import Operand
 from ridgefuse.codegen.skeletons.schedule import TransposeSchedule
 from ridgefuse.ir.expr import Read, read_replacer
 from ridgefuse.ir.index import ZERO, Index, Var
-from ridgefuse.ir.program import Program
+from ridgefuse.ir.program import BASE_REGISTERS, Program
 from ridgefuse.ir.size import steps_in
 from ridgefuse.ir.statements import Barrier
 from ridgefuse.ir.types import is_float
@@ -24,6 +24,8 @@ from ridgefuse.ir.values import TRUE, Component, Load, Register, Unrolled
 from ridgefuse.target.device import DeviceInfo
 
 _SHORTEST_AXIS = 16
+# An invocation turns four vectors at a time.
+TRANSPOSE_REGISTERS = BASE_REGISTERS + 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,5 +85,6 @@ def build_transpose(
     builder.registers[turned] = typed(word, source.dtype)
     indices = element(place, step).indices
     builder.body += builder.write(indices, [], (round_, *lanes), [(indices[var], var.live) for var in axes])
+    program = builder.finish(str(schedule), workgroup, builder.invocation, TRANSPOSE_REGISTERS)
     # The rest does not read the source, but other workgroups still do, so it must not be overwritten.
-    return replace(builder.finish(str(schedule), workgroup, builder.invocation), in_place=nest.in_place)
+    return replace(program, in_place=nest.in_place)

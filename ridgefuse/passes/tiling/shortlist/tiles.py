@@ -15,14 +15,14 @@ import numpy as np
 from ridgefuse.codegen.loops.builder import TEAM_RADIX
 from ridgefuse.codegen.loops.nest import Nest, Output, stride
 from ridgefuse.codegen.skeletons.candidates import Family, Sizes, coarse_variables, families, unrollings
-from ridgefuse.codegen.skeletons.register_tile import strip_width
+from ridgefuse.codegen.skeletons.register_tile import strip_width, tile_registers
 from ridgefuse.codegen.skeletons.schedule import Forms, Schedule, in_strips
 from ridgefuse.costmodel.counts import LONG_BODY, counts_of, operation_counts, product_class
 from ridgefuse.costmodel.timing import spilled
 from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import NO_VARIABLES, walk
-from ridgefuse.ir.program import BASE_REGISTERS
+from ridgefuse.ir.program import BASE_REGISTERS, LOADED_AT_ONCE
 from ridgefuse.ir.types import Array, per_word
 from ridgefuse.ir.values import Fold, Register, Unrolled
 from ridgefuse.passes.tiling.shortlist.rough import (
@@ -38,7 +38,10 @@ from ridgefuse.target.classes import LINE_BYTES, store_class
 from ridgefuse.target.schema import Target
 
 # Larger tiles take a driver seconds to compile, and gain little.
-MOST_ACCUMULATORS = 256
+MOST_RESULTS = 256
+# More sums than this spread their loads no further to speak of, and cost far more to carry round a loop:
+# products with 192 to 256 took 15% to 40% longer on lavapipe than their counts say.
+MOST_SUMS = 128
 # What a driver makes of a word's load or store, and of an exp, in instructions.
 _ACCESS_CODE, _SPECIAL_CODE = 12, 16
 # A family, a tile, an unrolling, and the invocations in a workgroup and in a team.
@@ -106,12 +109,10 @@ def _candidates(
     extents: Sizes, reduced: Sizes, offered: tuple[Family, ...], unrolls: tuple[tuple[Sizes, ...], ...]
 ) -> Candidates:
     rows: list[Row] = []
-    blocks = []
+    blocks, most = [], MOST_SUMS if reduced else MOST_RESULTS
     flat = np.array([[size for sweep in unroll for size in sweep] for unroll in unrolls], float)
     for family in offered:
-        tiles = [
-            tile for tile in dict.fromkeys(family.tiles(extents)) if math.prod(tile) <= MOST_ACCUMULATORS
-        ]
+        tiles = [tile for tile in dict.fromkeys(family.tiles(extents)) if math.prod(tile) <= most]
         tile, unroll, team = np.indices((len(tiles), len(unrolls), len(family.teams))).reshape(3, -1)
         # Each multiply-add is at least one instruction of the kernel's code.
         longest = np.array([max(map(math.prod, way), default=1) for way in unrolls])[unroll]
@@ -165,7 +166,7 @@ class _Sketch:
         nest, each, costs, work = self.nest, self.candidates, self.target.costs_ns, self.work
         axes = len(nest.axes)
         tile = each.sizes[:, :axes].prod(1)
-        kept = all_trips = fmas = carried = np.zeros(len(tile))
+        all_trips = chain = fmas = carried = np.zeros(len(tile))
         longest = tile
         for sweep in nest.sweeps:
             steps = each.steps[:, [self.columns[var] for var in sweep.over]]
@@ -184,9 +185,10 @@ class _Sketch:
             work.add({"loop": 1, "carried": slots}, trips * (trips > 1))
             # An online sweep also rescales its sums.
             work.add({"fetch": np.maximum(1.5 * length - LONG_BODY, 0), "alu": slots * sweep.online}, trips)
-            self.add_values(roots, frozenset(sweep.over), trips)
+            words = self.add_values(roots, frozenset(sweep.over), trips)
+            chain = chain + trips * np.maximum(words / len(sweep.reductions) / LOADED_AT_ONCE, 1)
             self.add_team(slots)
-            kept, all_trips, fmas = kept + slots, all_trips + trips, fmas + trips * length
+            all_trips, fmas = all_trips + trips, fmas + trips * length
             longest, carried = np.maximum(longest, length), carried + trips * slots
         columns = np.ceil(np.where(each.looped, each.steps[:, :axes], 1).prod(1) / each.team)
         values = [output.value for output in nest.outputs]
@@ -194,7 +196,7 @@ class _Sketch:
         for output in nest.outputs:
             self.add_stores(output, columns * tile)
 
-        registers = BASE_REGISTERS + kept + 4 * np.sqrt(longest)
+        registers = tile_registers(nest, self.copies)
         spill_ns, blocks = (
             spilled(self.target.machine, registers) * costs["spill"],
             carried / self.strip_sums(),
@@ -218,7 +220,7 @@ class _Sketch:
             shared_bytes=0,
             length=code,
             unspilled=(fmas - carried) * strips,
-            chain=all_trips + columns * any(type(node) is Read for node in walk(values)),
+            chain=chain + columns * any(type(node) is Read for node in walk(values)),
         )
         cap = self.target.device.limits.loop_trips or math.inf
         unfit = (code > max(MOST_CODE, 2 * code.min())) | (1.5 * all_trips + columns > cap)
@@ -268,8 +270,9 @@ class _Sketch:
             self.work.add(through_memory, slots * rounds)
             self.work.add({"barrier": rounds})
 
-    def add_values(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> None:
-        """Expressions in a loop. What does not depend on the loop is paid once."""
+    def add_values(self, roots: Sequence[Expr], loop: frozenset[Var], trips: Array) -> Any:
+        """Expressions in a loop. What does not depend on it is paid once. Returns a trip's loaded words."""
+        loaded: Any = 0
         arithmetic: defaultdict[frozenset[Var], Counter[str]] = defaultdict(Counter)
         used: dict[object, frozenset[Var]] = {}
         nodes = [node for node in walk(roots) if isinstance(node, Expr)]
@@ -282,7 +285,8 @@ class _Sketch:
                 variables = self.results[node]
             elif type(node) is Read:
                 variables = self.read_variables(node)
-                self.add_read(node, variables, 1 if loop.isdisjoint(node.variables) else trips)
+                inside = not loop.isdisjoint(node.variables)
+                loaded = loaded + inside * self.add_read(node, variables, trips if inside else 1)
             elif node in products:
                 arithmetic[variables][products[node]] += 1
             elif type(node) is Op:
@@ -296,8 +300,10 @@ class _Sketch:
             copies = self.copies(variables)
             self.work.add(kinds, copies * (1 if loop.isdisjoint(variables) else trips))
             self.code = self.code + copies * (kinds.total() + _SPECIAL_CODE * kinds["special"])
+        return loaded
 
-    def add_read(self, read: Read, variables: frozenset[Var], times: Any) -> None:
+    def add_read(self, read: Read, variables: frozenset[Var], times: Any) -> Array:
+        """Returns the words that it loads each time."""
         nest, each = self.nest, self.candidates
         words = self.copies(variables)
         axes = [column for column, var in enumerate(nest.axes) if var in read.variables]
@@ -331,6 +337,7 @@ class _Sketch:
             first = np.where(own, each.steps[np.arange(len(spread)), each.fastest], 1)
             together = np.minimum(spread, np.maximum(each.invocations / each.team / first, 1))
             self.again_bytes = self.again_bytes + read_bytes(nest, read) * (repeats / together - 1)
+        return words
 
     def overlapped(self, position: Index, words: Array) -> Array:
         """Take out the elements that neighbouring windows share."""

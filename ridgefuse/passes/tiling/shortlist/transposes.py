@@ -9,8 +9,7 @@ from ridgefuse.codegen.skeletons.block_candidates import (
     transpose_schedules,
 )
 from ridgefuse.codegen.skeletons.schedule import TransposeSchedule
-from ridgefuse.codegen.skeletons.transpose import transpose_of
-from ridgefuse.ir.program import BASE_REGISTERS
+from ridgefuse.codegen.skeletons.transpose import TRANSPOSE_REGISTERS, transpose_of
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
     Kind,
@@ -42,7 +41,7 @@ def _transpose_ms(sketch: BlockSketch, schedule: TransposeSchedule) -> float:
             sketch.target,
             work,
             0,
-            registers=BASE_REGISTERS + 16,
+            registers=TRANSPOSE_REGISTERS,
             length=length,
             chain=1,
             **fields,
