@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import common
 from models.catalog import Entry
-from ridgefuse.engine.compiled import Planned, plan_model
+from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.decisions import compared, measure_decisions
 from ridgefuse.passes.options import Options

@@ -21,7 +21,7 @@ import onnx
 
 from benchmarks import common
 from models.graph_builder import GraphBuilder
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.calibration.on_device import Loader, OnDevice
 from ridgefuse.measure.calibration.roofs import Sizes

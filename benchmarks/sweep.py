@@ -29,7 +29,7 @@ from scipy.stats import kendalltau
 import ridgefuse as rf
 from benchmarks import common
 from models.builders import Block, mobilenet
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.calibration.drift import load_reference, reference_ms
 from ridgefuse.passes.options import Options

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import common
 from models.catalog import Entry
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.tuning.tune import tune
 from ridgefuse.passes.options import Options

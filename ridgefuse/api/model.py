@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.planning import Overrides, Plan, as_path, chosen_target, options_for, source_of
-from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify_stale
+from ridgefuse.api.targets import DeviceLike, TargetLike, device_target, notify, notify_stale
 from ridgefuse.engine.arrays import Inputs, named_tensors
 from ridgefuse.engine.bundle import read_bundle, write_bundle
-from ridgefuse.engine.choice import plans_for
-from ridgefuse.engine.compiled import Compiled, plan_model
+from ridgefuse.engine.choice import chosen_for
+from ridgefuse.engine.compiled import Compiled
 from ridgefuse.engine.images import Images, with_images
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
-from ridgefuse.engine.specialise import Variant, Variants
+from ridgefuse.engine.specialise import Variants
+from ridgefuse.engine.variant import Variant
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.passes.options import Options
@@ -74,7 +76,7 @@ class Model:
     ) -> dict[str, Any]:
         variants = self._variants
         tensors = named_tensors(variants.specs, inputs, variants.cut)
-        return variants.fitting(tensors, check=False).on(self._device).run(tensors, outputs, on_device)
+        return variants.run(self._device, tensors, outputs, on_device)
 
     def profile(
         self, inputs: Inputs = None, *, runs: int | None = None, progress: Progress = silent
@@ -93,11 +95,11 @@ class Model:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a bundle, which `open` runs with neither the ONNX file nor a shader compiler.
 
-        A model with open dimensions is saved at the shapes of its last run. Of the files that exist, only
-        a bundle is replaced.
+        Declared ranges are kept. With none, a model with open dimensions is saved at the shapes of its last
+        run. Of the files that exist, only a bundle is replaced.
         """
         source = self._variants.source
-        plans = self._bundle or [self._variants.latest().compiled()]
+        plans = self._bundle or [self._variants.declared().compiled]
         write_bundle(plans, as_path(path), source.file.paths if source else ())
 
     def close(self) -> None:
@@ -134,8 +136,9 @@ def compile(
 ) -> Model:
     """Compile a model, with the options of `plan`. `device` is an index or a part of a name.
 
-    Dimensions that are left open are taken from each run's inputs. With a `target` and no `device`,
-    none is opened until the first run, so that a bundle can be saved for any target anywhere.
+    Dimensions that are left open are taken from each run's inputs, and from the second set of shapes on, one
+    plan serves all sizes up to a capacity. With a `target` and no `device`, none is opened until the first
+    run, so that a bundle can be saved for any target anywhere.
     `images` makes inputs take frames of bytes, which the device resizes and normalises.
     """
     options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
@@ -150,14 +153,10 @@ def compile(
         used = planned.plan.target if planned and device is None else device_target(open_device(device).info)
     if dump is not None:
         planned = plan_model(source, used, options, dump=as_path(dump))
-    reusable = planned and (planned.source, planned.plan.target, planned.plan.options) == (
-        source,
-        used,
-        options,
-    )
-    variants = Variants(
-        source, used, options, Variant(planned.compile(), source) if planned and reusable else None
-    )
+    made_of = planned and (planned.source, planned.plan.target, planned.plan.options)
+    reusable = dump is not None or made_of == (source, used, options)
+    reused = Variant(planned.compile(), source) if planned and reusable else None
+    variants = Variants(source, used, options, reused, notify)
     result, first = Model(variants, device, chosen_target=chosen is not None), variants.ready()
     if chosen is None or device is not None:
         opened = result._device
@@ -172,8 +171,7 @@ def open(path: str | PathLike[str], *, device: DeviceLike = None) -> Model:
     Of several targets, it takes the best that the device accepts: `Model.target` says which.
     """
     bundle = read_bundle(as_path(path))
-    plans = plans_for(bundle, open_device(device).info)
-    variant = Variant(plans[0])
+    variant = Variant(chosen_for(bundle, open_device(device).info))
     variants = Variants(None, variant.target, Options(), variant)
     model = Model(variants, device, chosen_target=False, bundle=bundle)
     variant.on(model._device)

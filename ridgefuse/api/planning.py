@@ -8,18 +8,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from ridgefuse.api.amounts import byte_count
 from ridgefuse.api.graph import Graph, ModelLike
 from ridgefuse.api.targets import TargetLike, named_target, offline_target
-from ridgefuse.engine.compiled import Planned, plan_model
+from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.prediction import (
     AlgorithmDecision,
     Control,
+    Curve,
     Decision,
     KernelPrediction,
     LayoutDecision,
     Memory,
     NodePrediction,
+    Pinned,
+    Prediction,
+    Span,
     UnsupportedNode,
 )
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
@@ -34,9 +40,8 @@ Overrides = str | Iterable[str | Iterable[str]]
 class Plan:
     """A model's kernels and their predicted times on a Target. Made by `plan`. Times are in milliseconds."""
 
-    def __init__(self, planned: Planned, *, chosen_target: bool) -> None:
-        self._planned, self._chosen_target = planned, chosen_target
-        prediction = planned.prediction
+    def __init__(self, planned: Planned, prediction: Prediction, *, chosen_target: bool) -> None:
+        self._planned, self._prediction, self._chosen_target = planned, prediction, chosen_target
         self.target: Target = planned.plan.target
         self.predicted_ms: float = prediction.predicted_ms
         self.interval_ms: tuple[float, float] = prediction.interval_ms
@@ -51,12 +56,30 @@ class Plan:
         self.control: tuple[Control, ...] = prediction.control
         # Where there are any, `predicted_ms` is only a part of the model's time.
         self.unsupported: tuple[UnsupportedNode, ...] = prediction.unsupported
+        self.dims: tuple[Span, ...] = prediction.dims
+        self.pins: tuple[Pinned, ...] = prediction.pins
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        """Time against the size of each dimension that has a range."""
+        return self._planned.with_curves.curves
+
+    def at(self, sizes: Mapping[str, int] | None = None, /, **named: int) -> Plan:
+        """The same plan priced at other sizes within its ranges, as in `plan.at(seq=64)`."""
+        if sizes is not None and not isinstance(sizes, Mapping):
+            raise InputError(f"name each size, as in plan.at(seq=64), but {sizes!r} was given")
+        now = {span.name: span.size for span in self.dims if not span.formula}
+        now |= {pin.dimension: pin.size for pin in self.pins}
+        _, prediction = self._planned.running({**now, **(sizes or {}), **named})
+        return Plan(self._planned, prediction, chosen_target=self._chosen_target)
 
     def to_json(self) -> dict[str, Any]:
         """What `ridgefuse explain --json` prints."""
         from ridgefuse.report.model import Report
 
-        return Report(self._planned.prediction).to_json(decisions=True)
+        whole = self._planned.with_curves
+        prediction = structs.replace(self._prediction, splits=whole.splits, curves=whole.curves)
+        return Report(prediction).to_json(decisions=True)
 
     def __repr__(self) -> str:
         partial = f", without {len(self.unsupported)} unsupported nodes" if self.unsupported else ""
@@ -89,6 +112,7 @@ def plan(
     `fusion` is "auto" (the default), "rules" or "none"; `layout` "auto" or "plain"; `precision` "fp32"
     or "fp16". `fuse` and `split` force decisions by node name. `fast_math` allows rewrites whose rounding
     errors reach beyond an output's own inputs. Given a Plan, what is left out stays as it has it.
+    `dims` gives each open dimension a size, or a range as a `Dim`; so do the entries of `shapes`.
     `values` fixes inputs, and `outputs` names the tensors to compute, which may be inner ones.
     `max_memory`, in bytes or as "200MB", takes slower algorithms until the peak fits.
     `assume` gives, by node, the trips of a loop or the branch ("then" or "else") that is predicted.
@@ -102,7 +126,7 @@ def plan(
     chosen = chosen_target(model, target)
     used = chosen or (model.target if isinstance(model, Plan) else offline_target())
     planned = plan_model(source, used, options, partial=True, dump=None if dump is None else as_path(dump))
-    return Plan(planned, chosen_target=chosen is not None)
+    return Plan(planned, planned.prediction, chosen_target=chosen is not None)
 
 
 def as_path(path: str | PathLike[str]) -> Path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,13 +17,16 @@ from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle
+from ridgefuse.engine.curves import interpolated, priced_on
+from ridgefuse.engine.planned import plan_model
+from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.specialise import Variants
 from ridgefuse.engine.times import as_executed, repriced
+from ridgefuse.engine.variant import Variant
 from ridgefuse.errors import InputError
-from ridgefuse.ir.types import arithmetic
 from ridgefuse.measure.calibration.via_runner.files import read_timings
-from ridgefuse.measure.inputs import valid_inputs
 from ridgefuse.measure.results import Progress
+from ridgefuse.passes.options import Options
 from ridgefuse.report.model import Report
 from ridgefuse.report.text import plural
 from ridgefuse.runtime import Device
@@ -83,32 +86,43 @@ def profile(
     own_target: bool,
 ) -> Profile:
     """With `own_target`, the prediction is made with a calibration of the device itself."""
-    from ridgefuse.measure.profile import measure  # it needs scipy, which is slow to import
+    from ridgefuse.measure.sizes import Profiler  # it needs scipy, which is slow to import
 
     if runs is not None and (not isinstance(runs, int) or runs < 1):
         raise InputError(f"runs must be a whole number from 1 up, but is {runs!r}")
     given = named_arrays(variants.specs, inputs, cut=variants.cut, complete=False)
     variant = variants.fitting(given)
-    prediction, target = variant.prediction, variant.target
+    whole, target = variant.prediction, variant.target
     if own_target and not (target.calibrated and target.device.identity == device.identity):
         own = compilable(calibrated_target(device, progress))
         if variant.source is None:
             try:
-                prediction, target = repriced(prediction, variant.manifest, own), own
+                whole, target = priced_on(variant.compiled, own), own
             except Unpriced as error:
                 notify(f"the bundle's own prediction is shown, since {error}")
         elif own != target:
             variants.retarget(own)
             variant = variants.fitting(given)
-            prediction, target = variant.prediction, own
-    executable = variant.on(device, lambda done, total: progress("compiling", done, total))
-    ports = variant.manifest.inputs
-    has_integers = any(arithmetic(port.dtype) == "int" and port.name not in given for port in ports)
-    graph = variant.source.whole.graph if variant.source and has_integers else None
-    arrays = valid_inputs(ports, graph, given, executable.run)
-    measurement = measure(device, executable, arrays, target, runs=runs, progress=progress)
+            whole, target = variant.prediction, own
+    shapes = {name: array.shape for name, array in given.items()} or variants.last_shapes
+    sizes = whole.sizes | variant.sizes_in(shapes)
+    prediction = whole
+    if sizes != whole.sizes:
+        prediction = changed(_at(variant, sizes, target, variants.options), curves=whole.curves)
+        prediction = changed(prediction, splits=whole.splits)
+    profiler = Profiler(device, variant, target, given, progress)
+    plan, measurement = profiler.at(sizes | prediction.sizes, runs)
+    measurement = changed(measurement, points=profiler.along(whole))
     prediction = as_executed(prediction, measurement.executions, target)
-    return Profile(Report(prediction, measurement, glsl=variant.glsl), target)
+    return Profile(Report(prediction, measurement, glsl=plan.glsl), target)
+
+
+def _at(variant: Variant, sizes: Mapping[str, int], target: Target, options: Options) -> Prediction:
+    """Only Programs give exact counts, so the model is planned again, unless it is a bundle."""
+    if variant.source is None:
+        return interpolated(variant.plan_at(sizes).prediction, sizes, target)
+    planned = plan_model(variant.source, target, options, resident=variant.compiled.resident)
+    return planned.running({symbol.name: sizes[symbol.name] for symbol in planned.live.free})[1]
 
 
 def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Report:

@@ -12,10 +12,10 @@ from ridgefuse.api.targets import DeviceLike, TargetLike, notify, offline_target
 from ridgefuse.api.variations import with_variations
 from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.bundle import read_bundle
-from ridgefuse.engine.choice import plans_for
-from ridgefuse.engine.compiled import Planned, plan_model
+from ridgefuse.engine.choice import by_target, chosen_for
+from ridgefuse.engine.curves import priced_on
+from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.engine.times import repriced
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.options import Options
@@ -36,7 +36,7 @@ def offline_plan(
 
 def offline_report(planned: Planned, where: Sequence[str], *, with_gains: bool, with_glsl: bool) -> Report:
     """Gains plan the model several times more."""
-    report = Report(planned.prediction, glsl=planned.glsl() if with_glsl else ())
+    report = Report(planned.with_curves, glsl=planned.glsl() if with_glsl else ())
     plan = planned.plan
     return with_variations(report, planned.source, plan.target, plan.options, where, gains=with_gains)
 
@@ -45,10 +45,10 @@ def bundle_report(path: Path, target: Target | None) -> Report:
     """Of the plan that the target's device would run, priced there. With none, as the bundle stores it."""
     plans = read_bundle(path)
     try:
-        compiled = plans_for(plans, target.device)[0] if target else plans[0]
+        compiled = chosen_for(plans, target.device) if target else by_target(plans)[0]
         prediction = compiled.prediction
         if target and target != compiled.target:
-            prediction = repriced(prediction, compiled.image.manifest, target)
+            prediction = priced_on(compiled, target)
     except DeviceError as error:
         raise InputError(str(error)) from None
     except Unpriced as error:

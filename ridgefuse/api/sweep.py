@@ -20,6 +20,7 @@ from ridgefuse.api.planning import options_for
 from ridgefuse.api.targets import DeviceLike, TargetLike, named_target, offline_target
 from ridgefuse.engine.source import Outputs, Values
 from ridgefuse.errors import InputError
+from ridgefuse.importer.ranges import Dim
 from ridgefuse.ir.types import Shape
 from ridgefuse.measure.results import Progress, silent
 from ridgefuse.sweeps.cases import Axes, Candidate, cases, files_in
@@ -31,7 +32,7 @@ from ridgefuse.target.schema import Target
 
 Models = ModelLike | Mapping[str, ModelLike] | Iterable[ModelLike | tuple[str, ModelLike]]
 TargetChoices = TargetLike | Iterable[TargetLike | None] | None
-DimChoices = Mapping[str, int | Iterable[int]]
+DimChoices = Mapping[str, int | Iterable[object]]
 ShapeChoices = Mapping[str, Sequence[int] | Iterable[Sequence[int]]]
 Choices = str | Iterable[str | None] | None
 Flags = bool | Iterable[bool] | None
@@ -185,6 +186,10 @@ def _shapes(given: object) -> list[Shape]:
 
 
 def _size(size: object) -> int:
+    if isinstance(size, Dim):
+        raise InputError(
+            f"a sweep takes sizes, such as 1,8,64, and not the range {size}. `predict` takes that."
+        )
     if not isinstance(size, Integral) or isinstance(size, bool) or int(size) < 0:
         raise InputError(f"a size must be a whole number that is not negative, but is {size!r}")
     return int(size)

@@ -11,7 +11,7 @@ from ridgefuse.api.keeping import keep_calibration, keep_results
 from ridgefuse.api.planning import Plan, chosen_target, options_for, source_of
 from ridgefuse.api.targets import DeviceLike, TargetLike, calibrated_target, notify
 from ridgefuse.engine.arrays import Inputs, named_arrays
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Dims, Outputs, Shapes, Source, Values
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array

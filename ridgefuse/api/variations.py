@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
 from ridgefuse.importer.ranges import usual

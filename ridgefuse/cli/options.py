@@ -16,18 +16,23 @@ from ridgefuse.files.outputs import BUNDLE
 
 if TYPE_CHECKING:
     from ridgefuse.engine.source import Source
+    from ridgefuse.importer.ranges import Dim
     from ridgefuse.passes.options import Options
 
 Texts = list[str] | None
 File = Path | None
 T = TypeVar("T")
 # A name, which may hold anything, and its sizes, up to the end or to what separates them from the next name.
-_ASSIGNMENT = re.compile(r"(.*?)=([0-9xX×*,\s\[\]()]*)(?:$|[,;\s]\s*(?=.+=))", re.DOTALL)
+_ASSIGNMENT = re.compile(r"(.*?)=([0-9xX×*.@,\s\[\]()]*)(?:$|[,;\s]\s*(?=.+=))", re.DOTALL)
+_SIZE = re.compile(r"\s*([0-9]{1,18})\s*(?:\.\.\s*([0-9]{1,18})\s*(?:@\s*([0-9]{1,18})\s*)?)?")
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable=False)]
 Runnable = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or a bundle.", readable=False)]
 Shapes = Annotated[Texts, Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.")]
-Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="An open dimension's size. Repeatable.")]
+Dims = Annotated[
+    Texts,
+    Option("--dim", metavar="NAME=N|1..512[@128]", help="A size, or a range @ its typical size."),
+]
 SeveralShapes = Annotated[
     Texts, Option("--shape", metavar="NAME=1x3x224x224", help="Repeat a name to try several shapes.")
 ]
@@ -199,12 +204,24 @@ def only_input(names: Sequence[str], example: str) -> str:
     return names[0]
 
 
-def parse_dimensions(text: str) -> list[tuple[str, int]]:
-    """From `n=3,m=2`. A name comes once for each size in `n=1,2`."""
-    pairs = [(name, size) for name, sizes in _assignments(text) for size in sizes.rstrip(", ").split(",")]
-    if not all(name.strip() and re.fullmatch(r"\s*[0-9]{1,18}\s*", size) for name, size in pairs):
-        raise InputError(f"--dim takes a name and a whole number, such as batch=1, but was given {text!r}")
-    return [(name, int(size)) for name, size in pairs]
+def parse_dimensions(text: str) -> list[tuple[str, int | Dim]]:
+    """From `n=3,m=1..8@2`. A name comes once for each size in `n=1,2`."""
+    from ridgefuse.importer.ranges import Dim
+
+    found: list[tuple[str, int | Dim]] = []
+    for name, sizes in _assignments(text):
+        for size in sizes.rstrip(", ").split(","):
+            if not (name.strip() and (match := _SIZE.fullmatch(size))):
+                raise InputError(
+                    "--dim takes a name and a whole number or a range, such as batch=1 or seq=1..512@128, "
+                    f"but was given {text!r}"
+                )
+            least, most, typical = match.groups()
+            usual = None if typical is None else int(typical)
+            found.append(
+                (name, int(least) if most is None else Dim(min=int(least), max=int(most), typical=usual))
+            )
+    return found
 
 
 def parse_shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:

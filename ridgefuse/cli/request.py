@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ridgefuse.api import model as api
-from ridgefuse.api.targets import calibrated_target, device_target, named_target
+from ridgefuse.api.targets import calibrated_target, device_target, named_target, notify
 from ridgefuse.cli import options as o
 from ridgefuse.cli.arrays import input_files, read_inputs
 from ridgefuse.cli.images import read_images
@@ -19,10 +19,13 @@ from ridgefuse.cli.values import value_files
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.engine.arrays import named_arrays
 from ridgefuse.engine.cache import compile_cached
-from ridgefuse.engine.compiled import Compiled, Planned, plan_model
+from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.growth import first_source
 from ridgefuse.engine.images import with_images
+from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.source import Source
-from ridgefuse.engine.specialise import Variant, Variants
+from ridgefuse.engine.specialise import Variants
+from ridgefuse.engine.variant import Variant
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.results import Progress
@@ -86,10 +89,10 @@ class Request:
         plans: list[Compiled] = []
         for place, target in enumerate(targets):
             if target not in targets[:place]:
-                stored = frozenset(
-                    each.key for plan in plans for each in plan.image.manifest.buffers if each.key
-                )
+                stored = frozenset[str]().union(*(plan.weights for plan in plans))
                 plans.append(self._compile(source, target, options, stored))
+        for pin in plans[0].prediction.pins:
+            notify(f"{pin}. The bundle takes no other.")
         return plans
 
     def open(self, progress: Progress, *, calibrating: bool) -> tuple[api.Model, dict[str, Array]]:
@@ -105,7 +108,8 @@ class Request:
         progress("planning", 0, 1)
         variant = Variant(self._compile(source, target, options), source)
         variant.on(device, lambda done, total: progress("compiling", done, total))
-        return api.Model(Variants(source, target, options, variant), self.device, chosen_target=True), arrays
+        variants = Variants(self.declared, target, options, variant, notify)
+        return api.Model(variants, self.device, chosen_target=True), arrays
 
     def fitter(self) -> Callable[[Mapping[str, Array]], Variant]:
         """For many samples, which may hold more inputs than it takes: what runs each."""
@@ -145,7 +149,7 @@ class Request:
         if complete and (missing := [spec.name for spec in specs if spec.name not in given]) and not given:
             raise InputError(f"give the model's inputs: {' '.join(f'--input {n}=FILE.npy' for n in missing)}")
         arrays = named_arrays(specs, given, cut=source.file.cut, complete=complete)
-        return source.specialised(arrays, Source.checked), arrays
+        return first_source(source, arrays), arrays
 
     def _target(self) -> Target:
         return (

@@ -70,11 +70,8 @@ class _Contents(msgspec.Struct):
 
 
 def write_bundle(plans: Sequence[Compiled], path: Path, reads: Iterable[Path] = ()) -> None:
-    """Plans of one model, those for a Target in the order in which runs should try them.
-
-    `reads` are the files that they were made from.
-    """
-    parts = [(plan.image, plan.target, plan.prediction) for plan in plans]
+    """One model, compiled for each of some Targets. `reads` are the files that it was made from."""
+    parts = [(plan.image, plan.target, plan.prediction) for each in plans for plan in each.plans]
     _write(_entries(parts, plans[0].metadata), path, reads)
 
 

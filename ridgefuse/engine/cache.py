@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from ridgefuse._version import __version__
-from ridgefuse.engine.compiled import Compiled, plan_model
+from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Source
 from ridgefuse.files import cache as shelves
@@ -28,13 +30,27 @@ from ridgefuse.target.schema import Target
 Compiler = Callable[[frozenset[str]], Compiled]  # from the keys of the weights that a device holds
 
 
-class _Entry(msgspec.Struct):
+class _Plan(msgspec.Struct):
     manifest: Manifest
     glsl: tuple[str, ...]
     spirv: tuple[bytes, ...]
     prediction: Prediction
-    resident: frozenset[str]  # with these, planning gives this plan again
+
+
+class _Entry(msgspec.Struct):
+    plans: tuple[_Plan, ...]  # as `Compiled.plans`
+    resident: frozenset[str]  # with these, planning gives these plans again
     metadata: dict[str, str]
+
+    @property
+    def weights(self) -> set[Buffer]:
+        return {
+            buffer for plan in self.plans for buffer in plan.manifest.buffers if buffer.role == "constant"
+        }
+
+    @property
+    def large(self) -> set[str]:
+        return {buffer.key for buffer in self.weights if buffer.bytes >= WORTH_SHARING_BYTES}
 
 
 def compile_cached(
@@ -53,23 +69,22 @@ def compile_cached(
     own = digest(source.key, repr(options), msgspec.json.encode(target, order="sorted"), compiler_digest())
     borrowing = digest(own, "borrowing")
     for key in (own, borrowing):
-        if (entry := _stored(key)) and _suits(entry, resident) and all(map(_has, _weights(entry.manifest))):
+        if (entry := _stored(key)) and _suits(entry, resident) and all(map(_has, entry.weights)):
             return _compiled(entry, target, compiler)
     compiled = compiler(resident)
-    image = compiled.image
     if compiled.prediction.memory.weights > shelves.LIMIT_BYTES:
         return compiled
-    present = {buffer for buffer in _weights(image.manifest) if _has(buffer)}  # marked, so that they stay
-    for number, buffer in enumerate(image.manifest.buffers):
-        if buffer.role == "constant" and buffer not in present:
-            shelves.write_cached("weights", _piece(buffer), image.constant(number).tobytes())
-    entry = _Entry(
-        image.manifest, image.glsl, image.spirv, compiled.prediction, resident, dict(compiled.metadata)
-    )
-    key = borrowing if _large(image.manifest) & resident else own
-    shelves.write_cached("plans", key, msgspec.msgpack.encode(entry))
+    plans = (_Plan(p.image.manifest, p.image.glsl, p.image.spirv, p.prediction) for p in compiled.plans)
+    entry = _Entry(tuple(plans), resident, dict(compiled.metadata))
+    missing = {buffer for buffer in entry.weights if not _has(buffer)}  # the others are marked, and stay
+    for plan in compiled.plans:
+        for number, buffer in enumerate(plan.image.manifest.buffers):
+            if buffer in missing:
+                shelves.write_cached("weights", _piece(buffer), plan.image.constant(number).tobytes())
+                missing.remove(buffer)
+    shelves.write_cached("plans", borrowing if entry.large & resident else own, msgspec.msgpack.encode(entry))
     # Reading the weights back is quicker than packing them a second time.
-    return _compiled(entry, target, compiler) if all(map(_has, _weights(image.manifest))) else compiled
+    return _compiled(entry, target, compiler) if all(map(_has, entry.weights)) else compiled
 
 
 def _stored(key: str) -> _Entry | None:
@@ -79,33 +94,28 @@ def _stored(key: str) -> _Entry | None:
 
 def _suits(entry: _Entry, resident: frozenset[str]) -> bool:
     """Whether it borrows only what is there, and had the chance to borrow if anything is."""
-    large = _large(entry.manifest)
+    large = entry.large
     if borrowed := large & entry.resident:
         return borrowed <= resident
     return large <= resident or resident <= entry.resident
 
 
 def _compiled(entry: _Entry, target: Target, compiler: Compiler) -> Compiled:
-    planned_again = cache(lambda: compiler(entry.resident).image)
+    planned_again = cache(lambda: compiler(entry.resident).plans)
 
-    def constant(number: int) -> Array:
-        buffer = entry.manifest.buffers[number]
+    def constant(place: int, number: int) -> Array:
+        buffer = entry.plans[place].manifest.buffers[number]
         if (data := shelves.read_cached("weights", _piece(buffer))) is None:
-            image = planned_again()
+            image = planned_again()[place].image
             data = image.constant(image.manifest.buffers.index(buffer)).tobytes()
             shelves.write_cached("weights", _piece(buffer), data)
         return np.frombuffer(data, np.uint8)
 
-    image = Image(entry.manifest, entry.glsl, entry.spirv, constant)
-    return Compiled(image, entry.prediction, target, entry.metadata)
-
-
-def _weights(manifest: Manifest) -> list[Buffer]:
-    return [buffer for buffer in manifest.buffers if buffer.role == "constant"]
-
-
-def _large(manifest: Manifest) -> set[str]:
-    return {buffer.key for buffer in _weights(manifest) if buffer.bytes >= WORTH_SHARING_BYTES}
+    *parts, main = (
+        Compiled(Image(own.manifest, own.glsl, own.spirv, partial(constant, place)), own.prediction, target)
+        for place, own in enumerate(entry.plans)
+    )
+    return replace(main, metadata=entry.metadata, parts=tuple(parts), resident=entry.resident)
 
 
 def _piece(buffer: Buffer) -> str:

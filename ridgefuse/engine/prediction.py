@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
@@ -171,6 +172,60 @@ class Transfer(Struct, frozen=True):
     bytes: int  # that are copied
 
 
+class Span(Struct, frozen=True):
+    """A live dimension's bounds, and the size that it is priced at."""
+
+    name: str
+    least: int
+    most: int
+    size: int
+    formula: str = ""  # of the other dimensions, where the model needs it to follow from them
+
+
+class Pinned(Struct, frozen=True):
+    """A dimension that was to be live, and the node that needs it fixed."""
+
+    dimension: str
+    size: int
+    node: str
+
+    def __str__(self) -> str:
+        return f"node {self.node!r} pins {self.dimension!r} at {self.size}: each size needs a plan of its own"
+
+
+class Work(Struct, frozen=True):
+    """One dispatch."""
+
+    counts: Counts
+    flops: int
+    bytes: int
+
+
+class Rung(Struct, frozen=True):
+    """A plan's work at one size of one dimension. The others are typical, or follow from it."""
+
+    dimension: str
+    sizes: dict[str, int]
+    works: tuple[Work, ...]  # by shader
+    runs: tuple[int, ...]  # by kernel
+    port_bytes: tuple[int, ...]
+
+
+class Point(Struct, frozen=True):
+    size: int
+    predicted_ms: float
+    interval_ms: tuple[float, float]
+    transfer_ms: float
+    plan: int  # which of the model's plans runs it: 0 for the main one, and n for the nth of `splits`
+
+
+class Curve(Struct, frozen=True):
+    """Time against one dimension's size, with the others typical."""
+
+    dimension: str
+    points: tuple[Point, ...]
+
+
 class Prediction(Struct, frozen=True):
     model: str
     target: TargetSummary
@@ -188,6 +243,19 @@ class Prediction(Struct, frozen=True):
     control: tuple[Control, ...] = ()
     algorithms: tuple[AlgorithmDecision, ...] = ()
     ports: tuple[Transfer, ...] = ()
+    dims: tuple[Span, ...] = ()
+    pins: tuple[Pinned, ...] = ()
+    splits: tuple[Span, ...] = ()  # the parts of a range that have plans of their own
+    curves: tuple[Curve, ...] = ()
+    ladder: tuple[Rung, ...] = ()  # what prices other sizes where there are no Programs, as in a bundle
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {span.name: span.size for span in self.dims}
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        """Whether these sizes of its dimensions are within their bounds."""
+        return all(span.least <= sizes.get(span.name, span.size) <= span.most for span in self.dims)
 
     @property
     def apart_ms(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from typing import TypeVar
 
@@ -12,14 +13,16 @@ import numpy as np
 from onnx import ModelProto
 
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.importer import Imported, ModelFile, NeedsValues, import_model, read_model
+from ridgefuse.importer import Imported, InputSpec, ModelFile, NeedsValues, import_model, read_model
 from ridgefuse.importer.cut import cut_model
 from ridgefuse.importer.dimensions import Dims as Dims
 from ridgefuse.importer.dimensions import Shapes as Shapes
-from ridgefuse.importer.dimensions import named_sizes, ranged
-from ridgefuse.importer.ranges import Range, Ranged, ranges_of, usual
+from ridgefuse.importer.dimensions import named_sizes, ranged, stated
+from ridgefuse.importer.ranges import Dim, Range, Ranged, ranges_of, usual
 from ridgefuse.ir.constants import digest, literal
+from ridgefuse.ir.manifest import Dimension
 from ridgefuse.ir.types import Array, Shape
+from ridgefuse.runtime.sizes import PastBound
 
 Values = Mapping[str, object]  # arrays, numbers or lists of them, by input
 Outputs = str | Iterable[str]
@@ -34,6 +37,7 @@ class Source:
     shapes: Shapes = field(default_factory=dict)
     values: Mapping[str, Array] = field(default_factory=dict)  # a run's inputs that decide shapes
     pins: Mapping[str, str] = field(default_factory=dict)  # dimensions that planning could not keep live
+    automatic: bool = False  # its ranges only cover the runs so far, and it is neither saved nor profiled
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
@@ -63,15 +67,45 @@ class Source:
             return self
         return replace(self, file=cut_model(self.file, values or {}, outputs))
 
+    @property
+    def declares(self) -> bool:
+        """Whether the user has given any dimension a range."""
+        shapes = (shape for shape in self.shapes.values() if isinstance(shape, list | tuple))
+        return any(isinstance(extent, Dim) for extent in chain(self.dims.values(), *shapes))
+
     def fitted(self, arrays: Mapping[str, Array]) -> Source:
-        """With these arrays' shapes, which must agree with those that are fixed already."""
-        for name, array in arrays.items():
-            if tuple(self.shapes.get(name, array.shape)) != array.shape:
-                raise InputError(
-                    f"input {name!r} must have the shape {list(self.shapes[name])}, "
-                    f"but was given {list(array.shape)}"
-                )
+        """With these arrays' shapes, which must agree with those that are fixed already, and with ranges."""
+        for spec in self.file.inputs:
+            if spec.name in arrays:
+                self._check_fits(spec, arrays[spec.name].shape)
         return self.bound(None, {name: array.shape for name, array in arrays.items()})
+
+    def _check_fits(self, spec: InputSpec, shape: Shape) -> None:
+        wanted = self.shapes.get(spec.name, shape)
+        pairs = zip(wanted, shape, strict=False)
+        if len(wanted) != len(shape) or any(not isinstance(a, Dim) and a != b for a, b in pairs):
+            raise InputError(
+                f"input {spec.name!r} must have the shape [{', '.join(map(str, wanted))}], "
+                f"but was given {list(shape)}"
+            )
+        for axis, size in enumerate(shape):
+            own = stated(spec, axis, self.dims, self.shapes)
+            if isinstance(own, Range) and not own.least <= size <= own.most:
+                raise PastBound(spec.name, axis, size, Dimension(own.name, own.least, own.most, 0))
+
+    def resized(self, sizes: Mapping[str, int], bounds: Mapping[str, tuple[int, int]]) -> Source:
+        """With other typical sizes, and other bounds, for the ranges of these names."""
+
+        def changed(own: Range) -> Range:
+            least, most = bounds.get(own.name, (own.least, own.most))
+            size = sizes.get(own.name, own.typical)
+            return replace(own, least=min(least, size), most=max(most, size), typical=size)
+
+        shapes = {
+            name: tuple(changed(extent) if isinstance(extent, Range) else extent for extent in shape)
+            for name, shape in self.ranged.items()
+        }
+        return replace(self, shapes=shapes)
 
     def specialised(self, arrays: Mapping[str, Array], build: Callable[[Source], T]) -> T:
         """What `build` makes of the model at these arrays' shapes, and at those values that decide shapes."""
@@ -104,7 +138,9 @@ class Source:
     def key(self) -> str:
         values = sorted((name, literal(a).key) for name, a in {**self.file.values, **self.values}.items())
         shapes = sorted(self.ranged.items())
-        return digest(self.file.key, repr((self.file.name, shapes, values, self.file.cut.kept)))
+        return digest(
+            self.file.key, repr((self.file.name, shapes, values, self.file.cut.kept, self.automatic))
+        )
 
     @cached_property
     def partial(self) -> Imported:

@@ -1,66 +1,38 @@
-"""One model at the sets of shapes that it has lately been run with."""
+"""One model's variants: which of them a run gets, and when another is compiled."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
 from ridgefuse.engine.arrays import check_ports
 from ridgefuse.engine.cache import compile_cached
-from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.growth import Growth, covers
+from ridgefuse.engine.prediction import Pinned
 from ridgefuse.engine.source import Source
-from ridgefuse.errors import InputError
+from ridgefuse.engine.variant import CLOSED, Variant
+from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.importer import InputSpec, NeedsValues, OpenDimensions
 from ridgefuse.importer.file import Cut
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import Array, Shape
 from ridgefuse.passes.options import Options
-from ridgefuse.runtime import Device, Executable, StateTable
-from ridgefuse.runtime.pipelines import Progress
+from ridgefuse.runtime import Device, RunFault, StateTable
+from ridgefuse.runtime.ports import Tensors
 from ridgefuse.target.schema import Target
 
-_CLOSED = "this model has been closed. Compile or open it again."
-# The latest few variants stay on the device, while their activations are small. The last two always do: that
-# is a language model's prompt and its steps. Older ones keep their plans, which spares planning them again.
+# The latest few variants stay on the device, while their activations are small. The last two always do.
+# Older ones keep their plans, which spares planning them again.
 _ALWAYS_LOADED, _MOST_LOADED, _MOST_PLANNED = 2, 8, 64
 _MOST_LOADED_BYTES = 512 << 20
 
-
-class Variant:
-    """A model at fixed shapes. It goes onto a device when it is first needed there."""
-
-    def __init__(self, compiled: Compiled, source: Source | None = None) -> None:
-        self.source = source  # None for a bundle
-        self.prediction, self.target = compiled.prediction, compiled.target
-        self.manifest, self.glsl = compiled.image.manifest, compiled.image.glsl
-        self.state = StateTable()  # its model's, once it belongs to one
-        self._compiled = compiled
-        self._executable: Executable | None = None
-        self._closed = False
-        self._lock = threading.Lock()
-
-    def compiled(self) -> Compiled:
-        return self._compiled
-
-    def on(self, device: Device, progress: Progress | None = None) -> Executable:
-        with self._lock:
-            if self._closed:
-                raise InputError(_CLOSED)
-            if (executable := self._executable) is None:
-                executable = self._executable = self._compiled.load(device, progress, self.state)
-            return executable
-
-    def unload(self) -> None:
-        """Its device memory is freed as soon as no thread is running it."""
-        self._executable = None
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if executable := self._executable:
-                executable.close()
+Shapes = Mapping[str, Shape]
+Found = tuple[Variant, Variant]  # and the one of its plans
 
 
 class Variants:
@@ -69,21 +41,51 @@ class Variants:
     Compiles take turns, so that each can use the weights of the last. Variants that exist never wait for one.
     """
 
-    def __init__(self, source: Source | None, target: Target, options: Options, first: Variant | None = None):
+    def __init__(
+        self,
+        source: Source | None,
+        target: Target,
+        options: Options,
+        first: Variant | None = None,
+        notify: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        """`notify` is told why sizes are compiled one by one."""
         self.source, self.target, self.options = source, target, options
         self.specs = source.file.inputs if source else _specs(first)
         self.cut = source.file.cut if source else first.prediction.cut if first else Cut()
+        self.last_shapes: Shapes = {}
+        self._notify, self._said = notify, set[Hashable]()
+        self._growth = Growth(source) if source else None
         self._latest = first
         self._state = first.state if first else StateTable()
         self._deciding: set[tuple[str, ...]] = {()}  # the sets of inputs whose values have decided shapes
         self._known: dict[Hashable, Variant] = {}  # the one used longest ago first
+        self._outgrown: dict[Variant, list[Variant]] = {}  # those that go once it has run
         self._closed = False
         self._lock = threading.Lock()  # for the fields above; it is never held for long
         self._compiling = threading.RLock()
         if first:
-            key = _key(first.source.input_shapes, first.source.values) if first.source else None
-            self._known[key] = first
-            self._deciding.add(tuple(first.source.values) if first.source else ())
+            self._add(first)
+
+    def run(
+        self, device: Device, tensors: Tensors, outputs: Collection[str] | None, on_device: Collection[str]
+    ) -> dict[str, Any]:
+        """A second set of shapes compiles a variant for all sizes up to a capacity, which can grow."""
+        shapes, refused = {name: tensor.shape for name, tensor in tensors.items()}, list[Variant]()
+        while True:
+            variant, plan = self._find(tensors, shapes, refused) or self._grown(tensors, refused, device)
+            variant.warm_up(device, plan)
+            try:
+                results = plan.on(device).run(tensors, outputs, on_device)
+            except RunFault as fault:
+                if fault.kind != "shapes" or not (self.source and plan.manifest.dimensions):
+                    raise
+                variant.check_conditions()
+                refused.append(plan)
+            else:
+                self.last_shapes = shapes
+                self._make_latest(variant)
+                return results
 
     def ready(self) -> Variant | None:
         """The latest variant, or None where there can be none before a run."""
@@ -92,22 +94,36 @@ class Variants:
         return None
 
     def latest(self) -> Variant:
-        """The one that ran last. Before any run, the model's shapes must be known."""
+        """For the last run: at its very shapes, unless a range is declared."""
         with self._lock:
             self._check_open()
-            if self._latest:
-                return self._latest
-        assert self.source
-        return self._make_latest(self._variant(self.source))
+            latest, source = self._latest, self.source
+        if latest and not (latest.source and latest.source.automatic):
+            return latest
+        assert source
+        if latest and latest.source:
+            source = replace(source.bound(None, self.last_shapes), values=latest.source.values)
+        return self._make_latest(self._variant(source))
 
-    def fitting(self, arrays: Mapping[str, Array], *, check: bool = True) -> Variant:
-        """The variant for these inputs, or some of them. It is compiled now if they are new.
+    def declared(self) -> Variant:
+        """The one for the declared ranges. What they leave open is as in the last run."""
+        if self.source and self.source.declares:
+            with suppress(OpenDimensions, NeedsValues):
+                return self._variant(self.source)
+        return self.latest()
 
-        A run needs no `check`, since it makes its own.
-        """
-        variant = self._find(arrays) if self.source and arrays else self.latest()
-        if check:
-            check_ports(variant.manifest.inputs, arrays)
+    def fitting(self, arrays: Mapping[str, Array]) -> Variant:
+        """For these inputs, or some of them: at their very shapes, unless a range is declared."""
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if not self.source or not arrays:
+            variant = self.latest()
+        elif self.source.declares:
+            for known in list(self._known.values()):
+                known.check_conditions()
+            variant, _ = self._find(arrays, shapes, ()) or self._grown(arrays, (), None)
+        else:
+            variant = self._exact(arrays, shapes) or self.source.specialised(arrays, self._variant)
+        check_ports(variant.manifest.inputs, arrays)
         return self._make_latest(variant)
 
     def retarget(self, target: Target) -> None:
@@ -115,7 +131,7 @@ class Variants:
         with self._compiling:
             with self._lock:
                 source = self._latest.source if self._latest else None
-                self.target, self._known, self._latest = target, {}, None
+                self.target, self._known, self._outgrown, self._latest = target, {}, {}, None
             if source:
                 self._make_latest(self._variant(source))
 
@@ -124,60 +140,137 @@ class Variants:
             self._closed = True
             for variant in self._known.values():
                 variant.close()
-            self._known, self._latest = {}, None
+            self._known, self._outgrown, self._latest = {}, {}, None
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError(CLOSED)
+
+    def _exact(self, tensors: Tensors, shapes: Shapes) -> Variant | None:
+        with self._lock:
+            self._check_open()
+            for deciding in self._deciding:
+                values = {name: tensors[name] for name in deciding if name in tensors}
+                if variant := self._known.get(_key(shapes, values)):
+                    return variant
+        return None
+
+    def _find(self, tensors: Tensors, shapes: Shapes, refused: Collection[Variant]) -> Found | None:
+        if not self.source:
+            only = self.latest()
+            return only, (only.plan_for(tensors) if only.plans[1:] else None) or only
+        if exact := self._exact(tensors, shapes):
+            return exact, exact
+        # One that has not yet run comes last, since its driver may still be compiling it for another thread.
+        for variant in sorted(self._known.values(), key=self._outgrown.__contains__):
+            if variant.prediction.dims + variant.prediction.pins and (
+                plan := variant.plan_for(tensors, refused)
+            ):
+                return variant, plan
+        return None
+
+    def _grown(self, tensors: Tensors, refused: Collection[Variant], device: Device | None) -> Found:
+        shapes = {name: tensor.shape for name, tensor in tensors.items()}
+
+        def build(fitted: Source) -> Found:
+            assert self._growth
+            variant = None
+            try:
+                source, pins = self._growth.covering(fitted, shapes)
+                variant = self._variant(source, outgrowing=True) if source is not fitted else None
+                if variant and (plan := variant.plan_for(tensors, refused)):
+                    if device:
+                        variant.warm_up(device, plan)
+                    self._growth.note(fitted, shapes)
+                    return variant, plan
+            except RidgefuseError as error:
+                self._forget(variant)
+                static = self._variant(fitted)  # an error in the inputs themselves is raised here
+                self._say(
+                    error.__class__.__name__, f"each size is compiled on its own, since for a range: {error}"
+                )
+                return static, static
+            static = self._variant(fitted)
+            for pin in pins:
+                self._say((pin.dimension, pin.node), str(Pinned(*pin)))
+            return static, static
+
+        assert self.source
+        with self._compiling:
+            return self._find(tensors, shapes, refused) or self.source.specialised(tensors, build)
+
+    def _variant(self, source: Source, *, outgrowing: bool = False) -> Variant:
+        """When `outgrowing`, it replaces those that it covers, and so need not share their weights."""
+        key = _key(source.ranged, source.values)
+        with self._compiling:
+            with self._lock:
+                self._check_open()
+                if found := self._known.get(key):
+                    return found
+                known = list(self._known.values())
+            covered = [v for v in known if outgrowing and v.source and covers(source, v.source)]
+            resident = frozenset[str]().union(*(v.compiled.weights for v in known if v not in covered))
+            variant = Variant(
+                compile_cached(source, self.target, self.options, resident), source, self._state
+            )
+            if outgrowing:
+                self._outgrown[variant] = [] if variant.prediction.pins != _pins(source) else covered
+            return self._add(variant)
+
+    def _add(self, variant: Variant) -> Variant:
+        source = variant.source
+        with self._lock:
+            self._check_open()
+            self._known = {**self._known, source and _key(source.ranged, source.values): variant}
+            self._deciding.add(tuple(source.values) if source else ())
+        if source and self._growth and not source.ranges:
+            self._growth.note(source, source.input_shapes)
+        for pin in variant.prediction.pins if source else ():
+            self._say((pin.dimension, pin.node), str(pin))
+        return variant
+
+    def _forget(self, variant: Variant | None) -> None:
+        with self._lock:
+            self._known = {key: each for key, each in self._known.items() if each is not variant}
+
+    def _say(self, about: Hashable, message: str) -> None:
+        if about not in self._said:
+            self._said.add(about)
+            self._notify(message)
 
     def _make_latest(self, variant: Variant) -> Variant:
         with self._lock:
             self._check_open()
             if variant is self._latest or variant not in self._known.values():  # as after `retarget`
                 return variant
-            self._latest = variant
-            ordered = sorted(self._known.items(), key=lambda entry: entry[1] is variant)
+            self._latest, outgrown = variant, self._outgrown.pop(variant, ())
+            kept = ((key, each) for key, each in self._known.items() if each not in outgrown)
+            ordered = sorted(kept, key=lambda entry: entry[1] is variant)
             self._known, total_bytes = dict(ordered[-_MOST_PLANNED:]), 0
+            self._outgrown = {v: older for v, older in self._outgrown.items() if v in self._known.values()}
         for count, (_, each) in enumerate(reversed(ordered), start=1):
-            total_bytes += each.prediction.memory.arena + each.prediction.memory.ports
+            total_bytes += sum(p.prediction.memory.arena + p.prediction.memory.ports for p in each.plans)
             if count > _MOST_LOADED or (count > _ALWAYS_LOADED and total_bytes > _MOST_LOADED_BYTES):
                 each.unload()
         return variant
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InputError(_CLOSED)
 
-    def _find(self, arrays: Mapping[str, Array]) -> Variant:
-        assert self.source
-        shapes = {name: array.shape for name, array in arrays.items()}
-        with self._lock:
-            self._check_open()
-            for deciding in self._deciding:
-                values = {name: arrays[name] for name in deciding if name in arrays}
-                if variant := self._known.get(_key(shapes, values)):
-                    return variant
-        return self.source.specialised(arrays, self._variant)
-
-    def _variant(self, source: Source) -> Variant:
-        key = _key(source.input_shapes, source.values)
-        with self._compiling:
-            with self._lock:
-                self._check_open()
-                if known := self._known.get(key):
-                    return known
-                resident = frozenset(b.key for v in self._known.values() for b in v.manifest.buffers if b.key)
-            variant = Variant(compile_cached(source, self.target, self.options, resident), source)
-            variant.state = self._state
-            with self._lock:
-                self._check_open()
-                self._known[key] = variant
-                self._deciding.add(tuple(source.values))
-            return variant
-
-
-def _key(shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Array]) -> Hashable:
+def _key(shapes: Mapping[str, Hashable], values: Mapping[str, Array]) -> Hashable:
     return frozenset(shapes.items()), frozenset(
         (name, np.asarray(array).tobytes()) for name, array in values.items()
     )
 
 
+def _pins(source: Source) -> tuple[Pinned, ...]:
+    """Those that importing finds. Planning may find more."""
+    return tuple(Pinned(*pin) for pin in source.whole.graph.live.pins)
+
+
 def _specs(variant: Variant | None) -> tuple[InputSpec, ...]:
-    ports = variant.manifest.inputs if variant else ()
-    return tuple(InputSpec(port.name, port.dtype, port.shape) for port in ports)
+    if variant is None:
+        return ()
+    names: dict[int | None, str] = {each.offset: each.name for each in variant.manifest.dimensions}
+    return tuple(
+        InputSpec(p.name, p.dtype, tuple(names.get(at, size) for size, at in zip_longest(p.shape, p.live)))
+        for p in variant.manifest.inputs
+    )

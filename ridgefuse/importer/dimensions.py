@@ -13,7 +13,7 @@ from typing import Any
 from ridgefuse.errors import InputError
 from ridgefuse.importer.file import InputSpec, ModelFile
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.ranges import Dim, Range, Ranged, usual
+from ridgefuse.importer.ranges import Dim, Range, Ranged, range_of, usual
 from ridgefuse.importer.refusals import OpenDimensions, listed
 from ridgefuse.ir.types import Shape
 
@@ -31,7 +31,7 @@ Shapes = Mapping[str, Sequence[int | Dim | Range]]
 
 def ranged(file: ModelFile, dims: Dims, shapes: Shapes) -> tuple[Ranged, dict[str, int]]:
     """Like `bind`, with a Range for each live axis. The dimensions' values are their typical ones."""
-    named = {name: dim.named(name) for name, dim in dims.items() if isinstance(dim, Dim)}
+    named = {name: range_of(name, dim) for name, dim in dims.items() if isinstance(dim, Dim)}
     specs = {spec.name: spec for spec in file.declared_inputs}
     given: dict[str, Any] = {
         name: _labelled(specs[name], shape) if name in specs else shape for name, shape in shapes.items()
@@ -63,11 +63,18 @@ def axis_name(spec: InputSpec, axis: int) -> str:
     return own if isinstance(own, str) else f"{spec.name}[{axis}]"
 
 
+def stated(spec: InputSpec, axis: int, dims: Dims, shapes: Shapes) -> int | Range | None:
+    """What the file or the user says of an axis. None where it is left to each run."""
+    own = spec.shape[axis] if axis < len(spec.shape) else None
+    said = shapes[spec.name][axis] if spec.name in shapes else dims.get(own) if isinstance(own, str) else own
+    return range_of(axis_name(spec, axis), said) if isinstance(said, Dim) else said
+
+
 def _labelled(spec: InputSpec, shape: Any) -> Any:
     """As a list with its ranges named. What is no sequence is left for `bind` to refuse."""
     if not isinstance(shape, list | tuple):
         return shape
-    found = [e.named(axis_name(spec, axis)) if isinstance(e, Dim) else e for axis, e in enumerate(shape)]
+    found = [range_of(axis_name(spec, axis), e) if isinstance(e, Dim) else e for axis, e in enumerate(shape)]
     for axis, (own, each) in enumerate(zip(spec.shape, found, strict=False)):
         if isinstance(own, int) and isinstance(each, Range):
             raise InputError(f"axis {axis} of input {spec.name!r} is always {own}, so it cannot have a range")

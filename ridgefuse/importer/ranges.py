@@ -43,11 +43,6 @@ class Dim:
         if not 0 <= numbers[0] <= numbers[1] <= numbers[2] <= INT_MAX:
             raise InputError(f"a range needs 0 <= min <= typical <= max < 2**31, but is {self}")
 
-    def named(self, name: str) -> Range:
-        return Range(
-            name, int(self.min), int(self.max), int(self.max if self.typical is None else self.typical)
-        )
-
     def __str__(self) -> str:
         return f"{self.min}..{self.max}" + ("" if self.typical is None else f"@{self.typical}")
 
@@ -67,9 +62,12 @@ class Range:
 Ranged = Mapping[str, tuple[int | Range, ...]]
 
 
+def range_of(name: str, dim: Dim) -> Range:
+    return Range(name, int(dim.min), int(dim.max), int(dim.max if dim.typical is None else dim.typical))
+
+
 def usual(extent: int | Dim | Range) -> int:
-    if isinstance(extent, Dim):
-        return extent.named("").typical
+    extent = range_of("", extent) if isinstance(extent, Dim) else extent
     return extent.typical if isinstance(extent, Range) else extent
 
 

@@ -11,6 +11,8 @@ from ridgefuse.ir.index import Index
 from ridgefuse.ir.size import Sizes, Symbol, extent_at, value_at
 
 _MOST_NAMED = 4
+_REACH = 33  # networks that need a size to be a multiple of something ask for 64 at most
+_RETREATS = 16
 
 
 class Pin(NamedTuple):
@@ -61,3 +63,11 @@ class Live:
         whole = self.completed(sizes)
         inside = all(least <= whole[symbol] <= most for symbol, (least, most) in self.bounds.items())
         return inside and self.broken(whole) is None
+
+    def nearest(self, symbol: Symbol, size: int, others: Sizes) -> int:
+        """A size near this one that the graph takes. It must take `others`, whose own is the last resort."""
+        known = others.get(symbol, symbol.typical)
+        size = min(max(size, self.bounds[symbol][0]), self.bounds[symbol][1])
+        starts = [size + (known - size) * step // _RETREATS for step in range(_RETREATS)]
+        tried = (start + sign * gap for start in starts for gap in range(_REACH) for sign in (1, -1))
+        return next((each for each in tried if each > 0 and self.takes({**others, symbol: each})), known)

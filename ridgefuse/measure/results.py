@@ -22,6 +22,16 @@ class KernelMeasurement(Struct, frozen=True):
     spills: int | None = None
 
 
+class PointMeasurement(Struct, frozen=True):
+    """At one point of a prediction's curve."""
+
+    dimension: str
+    size: int
+    measured_ms: float
+    wall_ms: float
+    drift: float
+
+
 class Measurement(Struct, frozen=True):
     device: str
     kernels: tuple[KernelMeasurement, ...]
@@ -35,6 +45,7 @@ class Measurement(Struct, frozen=True):
     warnings: tuple[str, ...]
     drifts: tuple[float, ...] = ()  # during each run, where it was measured
     executions: tuple[int, ...] = ()  # how often a run dispatched each kernel, where that was counted
+    points: tuple[PointMeasurement, ...] = ()
 
 
 class DecisionMeasurement(Struct, frozen=True):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx import ModelProto
 
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.source import Dims, Shapes, Source
 from ridgefuse.importer import ModelFile

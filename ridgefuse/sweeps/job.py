@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.importer import MissingWeights

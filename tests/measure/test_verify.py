@@ -7,7 +7,7 @@ from onnx import helper
 
 from ridgefuse.cli import verdict
 from ridgefuse.engine.assemble import Assembler
-from ridgefuse.engine.compiled import plan_model
+from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError
 from ridgefuse.measure.verify.kernels import agree, verify

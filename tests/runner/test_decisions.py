@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from ridgefuse.engine.choice import plans_for
+from ridgefuse.engine.choice import chosen_for
 from ridgefuse.engine.compiled import Compiled
 from ridgefuse.ir.manifest import Image, Requirements
 from ridgefuse.target.device import DeviceInfo, Features, Identity
@@ -87,7 +87,7 @@ def test_both_choose_one_target(decide, tmp_path, info, chosen):
         (image(replace(FITS, requires=Requirements(features))), target_of(planned, name))
         for name, (planned, features) in PLANNED.items()
     ] * 2
-    own = plans_for([Compiled(each, None, target) for each, target in plans], info)
+    own = chosen_for([Compiled(each, None, target) for each, target in plans], info).plans
     assert [plan.target.name for plan in own] == [chosen] * 2
     done = decide("plans", msgspec.json.encode(info).decode(), bundle_of_plans(tmp_path, *plans))
     assert done.stdout == f"{chosen} 2"

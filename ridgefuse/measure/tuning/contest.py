@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgefuse.engine.assemble import Assembler
-from ridgefuse.engine.compiled import Planned
+from ridgefuse.engine.planned import Planned
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import Buffer, Port
 from ridgefuse.ir.types import Array

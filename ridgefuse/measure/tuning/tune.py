@@ -16,7 +16,7 @@ from ridgefuse.codegen.glsl.shader import to_glsl
 from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.engine.arrays import check_ports
-from ridgefuse.engine.compiled import Planned
+from ridgefuse.engine.planned import Planned
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.flow import spans
 from ridgefuse.ir.types import Array

@@ -14,10 +14,13 @@ import numpy as np
 from msgspec import Struct
 
 from ridgefuse.engine.arrays import check_ports
-from ridgefuse.engine.compiled import Planned
+from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.planned import Planned
+from ridgefuse.engine.variant import Variant
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Op, Tensor
 from ridgefuse.ir.faults import MESSAGES
+from ridgefuse.ir.fixing import Fixer
 from ridgefuse.ir.manifest import Manifest
 from ridgefuse.ir.stage import Box, Stage
 from ridgefuse.ir.types import Array, arithmetic, is_float
@@ -76,10 +79,12 @@ def verify(
 ) -> Verification:
     """Inputs that are not `given` are made up. `tolerance` replaces the one for the model's type."""
     require_runtime()
-    source = planned.source
-    loading = planned.compile().load(device, lambda done, total: progress("compiling", done, total))
-    with loading as executable:
-        check_ports(executable.manifest.inputs, given)
+    source, found = planned.source, planned.live.sizes_in({name: a.shape for name, a in given.items()})
+    planned, prediction = planned.running({symbol.name: size for symbol, size in found.items()})
+    variant = Variant(Compiled(planned.assembly.image(), prediction, planned.plan.target))
+    with variant.on(device, lambda done, total: progress("compiling", done, total)) as executable:
+        ports = variant.inputs_at(prediction.sizes)
+        check_ports(ports, given)
 
         def attempt(arrays: Mapping[str, Array]) -> dict[str, Array] | RunFault:
             """An overflow of float16 is a finding, and no sign of bad inputs."""
@@ -90,11 +95,13 @@ def verify(
                     raise
                 return fault
 
-        inputs = valid_inputs(executable.manifest.inputs, source.whole.graph, given, attempt, seed)
+        inputs = valid_inputs(ports, source.whole.graph, given, attempt, seed)
         outputs = attempt(inputs)
         if isinstance(outputs, RunFault):
             return _overflowed(device, planned, executable.manifest, outputs, tolerance)
-        stored = _stored_tensors(planned, executable, inputs, progress)
+        sizes = {symbol: prediction.sizes[symbol.name] for symbol in planned.live.bounds}
+        stored = _stored_tensors(planned, executable, inputs, Fixer(sizes), progress)
+    planned = planned.fixed(sizes)
     judge = _Judge(planned, inputs, stored, tolerance)
     cuts = judge.named_values()
     progress("running ONNX Runtime", 0, 2)
@@ -144,7 +151,7 @@ def _overflowed(
 
 
 def _stored_tensors(
-    planned: Planned, executable: Executable, inputs: Mapping[str, Array], progress: Progress
+    planned: Planned, executable: Executable, inputs: Mapping[str, Array], fix: Fixer, progress: Progress
 ) -> dict[Tensor, Array]:
     """Every tensor that kernels write, read after its last writer and before its memory is used again."""
     kernels, places = planned.plan.kernels, planned.assembly.assembler.places
@@ -154,7 +161,9 @@ def _stored_tensors(
         group = kernels[number].group
         for tensor, layout in zip(group.activations, kernels[number].layouts, strict=True):
             if last.get(tensor) == number:
-                stored[tensor] = layout.decode(executable.read(*places[tensor], layout.bytes(tensor)), tensor)
+                room = Tensor(tensor.name, tensor.capacity, tensor.dtype)
+                whole = layout.decode(executable.read(*places[tensor], layout.bytes(tensor)), room)
+                stored[fix.tensor(tensor)] = _part(whole, (0,) * tensor.rank, fix.shape(tensor.shape))
         progress("checking kernels", number + 1, len(kernels))
     return stored
 
@@ -174,7 +183,7 @@ class _Judge:
         for number, kernel in enumerate(self.kernels):
             for tensor in kernel.group.outputs:
                 self.writers[tensor].append(number)
-        types = {stage.output.dtype for stage in planned.source.whole.graph.stages}
+        types = {stage.output.dtype for stage in planned.imported.graph.stages}
         self.is_half = planned.plan.options.precision == "fp16" or "float16" in types
         self.tolerance = (
             TOLERANCES["float16" if self.is_half else "float32"] if tolerance is None else tolerance
@@ -183,11 +192,9 @@ class _Judge:
 
     def named_values(self) -> dict[str, Array]:
         """The stored tensors that are values of the ONNX model too, in the types that they have there."""
-        source = self.planned.source
+        source, operators = self.planned.source, self.planned.imported.operators
         names = {name for node in source.file.nodes.values() for name in node.output}
-        known = {
-            (t.name, t.shape): t.dtype for o in source.whole.operators for t in o.outputs if t.name in names
-        }
+        known = {(t.name, t.shape): t.dtype for o in operators for t in o.outputs if t.name in names}
         with np.errstate(over="ignore"):
             return {
                 tensor.name: array.astype(known[tensor.name, tensor.shape])

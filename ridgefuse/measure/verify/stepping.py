@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from ridgefuse.engine.specialise import Variant
+from ridgefuse.engine.variant import Variant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout
 from ridgefuse.measure.verify.distance import Arrays, relative_error
