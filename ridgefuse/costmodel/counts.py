@@ -32,7 +32,7 @@ from ridgefuse.ir.statements import (
     Store,
     opened,
 )
-from ridgefuse.ir.types import DType, is_float
+from ridgefuse.ir.types import WIDE_TYPES, DType, is_float
 from ridgefuse.ir.values import (
     Access,
     Fold,
@@ -45,6 +45,7 @@ from ridgefuse.ir.values import (
     Unrolled,
     is_free,
 )
+from ridgefuse.ir.wide import OPERATIONS, conversion_steps
 from ridgefuse.target.classes import MATRIX_PRODUCT, MATRIX_VALUES, load_class, matrix_classes, store_class
 from ridgefuse.target.schema import Counts, Machine
 
@@ -59,6 +60,10 @@ def operation_counts(name: str, dtype: DType) -> dict[str, float]:
     if name in _PRODUCTS:
         return {_PRODUCTS[name]: 1}
     row = OPS[name]
+    if row.wide:
+        return {}
+    if name in OPERATIONS.get(dtype, ()):
+        return dict(zip(("alu", "divide"), OPERATIONS[dtype][name], strict=True))
     if is_float(dtype):
         return {"alu": row.alu, "special": row.special, "divide": row.divisions}
     return {"alu": 6, "int_divide": 1} if row.divisions else {"alu": 96 if name == "pow" else 1}
@@ -68,7 +73,10 @@ def counts_of(node: Op) -> dict[str, float]:
     if is_free(node):
         return {}
     if node.name == "cast":
-        return {"alu": _ROUNDING_TO_HALF if node.dtype == "float16" else 1}
+        source, rounding = node.args[0].dtype, _ROUNDING_TO_HALF * (node.dtype == "float16")
+        if source in WIDE_TYPES or node.dtype in WIDE_TYPES:
+            return {"alu": rounding + sum(alu for _, alu in conversion_steps(source, node.dtype))}
+        return {"alu": rounding or 1}
     return operation_counts(node.name, node.args[-1].dtype)
 
 
@@ -76,7 +84,7 @@ def product_class(reducer: str | None, term: Expr) -> str | None:
     """The class of the one instruction that both multiplies and adds this term, if there is one."""
     if reducer != "add" or type(term) is not Op:
         return None
-    return "fma" if term.name == "mul" and is_float(term.dtype) else _PRODUCTS.get(term.name)
+    return "fma" if term.name == "mul" and term.dtype in ("float16", "float32") else _PRODUCTS.get(term.name)
 
 
 def count(program: Program, machine: Machine, sizes: Sizes | None = None) -> Counts:
@@ -272,10 +280,9 @@ class _Counter:
         self.fetching = False
         self.values([store.position, store.value, store.condition])
         self.add(store_class(access.form, access.width), times)
-        # Two conversions, and putting the halves together.
-        self.add(
-            "alu", times * access.width * 3 * (store.value.dtype == "float16" and access.word == "int32")
-        )
+        # Converting or masking each of the values that share a word, and putting them together.
+        sharing = math.prod(var.extent for var in store.lanes) // access.width
+        self.add("alu", times * access.width * (2 * sharing - 1) * (sharing > 1))
         self.add("diverge", times * (not isinstance(store.condition, Const)))
         self._touch(access, store.position, times, -1)
         self._note_uniform((*store.over, *store.lanes), store.value)
@@ -368,7 +375,7 @@ class _Counter:
                         "matrix.store", times * node.shape.m * node.shape.n / MATRIX_VALUES, level
                     )
             case Shuffle():
-                self.add("shuffle", times, level)
+                self.add("shuffle", times * (2 if node.dtype in WIDE_TYPES else 1), level)
             case Fold():
                 self._combine(node.reducer, node.body, times * math.prod(v.extent for v in node.over), level)
 

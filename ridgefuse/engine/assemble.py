@@ -18,7 +18,7 @@ from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.flow import controls, parts
-from ridgefuse.ir.layout import plain
+from ridgefuse.ir.layout import port_bytes
 from ridgefuse.ir.live import Live
 from ridgefuse.ir.manifest import (
     MOST_PIECES,
@@ -37,6 +37,7 @@ from ridgefuse.ir.manifest import (
 )
 from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Program
 from ridgefuse.ir.size import symbols_of
+from ridgefuse.ir.types import stored
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
 from ridgefuse.passes.pipeline import Plan
@@ -238,11 +239,11 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
     assembler.lay_out_sizes(graph.live, plan.sizing)
     fed = {tensor.name: tensor for tensor in graph.inputs}
     for output, name in graph.appended.items():
-        state = Buffer("state", plain(fed[name].rank).bytes(fed[name]), name)
+        state = Buffer("state", port_bytes(fed[name]), name)
         assembler.places[fed[name]] = assembler.places[graph.outputs[output]] = assembler.buffer(state), 0
     for tensor in (*graph.inputs, *graph.outputs.values()):
         if tensor not in assembler.places:
-            buffer = Buffer("input" if tensor in graph.inputs else "output", plain(tensor.rank).bytes(tensor))
+            buffer = Buffer("input" if tensor in graph.inputs else "output", port_bytes(tensor))
             assembler.places[tensor] = assembler.buffer(buffer), 0
     assembler.places |= {word: assembler.size_word() for part in parts(plan.flow) for word in controls(part)}
     assembler.places |= {tensor: assembler.places[owner] for tensor, owner in plan.aliases.items()}
@@ -255,11 +256,11 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
     for name, kernel in () if plan.flow else named:
         assembler.add(name, kernel, graph.constants)
 
-    def port(name: str, declared: Tensor, stored: Tensor, offsets: Iterable[int | None]) -> Port:
-        buffer, live = assembler.places[stored][0], tuple(offsets)
-        shape = stored.capacity if assembler.buffers[buffer].role == "state" else declared.capacity
+    def port(name: str, declared: Tensor, tensor: Tensor, offsets: Iterable[int | None]) -> Port:
+        buffer, live = assembler.places[tensor][0], tuple(offsets)
+        shape = tensor.capacity if assembler.buffers[buffer].role == "state" else declared.capacity
         dtype = graph.port_types.get(name, declared.dtype)
-        return Port(name, dtype, shape, buffer, live if set(live) - {None} else ())
+        return Port(name, dtype, shape, buffer, live if set(live) - {None} else (), stored(dtype))
 
     inputs = [
         port(

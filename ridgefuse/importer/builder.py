@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from ridgefuse.errors import UnsupportedError
-from ridgefuse.importer.carriers import with_carriers
+from ridgefuse.importer.carriers import carried, check_types, with_carriers
 from ridgefuse.importer.exact_steps import exact_before_steps
-from ridgefuse.importer.fitting import Fitter
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
-from ridgefuse.importer.narrow import check_types, check_values, checked_when_read
+from ridgefuse.importer.narrow import narrowed
 from ridgefuse.importer.refusals import MissingWeights, NeedsData, NeedsValues
 from ridgefuse.importer.regions import Regions
 from ridgefuse.importer.shape_values import ShapeValues, number
@@ -75,7 +73,6 @@ class Builder:
         self._uniform: dict[Tensor, Const] = {}
         self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
         self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
-        self._fitter = Fitter(self._some_values)
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
         check_shape("its result", shape)
@@ -231,49 +228,30 @@ class Builder:
                     self._recipes[new], self._depths[new] = self._recipes[tensor], self._depths[tensor]
                     self._stored_bytes[new] = self._stored_bytes[tensor]
         rename = read_replacer(lambda read: Read(renamed.get(read.tensor, read.tensor), read.indices))
-        stages = ChainMap({}, self._stages)
         for stage in self._pending:
             stale = len(made) > 1 and any(read in renamed for read in stage.inputs)
             output = renamed.get(stage.output, stage.output)
             body = rename(stage.body) if stale else stage.body
-            stages[output] = self._fitter.fitted(Stage(output, body, stage.nodes), stages)
-        self._stages.update(stages.maps[0])
+            self._stages[output] = Stage(output, body, stage.nodes)
         self._pending = []
         self.regions.name(renamed)
         return {name: renamed.get(tensor, tensor) for name, tensor in results.items()}
 
-    def graph(self, outputs: Mapping[str, Tensor], also_needed: Iterable[Tensor]) -> StageGraph:
+    def graph(self, outputs: Mapping[str, Tensor], also_needed: Sequence[Tensor]) -> StageGraph:
         """The stages and constants that the outputs need."""
-        wanted = (*outputs.values(), *also_needed)
-        assigned = self.regions.needed(wanted, self._stages)
-        leaving = [(f"output {name!r}", tensor) for name, tensor in outputs.items()]
-        for what, tensor in (*leaving, *(("a result", tensor) for tensor in assigned)):
-            stage = self._stages.get(tensor)
-            stands_in = not (stage or tensor in self._recipes or tensor in self.inputs)  # for a refused node
-            if not stands_in and (checked := self._fitter.as_output(what, tensor, stage)):
-                self._stages[tensor] = checked
-        live = dict.fromkeys((*wanted, *assigned), "")
+        assigned = self.regions.needed((*outputs.values(), *also_needed), self._stages)
+        kept = {*also_needed, *assigned}
+        live = {*outputs.values(), *kept}
         stages = []
         for stage in reversed(exact_before_steps(sharpen_log_sums(self._stages, self.fresh_name))):
             if stage.output in live:
                 stages.append(stage)
-                live.update(dict.fromkeys(stage.inputs, f" of node {stage.nodes[0]!r}"))
-        constants: dict[Tensor, Constant] = {}
-        for tensor, recipe in self._recipes.items():
-            if tensor in live and tensor not in self._stages:
-                what = f"the constant {tensor.name!r}{live[tensor]}"
-                if tensor in self._arrays:
-                    check_values(what, self._arrays[tensor])
-                elif tensor.dtype == "int64":
-                    recipe = checked_when_read(what, recipe)
-                constants[tensor] = recipe
-        graph = StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
-        return self.regions.structured(with_carriers(graph), list(self._stages))
-
-    def _some_values(self, tensor: Tensor) -> Array | None:
-        """Every value that a constant holds, if those are at hand."""
-        uniform = self._uniform.get(tensor)
-        return np.asarray(uniform.value) if uniform else self._arrays.get(tensor)
+                live.update(stage.inputs)
+        constants = {t: recipe for t, recipe in self._recipes.items() if t in live and t not in self._stages}
+        graph = with_carriers(
+            StageGraph(tuple(self.inputs), dict(outputs), tuple(reversed(stages)), constants)
+        )
+        return self.regions.structured(narrowed(graph, set(map(carried, kept))), list(self._stages))
 
     def _of_elements(self, tensor: Tensor, elements: Sequence[Expr]) -> Tensor:
         values = [element.value for element in elements if isinstance(element, Const)]
@@ -315,9 +293,6 @@ class Builder:
 
     def _emit(self, stage: Stage) -> None:
         check_types(stage.body)
-        for read in stage.inputs:
-            if read in self._arrays:
-                check_values(f"its constant {read.name!r}", self._arrays[read])
         self._pending.append(stage)
 
     def _fold(self, stage: Stage) -> None:

@@ -59,6 +59,6 @@ def _exact(value: Expr) -> Expr:
         return value
     if is_unrounded(value) or (value.name == "cast" and is_unrounded(value.args[0])):
         return as_result(_exact(value.args[0]), value.dtype)
-    if value.name == "sqrt":
+    if value.name == "sqrt" and value.dtype != "float64":
         return as_result(square_root(cast(value.args[0], "float32")), value.dtype)
     return value

@@ -12,14 +12,13 @@ from onnx import NodeProto
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer.builder import Builder
-from ridgefuse.importer.carriers import carried
+from ridgefuse.importer.carriers import carried, check_type
 from ridgefuse.importer.containers import Container, contents
 from ridgefuse.importer.cut import converted
 from ridgefuse.importer.dimensions import Dims, Shapes, ranged, resolve
 from ridgefuse.importer.file import ModelFile, declared, opsets
 from ridgefuse.importer.imported import Imported
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.narrow import check_type
 from ridgefuse.importer.nodes import Frame, NodeLowerer, domain_of, label
 from ridgefuse.importer.ranges import Symbols
 from ridgefuse.importer.refusals import NeedsData, NeedsValues, listed, refusal

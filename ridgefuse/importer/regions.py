@@ -138,7 +138,7 @@ class Regions:
         places = [len(order)]
         for stage in reversed(graph.stages):  # one that a rewrite added lies just before its reader
             places.append(numbers.get(stage.output.name, places[-1]))
-        places.reverse()
+        places = places[:0:-1]
         assigned = {value.name: assignment for value, assignment in self.assigned.items()}
         stages = tuple(_assigning(stage, assigned.get(stage.output.name)) for stage in graph.stages)
         written = {stage.output for stage in stages}
@@ -161,7 +161,7 @@ class Regions:
                     found.append(part)
             return tuple(found)
 
-        flow = kept(tuple(self._parts))
+        flow = kept((*self._parts, Straight(range(len(order), len(order) + 1))))  # what rewrites added last
         is_straight = all(isinstance(part, Straight) for part in flow)
         return replace(graph, stages=stages, flow=() if is_straight else flow)
 

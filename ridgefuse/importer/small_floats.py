@@ -1,4 +1,4 @@
-"""bfloat16, the float8 types and float4 in terms of float32: rounding to them, and reading their bits."""
+"""bfloat16, the float8 types and float4 in terms of float32: rounding to them, and their bits."""
 
 from __future__ import annotations
 
@@ -71,6 +71,26 @@ def decoded(code: Expr, dtype: DType) -> Expr:
         past = const(_bits_of(np.uint8(last + 1).view(dtype)), "int32")
         bits = op("where", op("le", size, last), bits, op("where", op("eq", size, last + 1), past, _NAN))
     return op("from_bits", op("or", bits, op("where", op("lt", code, top), const(0, "int32"), INT_MIN)))
+
+
+def encoded(value: Expr, dtype: DType) -> Expr:
+    """The unsigned integer that stands for a float32, which must be a value of `dtype`."""
+    info, bits = ml_dtypes.finfo(dtype), op("bits", value)
+    dropped = _FRACTION_BITS - info.nmant
+    if dtype in ("bfloat16", POWERS):
+        return cast(op("ushr", bits, dropped), "uint16" if dtype == "bfloat16" else "uint8")
+    size = op("and", bits, INT_MAX)
+    normal = op("ushr", size, dropped) - ((_BIAS + info.minexp - 1) << info.nmant)
+    small = cast(op("abs", value) * (1 / float(info.smallest_subnormal)), "int32")
+    code = op("where", op("lt", size, _bits_of(info.smallest_normal)), small, normal)
+    infinity, nan = (int(np.float32(each).astype(dtype).view(np.uint8)) for each in (math.inf, math.nan))
+    code = op(
+        "where",
+        op("lt", size, _INFINITY),
+        code,
+        op("where", op("eq", size, _INFINITY), const(infinity, "int32"), nan),
+    )
+    return cast(op("or", code, op("ushr", bits, 31) * (1 << (info.bits - 1))), "uint8")
 
 
 def _bits_of(number: np.generic) -> int:

@@ -41,7 +41,7 @@ def evaluate(stage: Stage, arrays: Mapping[Tensor, Array]) -> Array:
     flat = {tensor: np.asarray(arrays[tensor]).reshape(-1) for tensor in stage.inputs}
     ranges = {var: range(var.extent) for var in axes(stage.shape)}
     with np.errstate(all="ignore"):
-        for kind, fault in faults(stage.body, narrow=False).items():
+        for kind, fault in faults(stage.body).items():
             if np.any(_Grid(ranges, flat).value(fault)):
                 raise ModelError(f"in {', '.join(map(repr, stage.nodes)) or 'a constant'}, {MESSAGES[kind]}")
         result = np.empty(stage.shape, stage.output.dtype)

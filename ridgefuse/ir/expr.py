@@ -14,11 +14,17 @@ from ridgefuse.ir.index import Atom, Index, Var, abridged, as_index, constant
 from ridgefuse.ir.node import Node, Rewrite
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.size import Size, as_extent, capacities, index_of, is_live, lesser, symbols_of
-from ridgefuse.ir.types import INT_MAX, INT_MIN, DType, Shape, is_float, working
+from ridgefuse.ir.types import DType, Shape, is_float, working
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
 FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region", "shapes", "padded"]
+
+# Casts that a later cast may skip.
+_LOSSLESS = {
+    ("float32", "float64"),
+    *((name, "int64") for name in ("int32", "int16", "int8", "uint8", "bool")),
+}
 
 
 class Expr(Node):
@@ -266,6 +272,9 @@ def cast(value: Expr, dtype: DType) -> Expr:
             return const(_array(value).astype(dtype), dtype)
     if is_unrounded(value) and isinstance(inner := value.children[0], Const):
         return const(inner.value, dtype)
+    widened = value.args[0] if type(value) is Op and value.name == "cast" else None
+    if widened and (widened.dtype, value.dtype) in _LOSSLESS:
+        return cast(widened, dtype)
     return Op("cast", (value,), dtype)
 
 
@@ -309,10 +318,6 @@ def identity(reducer: Reducer, dtype: DType) -> Const:
         return const(reducer == "min", dtype)
     low, high = (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return const(low if reducer == "max" else high, dtype)
-
-
-def fits_device(value: Const) -> bool:
-    return is_float(value.dtype) or INT_MIN <= value.value <= INT_MAX
 
 
 _fresh = count()

@@ -16,7 +16,7 @@ from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, flow_lines
 from ridgefuse.ir.live import Live
 from ridgefuse.ir.size import Sizes
 from ridgefuse.ir.stage import Stage, define
-from ridgefuse.ir.types import Array, DType
+from ridgefuse.ir.types import Array, DType, stored
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class StageGraph:
             live=Live(),
         )
 
+    def input_array(self, tensor: Tensor, given: Array) -> Array:
+        """What an input's tensor holds. That of a small float holds its bits."""
+        dtype = stored(self.port_types.get(tensor.name, tensor.dtype))
+        return np.asarray(given).astype(dtype, copy=False).view(tensor.dtype)
+
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]
         lines += [f"constant {tensor.name}: {constant}" for tensor, constant in self.constants.items()]
@@ -78,9 +83,7 @@ class StageGraph:
 
 def interpret(graph: StageGraph, inputs: Mapping[str, Array]) -> dict[Tensor, Array]:
     """Every tensor's value by numpy: the reference that lowerings, rewrites and kernels are checked by."""
-    values = {
-        tensor: np.asarray(inputs[tensor.name]).astype(tensor.dtype, copy=False) for tensor in graph.inputs
-    }
+    values = {tensor: graph.input_array(tensor, inputs[tensor.name]) for tensor in graph.inputs}
     values.update({tensor: constant.value() for tensor, constant in graph.constants.items()})
     _follow(graph, graph.whole_flow, values)
     return values

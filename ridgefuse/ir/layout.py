@@ -12,7 +12,7 @@ import numpy as np
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.index import Index, flatten
 from ridgefuse.ir.size import capacities
-from ridgefuse.ir.types import Array, DType, Shape, per_word
+from ridgefuse.ir.types import Array, DType, Shape, element_bytes
 
 # Buffers are whole multiples of the widest access, so a vector at the end never leaves one.
 WIDEST_WORDS = 8
@@ -55,7 +55,9 @@ class Layout:
     def decode(self, stored: builtins.bytes, tensor: Tensor) -> Array:
         """A stored tensor in its logical order and type."""
         word = "float32" if tensor.dtype.startswith("float") else "int32"
-        values = np.frombuffer(stored, tensor.dtype if self.packed else word)
+        values = np.frombuffer(
+            stored, tensor.dtype if self.packed or np.dtype(tensor.dtype).itemsize > 4 else word
+        )
         digits = values[: self.elements(tensor.shape)].reshape(self.digits(tensor.shape))
         places = [self.order.index(axis) for axis in range(tensor.rank)]
         places.insert(self.block_axis + 1, tensor.rank)
@@ -80,6 +82,11 @@ def plain(rank: int) -> Layout:
     return Layout(tuple(range(rank)))
 
 
+def port_bytes(tensor: Tensor) -> int:
+    """The size of the buffer of an input or an output, whose elements lie in their own width."""
+    return 4 * words(tensor.room, tensor.dtype, packed=True)
+
+
 def blocked(rank: int, axis: int, block: int) -> Layout:
     return Layout(tuple(range(rank)), axis, block)
 
@@ -90,5 +97,5 @@ def innermost(rank: int, axis: int) -> Layout:
 
 
 def words(elements: int, dtype: DType, packed: bool) -> int:
-    per_vector = WIDEST_WORDS * (per_word(dtype) if packed else 1)
+    per_vector = 4 * WIDEST_WORDS // element_bytes(dtype, packed)
     return max(-(-elements // per_vector), 1) * WIDEST_WORDS

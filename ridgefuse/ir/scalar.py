@@ -1,6 +1,7 @@
 """The scalar operations: one row each, with its numpy function, GLSL spellings and cost.
 
 Functions named rf_* are in shaders/math.glsl. They stand in where GLSL's own are undefined or too loose.
+`wide.py` has the operations on 64-bit types.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ class ScalarOp:
     real: str | None = None
     integer: str | None = None
     boolean: str | None = None
+    wide: str | None = None  # for one that only regroups the words of 64-bit values, at no cost
     alu: int = 1  # plain instructions in the real spelling
     special: int = 0  # exp, log and the like in the real spelling
     divisions: int = 0  # divisions and square roots in the real spelling
@@ -53,7 +55,11 @@ def _pairs(a: Array, b: Array) -> Any:
 
 
 def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *words: function(*(word.astype(np.uint32) for word in words)).astype(np.int32)
+    return lambda a, b: function(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")).view(a.dtype)
+
+
+def _joined(low: Array, high: Array) -> Any:
+    return high.astype(np.int64) << 32 | low.view(np.uint32)
 
 
 def _erf(a: Array) -> Any:
@@ -122,12 +128,17 @@ OPS: dict[str, ScalarOp] = {
     "not": ScalarOp(np.invert, None, "~{0}", "!{0}", overflows=True),
     "shl": ScalarOp(np.left_shift, None, "rf_shl({0}, {1})", overflows=True),
     "shr": ScalarOp(np.right_shift, None, "rf_shr({0}, {1})"),
-    # On int32 words taken as unsigned. A shift is by less than 32, and a divisor is not 0.
+    # On int32 or int64 taken as unsigned. A shift is by less than the width, and a divisor is not 0.
     "ushr": ScalarOp(_unsigned(np.right_shift), None, "int(uint({0}) >> {1})"),
     "udiv": ScalarOp(_unsigned(np.floor_divide), None, "int(uint({0}) / uint({1}))", alu=16, divisions=1),
     # A float32 as the int32 of the same bits, and back.
     "bits": ScalarOp(lambda a: a.view(np.int32), "floatBitsToInt({0})", alu=0, result="int32"),
     "from_bits": ScalarOp(lambda a: a.view(np.float32), None, "intBitsToFloat({0})", alu=0, result="float32"),
+    # The same for float64 and int64; an int64's high word; and the int64 of a low word and a high one.
+    "bits64": ScalarOp(lambda a: a.view(np.int64), wide="{0}", result="int64"),
+    "from_bits64": ScalarOp(lambda a: a.view(np.float64), wide="{0}", result="float64"),
+    "high": ScalarOp(lambda a: (a >> 32).astype(np.int32), wide="int({0}.y)", result="int32"),
+    "joined": ScalarOp(_joined, wide="uvec2({0}, {1})", result="int64"),
     # The sum of the products of two words' four signed bytes. It needs the feature int8_dot.
     "dot": ScalarOp(_dot, None, "rf_dot({0}, {1}, 0)"),
     # The word of the products of two words' two float16 values. It needs the feature float16.

@@ -14,16 +14,19 @@ DType = str
 Arithmetic = Literal["float", "int", "bool"]
 
 # The types that kernels hold.
-DEVICE_TYPES = ("float32", "float16", "int64", "int32", "int16", "uint16", "int8", "uint8", "bool")
+WIDE_TYPES = ("int64", "float64")  # as pairs of words
+DEVICE_TYPES = (*WIDE_TYPES, "float32", "float16", "int32", "int16", "uint16", "int8", "uint8", "bool")
 _SMALL_FLOATS = (
     "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn"
 )
 # The importer puts one of those in the place of each of these. Any other may appear only in constants.
 CARRIERS = {
-    **dict.fromkeys(("float64", *_SMALL_FLOATS.split()), "float32"),
-    **{"uint32": "int32", "int4": "int8", "int2": "int8", "uint4": "uint8", "uint2": "uint8"},
+    **dict.fromkeys(_SMALL_FLOATS.split(), "float32"),
+    **{"uint64": "int64", "uint32": "int32"},
+    **{"int4": "int8", "int2": "int8", "uint4": "uint8", "uint2": "uint8"},
 }
 PORT_TYPES = (*DEVICE_TYPES, *CARRIERS)  # those of a model's inputs and outputs
+TINY_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}  # and their bits
 INT_MIN, INT_MAX = -(1 << 31), (1 << 31) - 1
 
 
@@ -32,7 +35,7 @@ def is_float(dtype: DType) -> bool:
 
 
 def arithmetic(dtype: DType) -> Arithmetic:
-    """The 32-bit GLSL type that computes with `dtype`."""
+    """The kind of its values, which below 64 bits is the GLSL type that computes with them."""
     return "float" if is_float(dtype) else "bool" if dtype == "bool" else "int"
 
 
@@ -40,9 +43,14 @@ def carrier(dtype: DType) -> DType:
     return CARRIERS.get(dtype, dtype)
 
 
+def stored(dtype: DType) -> DType:
+    """The type in which an input's or an output's elements lie on a device."""
+    return carrier(dtype) if dtype in TINY_INTEGERS else dtype
+
+
 def working(dtype: DType) -> DType:
     """The type of numpy's own that holds every value of `dtype`, and in which numpy computes with it."""
-    return dtype if dtype in ("float64", "uint32") else "float32" if dtype == "float16" else carrier(dtype)
+    return dtype if dtype in ("uint64", "uint32") else "float32" if dtype == "float16" else carrier(dtype)
 
 
 def past_word(array: Array) -> float | None:
@@ -60,3 +68,8 @@ def past_word(array: Array) -> float | None:
 def per_word(dtype: DType) -> int:
     """How many values fit in a 32-bit word when packed."""
     return max(4 // np.dtype(dtype).itemsize, 1)
+
+
+def element_bytes(dtype: DType, packed: bool) -> int:
+    """Unless it is packed, a small value has a word to itself."""
+    return max(np.dtype(dtype).itemsize, 1 if packed else 4)

@@ -74,7 +74,8 @@ def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
 def unpack_ragged(graph: StageGraph, pricer: Pricer) -> None:
     """Give each float16 value a word of its own where a stage cannot be built otherwise."""
     for stage in graph.stages:
-        if pricer.layout(stage.output).packed and pricer.stages_ms([stage], graph.constants) == math.inf:
+        packed = pricer.layout(stage.output).packed and stage.output not in pricer.ports
+        if packed and pricer.stages_ms([stage], graph.constants) == math.inf:
             pricer.unpacked.add(stage.output)
 
 
@@ -133,9 +134,9 @@ def _convert(tensor: Tensor, flow: Dataflow, pricer: Pricer) -> list[LayoutChoic
     copy, converted = replace(copy, nodes=readers[0].nodes[:1]), copy.outputs[0]
     rewired = [replace(g, inputs=tuple(converted if t is tensor else t for t in g.inputs)) for g in readers]
     times, sketched = _best_layout(converted, alternatives(converted, None), [copy, *rewired], pricer)
-    times[plain(tensor.rank)] = pricer.ms(readers)
+    times[pricer.layout(tensor)] = pricer.ms(readers)
     best = min(times, key=times.__getitem__)
-    if conversion := best != plain(tensor.rank):
+    if conversion := best != pricer.layout(tensor):
         flow.add(copy, (-1, len(flow.order)))
         for old, new in zip(readers, rewired, strict=True):
             flow.add(new, flow.remove(old))

@@ -32,6 +32,7 @@ from ridgefuse.passes.rewrite import precision, simplify, splitting
 from ridgefuse.passes.rewrite.fold_affine import fold_affine
 from ridgefuse.passes.rewrite.int8_products import byte_products, choose_dots
 from ridgefuse.passes.rewrite.padding import choose_padding
+from ridgefuse.passes.rewrite.ports import pack_outputs
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from ridgefuse.passes.rewrite.winograd import choose_winograd
 from ridgefuse.passes.rewrite.within_limits import split_large
@@ -250,6 +251,7 @@ def rewrite(
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))
     graph = shown("padded", choose_padding(graph, pricer))
     unpack_ragged(graph, pricer)
+    graph = pack_outputs(graph, pricer)
     graph = splitting.split_reductions(graph, pricer, fusing=options.fusion == "auto")
     return shown("split", split_large(graph, pricer)), pricer
 

@@ -90,6 +90,11 @@ class Features(Struct, frozen=True, forbid_unknown_fields=True):
         return tuple(sorted({self.subgroup_size, *self.subgroup_sizes} - {0}))
 
     @property
+    def exact_float16(self) -> bool:
+        """Whether the device's own conversion to float16 is that of IEEE 754."""
+        return self.float16 and self.float16_nan and self.float16_denormals and self.float16_rounding
+
+    @property
     def matrices(self) -> tuple[MatrixShape, ...]:
         """The cooperative products that kernels use: with 32-bit sums, and rows of whole vectors."""
         return tuple(

@@ -16,7 +16,8 @@ from ridgefuse.passes.tiling.search import Tiler
 def encode(array, layout):
     """An array's words. Padding holds NaN, which would spoil any result that read it."""
     tensor = Tensor("x", array.shape, array.dtype.name)
-    word = array.dtype if layout.packed else np.dtype("float32" if array.dtype.kind == "f" else "int32")
+    word = "float32" if array.dtype.kind == "f" else "int32"
+    word = array.dtype if layout.packed or array.itemsize == 8 else word
     stored = np.full(layout.bytes(tensor), 0xFF, np.uint8).view(word)
     numbers = np.arange(stored.size, dtype=np.int32).tobytes()
     unpacked = type(layout)(layout.order, layout.block_axis, layout.block)

@@ -160,10 +160,6 @@ def test_the_numbers_are_right(name):
     [
         ("y = Gather(x, i)", {"x": noise(5), "i": np.int64([0, 5])}, "out of range"),
         ("t = Gather(x, i) y = ReduceSum(t)", {"x": noise(5), "i": np.int64([0, -6])}, "out of range"),
-        ("y = Mul(i, i)", {"i": np.int64([3, 70_000])}, "does not fit"),
-        ("y = ReduceSum(i)", {"i": np.int64([2**30] * 4)}, "does not fit"),
-        ("y = Cast<to=7>(x)", {"x": f32([1, 3e9])}, "does not fit"),
-        ("y = Neg(i)", {"i": np.int64([2**40])}, "32 bits"),
         ("y = Div(i, j)", {"i": np.int32([1, 2]), "j": np.int32([1, 0])}, "divided by zero"),
     ],
 )

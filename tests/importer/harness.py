@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper, parser
 from ridgefuse.errors import RidgefuseError
 from ridgefuse.importer import NeedsValues, import_model, read_model
 from ridgefuse.ir.graph import interpret
-from ridgefuse.ir.types import CARRIERS
+from ridgefuse.ir.types import CARRIERS, stored
 
 
 def lower(model, feeds):
@@ -33,7 +33,8 @@ def lower(model, feeds):
 def run(model, feeds):
     graph = lower(model, feeds)
     values = interpret(graph, feeds)
-    return [values[t].astype(graph.port_types.get(name, t.dtype)) for name, t in graph.outputs.items()]
+    types = {name: graph.port_types.get(name, t.dtype) for name, t in graph.outputs.items()}
+    return [values[graph.outputs[name]].view(stored(dtype)).astype(dtype) for name, dtype in types.items()]
 
 
 def reference(model, feeds):

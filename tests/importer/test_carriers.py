@@ -13,6 +13,7 @@ from tests.importer.harness import assert_same, build, lower, noise, run
 FLOAT8 = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
 FLOATS = ["bfloat16", *FLOAT8, "float4_e2m1fn"]
 WORDS = np.uint32([0, 1, 2, 7, 31, 32, 65537, 2**24 + 1, 2**31 - 1, 2**31, 2**31 + 129, 2**32 - 1])
+LONG_WORDS = np.uint64([0, 1, 7, 63, 64, 2**32, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 2**39 + 1, 2**64 - 1])
 
 
 @pytest.fixture(params=["numpy", pytest.param("device", marks=pytest.mark.device)])
@@ -111,8 +112,11 @@ def test_bfloat16_is_rounded_after_each_node(engine):
     assert_same([product], [(x.astype("float32") @ w.astype("float32")).astype("bfloat16")])
 
 
-def test_uint32_over_its_whole_range(engine):
-    a, b = np.meshgrid(WORDS, WORDS[1:])
+@pytest.mark.parametrize("words", [WORDS, LONG_WORDS], ids=["uint32", "uint64"])
+def test_an_unsigned_type_over_its_whole_range(engine, words):
+    a, b = np.meshgrid(words, words[1:])
+    half = 2.0 ** (8 * words.itemsize - 1)
+    floats = np.float32([0, 3.9, half, 2 * half * (1 - 2.0**-24)])
     wanted = {
         "Add(a, b)": a + b,
         "Sub(a, b)": a - b,
@@ -120,28 +124,39 @@ def test_uint32_over_its_whole_range(engine):
         "Div(a, b)": a // b,
         "Mod(a, b)": a % b,
         "Less(a, b)": a < b,
-        "GreaterOrEqual(a, c)": a >= 2**31 + 129,
+        "GreaterOrEqual(a, c)": a >= words[-2],
         "Max(a, b)": np.maximum(a, b),
         "Sign(a)": np.sign(a),
         'BitShift<direction="RIGHT">(a, b)': a >> b,
         'BitShift<direction="LEFT">(a, b)': a << b,
         "Cast<to=1>(a)": a.astype("float32"),
-        "Cast<to=12>(f)": np.uint32([0, 3, 2**31, 2**32 - 256]),
+        "Cast<to=11>(a)": a.astype("float64"),
+        "Cast<to=7>(a)": a.astype("int64"),
+        f"Cast<to={number(words.dtype)}>(f)": floats.astype(words.dtype),
         "ReduceMax(a)": a.max(keepdims=True),
         "ReduceMin(b)": b.min(keepdims=True),
         "ArgMax<axis=1>(a)": a.argmax(1, keepdims=True),
     }
-    feeds = {"a": a, "b": b, "f": np.float32([0, 3.9, 2**31, 2**32 - 256])}
+    feeds = {"a": a, "b": b, "f": floats}
     names = [f"y{place}" for place in range(len(wanted))]
     body = " ".join(f"{name} = {node}" for name, node in zip(names, wanted, strict=True))
-    model = build(body, feeds, {"c": WORDS[-2]}, " ".join(names))
+    model = build(body, feeds, {"c": words[-2]}, " ".join(names))
     assert_same(engine(model, feeds), list(wanted.values()), 0, 0)
 
 
-@pytest.mark.parametrize(("node", "words"), [("Div(a, a)", "by zero"), ("Cast<to=7>(a)", "32 bits")])
-def test_uint32_faults(node, words):
-    with pytest.raises(rf.ModelError, match=words):
-        run(build(f"y = {node}", {"a": WORDS}), {"a": WORDS})
+def test_uint32_division_by_zero():
+    with pytest.raises(rf.ModelError, match="by zero"):
+        run(build("y = Div(a, a)", {"a": WORDS}), {"a": WORDS})
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "float8_e8m0fnu"])
+def test_every_small_float_passes_through_ports_as_its_bits(engine, dtype):
+    feeds = {"x": every(dtype)[::-1]}
+    model = build(
+        f"f = Cast<to=1>(x) y = Cast<to={number(dtype)}, saturate=0>(f)", feeds, outputs="f y", opset=24
+    )
+    for result in engine(model, feeds):
+        assert_same_floats(result.astype("float32"), feeds["x"])
 
 
 @pytest.mark.device

@@ -5,7 +5,6 @@ from onnx import parser
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer import NeedsValues, OpenDimensions, import_model, read_model, supported_operators
 from ridgefuse.ir.constants import Computed
-from ridgefuse.ir.graph import interpret
 from tests.importer.harness import build, check, check_text, noise, run
 
 X = noise(2, 3)
@@ -83,7 +82,7 @@ def test_a_shape_from_real_data_is_refused():
 
 def test_all_unsupported_nodes_are_in_one_error():
     body = (
-        "[one] a = Det(x) [two] b = Cast<to=13>(a) [three] c = NonZero(x) [fine] d = Abs(c) "
+        "[one] a = Det(x) [two] b = Cast<to=8>(a) [three] c = NonZero(x) [fine] d = Abs(c) "
         "[four] e = my.Thing(d) [five] y = Relu<leak=1.0>(x)"
     )
     with pytest.raises(UnsupportedError) as caught:
@@ -191,22 +190,15 @@ def test_long_chains_need_no_recursion(start):
     assert not run(build(f"{body} y = Add(t2000, x)", feeds, {"w": feeds["x"]}), feeds)[0].any()
 
 
-def test_int64_past_32_bits_is_refused_unless_it_cannot_matter():
+def test_int64_constants_past_32_bits():
     feeds, large = {"x": np.array([-5, 7])}, np.array(1 << 40)
-    check_text("n = Neg(c) y = Clip(x, n, c) a = Less(x, c) b = Equal(c, x)", feeds, {"c": large}, "y a b")
-    for constant in (large, np.array([1, large])):
-        with pytest.raises(UnsupportedError, match=r"'sum'.*32 bits"):
-            imported("[sum] y = Add(x, c)", feeds, {"c": constant})
-    graph = imported("[sum] y = Add(x, c)", feeds, {"c": np.full((2000, 1), large)}).graph
-    with pytest.raises(UnsupportedError, match=r"'sum'.*32 bits"):
-        interpret(graph, feeds)
+    for constant in (large, np.array([1, large]), np.full((2000, 1), large)):
+        check_text("y = Add(x, c) a = Less(x, c)", feeds, {"c": constant}, "y a")
 
 
-def test_types_that_no_kernel_has():
-    with pytest.raises(UnsupportedError, match=r"'act'.*float64"):
-        imported("[act] y = Relu(x)", {"x": noise(2, dtype="float64")})
-    with pytest.raises(UnsupportedError, match="input 'x' is uint64"):
-        imported("y = Identity(x)", {"x": np.ones(2, "uint64")})
+def test_a_type_that_no_kernel_has():
+    with pytest.raises(UnsupportedError, match="input 'x' is complex64"):
+        imported("y = Identity(x)", {"x": np.ones(2, "complex64")})
 
 
 def test_local_functions_with_attributes_and_absent_inputs():

@@ -5,7 +5,6 @@ from ridgefuse.errors import ModelError
 from ridgefuse.ir.constants import computed, literal
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, const, guard, op, reduce
-from ridgefuse.ir.faults import faults
 from ridgefuse.ir.stage import define
 from ridgefuse.ir.text import expression_text
 
@@ -33,12 +32,6 @@ def test_a_fault_counts_only_on_the_side_of_a_guard_that_is_taken():
     assert evaluate(define("y", (3,), lambda i: guard(i, 2, 6 / n[i], 9)), divisors).tolist() == [6, 3, 9]
     with pytest.raises(ModelError, match="divided by zero"):
         evaluate(define("y", (3,), lambda i: guard(i - 1, 2, 6 / n[i], 9)), divisors)
-
-
-def test_only_int64_on_a_device_can_overflow():
-    wide, narrow = Tensor("a", (1,), "int64")[0], Tensor("b", (1,), "int32")[0]
-    assert list(faults(wide * wide, narrow=True)) == ["overflow"]
-    assert faults(wide * wide, narrow=False) == faults(narrow * narrow, narrow=True) == {}
 
 
 def test_a_shared_value_is_written_once():

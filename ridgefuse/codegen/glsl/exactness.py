@@ -12,7 +12,6 @@ from ridgefuse.ir.expr import Const, Op
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.statements import Assign, Statement, Store, flattened
-from ridgefuse.ir.types import is_float
 from ridgefuse.ir.values import is_free, is_marked
 
 _SUMS, _PRODUCTS = ("add", "sub", "neg"), ("mul", "div", "neg")
@@ -22,7 +21,9 @@ _STEPS = ("floor", "ceil", "round", "sign", "mod", "fmod")
 def exact_operations(body: Sequence[Statement]) -> set[Node]:
     writes = [each for each in flattened(body) if isinstance(each, Assign | Store)]
     operations = [
-        n for n in walk(each.value for each in writes) if type(n) is Op and is_float(n.args[-1].dtype)
+        n
+        for n in walk(each.value for each in writes)
+        if type(n) is Op and n.args[-1].dtype in ("float16", "float32")
     ]
     exact = set(walk(node for node in operations if _is_step(node)))
     terms: dict[tuple[Node, tuple[str, ...]], frozenset[object]] = {}

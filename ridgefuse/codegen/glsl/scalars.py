@@ -12,9 +12,10 @@ from importlib.resources import files
 import numpy as np
 
 from ridgefuse.errors import UnsupportedError
-from ridgefuse.ir.expr import Const, fits_device
+from ridgefuse.ir.expr import Const
 from ridgefuse.ir.scalar import OPS
-from ridgefuse.ir.types import INT_MIN, DType, arithmetic, per_word
+from ridgefuse.ir.types import INT_MIN, WIDE_TYPES, DType, arithmetic, per_word
+from ridgefuse.ir.wide import OPERATIONS, conversion_steps, function_name
 
 _WRAPS = {
     "int8": "bitfieldExtract({0}, 0, 8)",
@@ -26,12 +27,16 @@ _ZEROS = ("0.0", "(-0.0)")
 _CALL = re.compile(r"\brf_\w+")
 
 
+def type_name(dtype: DType) -> str:
+    return "uvec2" if dtype in WIDE_TYPES else arithmetic(dtype)
+
+
 def literal(value: Const) -> str:
     kind = arithmetic(value.dtype)
     if kind == "bool":
         return "true" if value.value else "false"
-    if not fits_device(value):
-        raise UnsupportedError(f"the constant {value} does not fit in the 32 bits that kernels compute with")
+    if value.dtype in WIDE_TYPES:
+        return "uvec2({:#x}u, {:#x}u)".format(*np.array([value.value], value.dtype).view("<u4"))
     if kind == "float" and not math.isfinite(value.value):
         return f"uintBitsToFloat({struct.unpack('<I', struct.pack('<f', value.value))[0]:#x}u)"
     if kind == "int" and value.value == INT_MIN:
@@ -43,8 +48,10 @@ def literal(value: Const) -> str:
 def operation(name: str, args: Sequence[str], dtype: DType) -> str:
     """`dtype` is that of the operands."""
     row, kind = OPS[name], arithmetic(dtype)
-    template = {"float": row.real, "int": row.integer, "bool": row.boolean}[kind]
-    if template is None:
+    if name in OPERATIONS.get(dtype, ()):
+        return f"{function_name(name, dtype)}({', '.join(args)})"
+    template = row.wide or {"float": row.real, "int": row.integer, "bool": row.boolean}[kind]
+    if template is None or (dtype in WIDE_TYPES and not row.wide):
         raise UnsupportedError(f"{name} is not defined for {dtype}")
     if name == "mul" and kind == "float" and any(arg in _ZEROS for arg in args):
         template = "rf_times_zero({0}, {1})"
@@ -54,6 +61,10 @@ def operation(name: str, args: Sequence[str], dtype: DType) -> str:
 
 def conversion(value: str, source: DType, result: DType) -> str:
     kind = arithmetic(result)
+    if source in WIDE_TYPES or result in WIDE_TYPES:
+        for template, _ in conversion_steps(source, result):
+            value = template.format(value)
+        return conversion(value, f"{kind}32", result) if result in (*_WRAPS, "float16") else value
     if kind == "bool":
         return f"(floatBitsToInt({value}) << 1) != 0" if arithmetic(source) == "float" else f"{value} != 0"
     text = value if arithmetic(source) == kind else f"{kind}({value})"
@@ -108,6 +119,8 @@ def library(code: str) -> list[str]:
 
 @cache
 def _functions() -> list[tuple[str, str]]:
-    paragraphs = (files("ridgefuse") / "shaders" / "math.glsl").read_text("utf-8").strip().split("\n\n")
-    texts = [re.sub(r"(?m)^//.*\n", "", text) for text in paragraphs[1:]]
+    sources = [
+        (files("ridgefuse") / "shaders" / name).read_text("utf-8") for name in ("math.glsl", "wide.glsl")
+    ]
+    texts = [re.sub(r"(?m)^//.*\n", "", text) for each in sources for text in each.strip().split("\n\n")[1:]]
     return [(_CALL.findall(text)[0], text) for text in texts]

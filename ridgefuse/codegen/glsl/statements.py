@@ -11,7 +11,8 @@ from itertools import islice, product
 from ridgefuse.codegen.glsl import scalars as spelling
 from ridgefuse.codegen.glsl.exactness import exact_operations
 from ridgefuse.codegen.glsl.matrices import arrangement, fragment_type
-from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, substitute
+from ridgefuse.codegen.glsl.scalars import type_name
+from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, cast, op, substitute
 from ridgefuse.ir.index import Atom, Div, Formula, Index, Least, Mod, Var, constant, unflatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.program import converts
@@ -227,7 +228,7 @@ class _Printer:
         if statement.reducer:
             self._line(f"{name} = {self._combined(statement.reducer, name, statement.value)[0]};")
         else:
-            self._set(arithmetic(statement.register.dtype), name, self.value(statement.value)[0])
+            self._set(type_name(statement.register.dtype), name, self.value(statement.value)[0])
 
     def _set(self, kind: str, name: str, text: str) -> None:
         if any(name in scope.registers for scope in self.scopes):
@@ -240,7 +241,7 @@ class _Printer:
         if (
             reducer == "add"
             and type(term) is Op
-            and (fused := _FUSED.get((term.name, arithmetic(term.dtype))))
+            and (fused := _FUSED.get((term.name, type_name(term.dtype))))
         ):
             (left, left_depth), (right, right_depth) = self.value(term.args[0]), self.value(term.args[1])
             return f"{fused}({left}, {right}, {total})", max(left_depth, right_depth)
@@ -316,11 +317,11 @@ class _Printer:
                 word, depth = self.value(node.word)
                 place, place_depth = self._index(node.place)
                 text = spelling.unpacked(word, place, node.dtype)
-                return self._named(arithmetic(node.dtype), "t", text, max(depth, place_depth))
+                return self._named(type_name(node.dtype), "t", text, max(depth, place_depth))
             case Shuffle():
                 text, depth = self.value(node.value)
                 call = f"subgroupShuffle{'Xor' * node.xor}({text}, {self._bound(node.lane).offset}u)"
-                return self._named(arithmetic(node.dtype), "shuffled", call, depth)
+                return self._named(type_name(node.dtype), "shuffled", call, depth)
             case Fold():
                 return self._fold(node)
         raise TypeError(f"{type(node).__name__} has no GLSL")
@@ -353,7 +354,7 @@ class _Printer:
             text = spelling.conversion(texts[0], node.args[0].dtype, node.dtype)
         else:
             text = spelling.operation(node.name, texts, node.args[-1].dtype)
-        kind = "precise float" if node in self.exact else arithmetic(node.dtype)
+        kind = "precise float" if node in self.exact else type_name(node.dtype)
         return self._named(kind, "t", text, max(depths))
 
     def _fold(self, node: Fold) -> Value:
@@ -363,7 +364,7 @@ class _Printer:
                 total = self.value(node.body)
             else:
                 text, depth = self._combined(node.reducer, total[0], node.body)
-                total = self._named(arithmetic(node.dtype), "t", text, max(depth, total[1]))
+                total = self._named(type_name(node.dtype), "t", text, max(depth, total[1]))
         assert total is not None
         return total
 
@@ -449,7 +450,10 @@ class _Printer:
         if isinstance(atom, Var):
             return atom.name, self._depth(atom)
         if isinstance(atom, Lookup):
-            text, depth = self.value(atom.value)
+            word = atom.value
+            if word.dtype == "int64":
+                word = cast(op("min", op("max", word, 0), atom.high), "int32")
+            text, depth = self.value(word)
             return self._named("int", "at", f"clamp({text}, 0, {atom.high})", depth)
         if isinstance(atom, Symbol):
             return symbol_name(atom), 0

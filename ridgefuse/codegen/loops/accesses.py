@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ridgefuse.codegen.loops.nest import Nest, is_repackable
 from ridgefuse.codegen.refusal import Refused
@@ -15,7 +16,7 @@ from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Binding, Region, vi
 from ridgefuse.ir.size import capacity
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.statements import Store
-from ridgefuse.ir.types import INT_MAX, DType, Shape, is_float, per_word
+from ridgefuse.ir.types import INT_MAX, WIDE_TYPES, DType, Shape, element_bytes, per_word
 from ridgefuse.ir.values import Access, Component, Form, Load, Unpack, Unrolled, Widened, in_range
 from ridgefuse.target.device import DeviceInfo
 
@@ -31,7 +32,7 @@ def is_static(index: Index) -> bool:
 
 
 def word_type(dtype: DType, packed: bool) -> DType:
-    return "float32" if is_float(dtype) and not (packed and per_word(dtype) > 1) else "int32"
+    return "float32" if dtype == "float32" or (dtype == "float16" and not packed) else "int32"
 
 
 class Memory:
@@ -89,10 +90,13 @@ class Memory:
         packed = self.nest.layouts[memory.name].packed
         sharing = per_word(memory.dtype) if packed else 1
         form: Form = "shared" if memory.name in self.kept else "storage"
+        over, position, value = by_words(over, position, value)
         lanes = _vector_lanes(position, over, bounds, self._widest(form) * sharing)
         values = math.prod(var.extent for var in lanes)
-        if values < sharing:
+        if values < min(sharing, memory.size):
             raise Refused("its tile does not fill the words of a packed output")
+        if values < sharing:  # the whole tensor is less than a word
+            lanes, values = (Unrolled("spare", sharing // values), *lanes), sharing
         first = substituter({var: constant(0) for var in lanes})
         condition: Expr = const(True, "bool")
         for index, extent, _ in bounds:
@@ -115,11 +119,15 @@ class Memory:
         return Store(tuple(over), access, constant(word), (), const(1, "int32"), condition)
 
     def shared(self, name: str, size: int, width: int, dtype: DType) -> Access:
-        """An array of `size` words in shared memory, which all reach at one width."""
+        """An array of `size` values in shared memory, which all reach at one width."""
+        size *= element_bytes(dtype, False) // 4
         self.regions[name] = Region(max(size, self.regions.get(name, Region(0)).words))
         access = Access(name, "shared", width, word_type(dtype, False))
         self.accesses[access] = True
         return access
+
+    def shared_word(self, access: Access, version: Var, position: Index) -> Expr:
+        return Load(access, position, self.regions[access.region].words, version)
 
     def keep(self, tensor: Tensor) -> None:
         self.kept.add(tensor.name)
@@ -160,14 +168,18 @@ class Memory:
             )
             self._placed[element, shape] = name, region.words
         name, first = self._placed[element, shape]
-        return self._element(name, form, dtype, position + first * per_word(dtype), first + size, packed=True)
+        return self._element(
+            name, form, dtype, position + 4 * first // element_bytes(dtype, True), first + size, packed=True
+        )
 
     def _element(
         self, region: str, form: Form, dtype: DType, position: Index, extent: int, *, packed: bool
     ) -> Expr:
         sharing = per_word(dtype) if packed else 1
-        word = self._words(region, form, word_type(dtype, packed), position // sharing, extent)
-        return Unpack(word, position % sharing, dtype) if sharing > 1 else typed(word, dtype)
+        word = partial(self._words, region, form, word_type(dtype, packed), extent=extent)
+        if sharing > 1:
+            return Unpack(word(position // sharing), position % sharing, dtype)
+        return of_words(word, position, dtype)
 
     def _words(self, region: str, form: Form, word: DType, position: Index, extent: int) -> Expr:
         width = 1
@@ -228,6 +240,22 @@ def typed(word: Expr, dtype: DType) -> Expr:
     if word.dtype == dtype:
         return word
     return cast(word, dtype) if dtype == "bool" else Widened(word, dtype)
+
+
+def of_words(word: Callable[[Index], Expr], position: Index, dtype: DType) -> Expr:
+    """The value at `position`, in an array whose values have a word each, or two."""
+    if dtype not in WIDE_TYPES:
+        return typed(word(position), dtype)
+    return typed(op("joined", word(2 * position), word(2 * position + 1)), dtype)
+
+
+def by_words(over: Sequence[Var], position: Index, value: Expr) -> tuple[tuple[Var, ...], Index, Expr]:
+    """A store's unrolled variables, position and value, with 64 bits as two words."""
+    if value.dtype not in WIDE_TYPES:
+        return tuple(over), position, value
+    half, bits = Unrolled("half", 2), op("bits64", value) if value.dtype == "float64" else value
+    word = op("where", in_range(half.index, 1), cast(bits, "int32"), op("high", bits))
+    return (*over, half), 2 * position + half.index, word
 
 
 def _digits(value: Expr, order: Sequence[Var], split: Mapping[Var, int]) -> list[tuple[Var, Index, int, int]]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from ridgefuse.codegen.loops.accesses import Memory, typed
+from ridgefuse.codegen.loops.accesses import Memory, by_words, of_words
 from ridgefuse.codegen.loops.nest import Nest, is_gathered
-from ridgefuse.codegen.loops.words import as_words
+from ridgefuse.codegen.loops.words import as_words, left_to_device
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.ir.expr import (
-    Const,
     Expr,
     Guard,
     N,
@@ -20,7 +20,6 @@ from ridgefuse.ir.expr import (
     Reducer,
     cast,
     const,
-    identity,
     op,
     substitute,
     substituter,
@@ -30,7 +29,7 @@ from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.program import BASE_REGISTERS, FAULT_WORDS, Launch, Program, converts
 from ridgefuse.ir.size import capacity, is_live, larger
 from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
-from ridgefuse.ir.types import DType, per_word
+from ridgefuse.ir.types import per_word
 from ridgefuse.ir.values import TRUE, Component, Fold, Load, Register, Shuffle, Unrolled, in_range
 from ridgefuse.target.device import DeviceInfo
 
@@ -57,11 +56,6 @@ def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statemen
 
 def slot_of(tile: Sequence[Var]) -> Index:
     return flatten([var.index for var in tile], [var.extent for var in tile])
-
-
-def start_value(reducer: Reducer, dtype: DType) -> Const:
-    """A reduction's identity, as the device's arithmetic has it."""
-    return const(identity(reducer, "int32" if dtype == "int64" else dtype).value, dtype)
 
 
 class Builder:
@@ -160,6 +154,11 @@ class Builder:
     def narrowed(self, stores: Sequence[Store], live: Expr) -> list[Store | Assign]:
         """Stores of one value. Where they pack it as float16, a `live` one that overflows is a fault."""
         value, over = stores[0].value, (*stores[0].over, *stores[0].lanes)
+        if (
+            stores[0].access.word == "int32"
+            and (left := left_to_device(value, self.device.features)) is not value
+        ):
+            return [store._replace(value=left) for store in stores]
         if not converts(stores[0]):
             return [as_words(store) or store for store in stores]
         wide = cast(value, "float32")
@@ -207,11 +206,13 @@ class Builder:
             access = self.memory.shared(f"{part.name}_parts{parts}", size, 1, part.dtype)
             condition = op("and", writes, in_range(member, parts))
             stored = Var(access.region, 1)
-            self.body += [Store(tile, access, row * parts + member, (), total, condition), Barrier(stored)]
+            over, position, word = by_words(tile, row * parts + member, total)
+            self.body += [Store(over, access, position, (), word, condition), Barrier(stored)]
             term = Unrolled("part", min(parts, TEAM_RADIX))
             left = parts // term.extent
-            word = Load(access, row * parts + term.index * left + member % left, size, stored)
-            total, parts = Fold(reducer, (term,), typed(word, part.dtype)), left
+            load = partial(self.memory.shared_word, access, stored)
+            other = of_words(load, row * parts + term.index * left + member % left, part.dtype)
+            total, parts = Fold(reducer, (term,), other), left
         result = Register(f"{part.name}_total", part.slot, part.dtype, None)
         self.body.append(Assign(tile, result, total))
         return result

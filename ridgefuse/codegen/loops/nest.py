@@ -26,6 +26,7 @@ from ridgefuse.ir.layout import WIDEST_WORDS, Layout, plain
 from ridgefuse.ir.node import Node, Rewrite, walk
 from ridgefuse.ir.size import Over, Times, is_live, value_at
 from ridgefuse.ir.stage import axes
+from ridgefuse.ir.types import WIDE_TYPES
 from ridgefuse.ir.values import Register
 
 
@@ -90,7 +91,9 @@ class Nest:
         return tuple(
             tensor
             for tensor in self.kernel.activations[:-1]
-            if tensor.name not in barred and not (layout.packed or self.layouts[tensor.name].packed)
+            if tensor.name not in barred
+            and not (layout.packed or self.layouts[tensor.name].packed)
+            and (tensor.dtype in WIDE_TYPES) == (output.memory.dtype in WIDE_TYPES)
         )
 
     @property
@@ -151,6 +154,8 @@ def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:
             spare = domain[layout.block_axis].index, layout.block
         elif layout.block == 1 and kernel.shape == shape:
             spare = position, WIDEST_WORDS
+        elif len(shape) == 1 and position.high == write.tensor.room - 1:  # the last piece of a flat tensor
+            spare = domain[0].index, WIDEST_WORDS
         outputs.append(Output(memory(write.tensor), position, value, spare))
     long = tuple(var for var in domain if var.extent > 1)
     edges = tuple((var.index, var.live) for var in domain if is_live(var.live))

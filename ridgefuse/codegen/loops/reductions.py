@@ -82,7 +82,7 @@ def sweeps_of(kernel: Kernel) -> tuple[tuple[Sweep, ...], list[Expr], tuple[tupl
     """The sweeps, and in terms of their results the values to write and the faults to flag."""
     found = _Extraction(frozenset(axes(kernel.shape)))
     values = [found.extract(write.value) for write in kernel.writes]
-    checks = [pair for write in kernel.writes for pair in faults(write.value, narrow=True).items()]
+    checks = [pair for write in kernel.writes for pair in faults(write.value).items()]
     flags = tuple((kind, found.extract(fault)) for kind, fault in checks)
     ordered = sorted(found.groups.items(), key=lambda group: group[0][0])
     return tuple(Sweep(over, tuple(members), bool(key[2])) for key, (over, members) in ordered), values, flags

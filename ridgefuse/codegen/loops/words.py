@@ -1,12 +1,13 @@
-"""Float16 values that a store only moves, as the words that already hold them."""
+"""Float16 values stored with less work: as the words that hold them, or by the device's rounding."""
 
 from __future__ import annotations
 
-from ridgefuse.ir.expr import Const, Expr, Op, const, op, substitute
+from ridgefuse.ir.expr import Const, Expr, Op, as_result, const, op, substitute
 from ridgefuse.ir.index import Var, constant, unflatten
 from ridgefuse.ir.size import is_live
 from ridgefuse.ir.statements import Store
-from ridgefuse.ir.values import TRUE, InRange, Unpack, Unrolled, in_range, is_free
+from ridgefuse.ir.values import TRUE, InRange, Unpack, Unrolled, in_range, is_free, is_rounded
+from ridgefuse.target.device import Features
 
 _NOTHING = const(0, "int32")
 
@@ -19,6 +20,16 @@ def as_words(store: Store) -> Store | None:
     places = unflatten(word.index * 2 + half.index, [var.extent for var in store.lanes])
     copied = _word(substitute(store.value, dict(zip(store.lanes, places, strict=True))), half)
     return store._replace(lanes=(word,), value=copied) if copied else None
+
+
+def left_to_device(value: Expr, features: Features) -> Expr:
+    """A value that is about to be packed, without a cast to float16 that packing would do just as well."""
+    rounds = type(value) is Op and (value.name, value.dtype) == ("cast", "float16") and is_rounded(value)
+    return (
+        as_result(value.args[0], "float16")
+        if type(value) is Op and rounds and features.exact_float16
+        else value
+    )
 
 
 def _word(value: Expr, half: Var) -> Expr | None:

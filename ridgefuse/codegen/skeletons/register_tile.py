@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, start_value, unrolled
+from ridgefuse.codegen.loops.builder import Bound, Builder, looped, slot_of, unrolled
 from ridgefuse.codegen.loops.nest import Nest, guarded_variables
 from ridgefuse.codegen.loops.reductions import Reduction, Sweep
 from ridgefuse.codegen.skeletons.schedule import Schedule
-from ridgefuse.ir.expr import Expr, Read, Reducer, guard, substituter
+from ridgefuse.ir.expr import Expr, Read, Reducer, guard, identity, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, unflatten
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import BASE_REGISTERS, LOADED_AT_ONCE, Program
@@ -188,14 +188,14 @@ class Tiled(Builder):
             tile = sum(self.tile_of(reduction), ())
             sums[reduction] = Register(reduction.result.name, slot_of(tile), reduction.result.dtype, None)
             self.body.append(
-                Assign(tile, sums[reduction], start_value(reduction.reducer, sums[reduction].dtype))
+                Assign(tile, sums[reduction], identity(reduction.reducer, sums[reduction].dtype))
             )
         joined = math.prod(schedule.tile) >= _ONE_LOOP_TILE
         for loops, steps, indices in self.passes(sweep, unroll, number, joined=joined):
             place, statements = substituter(indices), []
             for reduction, register in sums.items():
                 outer, inner = self.tile_of(reduction)
-                neutral = start_value(reduction.reducer, register.dtype)
+                neutral = identity(reduction.reducer, register.dtype)
                 over = (*steps, *outer, *inner) if schedule.steps_outside else (*outer, *steps, *inner)
                 # Guarding the factors costs less than guarding each product.
                 term = reduction.term([padded(place(f), sweep, indices, neutral) for f in reduction.factors])

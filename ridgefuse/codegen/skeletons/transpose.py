@@ -19,7 +19,7 @@ from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.program import BASE_REGISTERS, Program
 from ridgefuse.ir.size import steps_in
 from ridgefuse.ir.statements import Barrier
-from ridgefuse.ir.types import is_float
+from ridgefuse.ir.types import WIDE_TYPES, is_float
 from ridgefuse.ir.values import TRUE, Component, Load, Register, Unrolled
 from ridgefuse.target.device import DeviceInfo
 
@@ -47,7 +47,8 @@ def transpose_of(nest: Nest) -> Transpose | None:
         return None
     run = 8 if nest.layouts[nest.outputs[0].memory.name].packed else 4
     for read in reads:
-        if read.variables == set(nest.axes) and stride(read.indices[0], nest.axes[-1]) > 1:
+        turned = read.variables == set(nest.axes) and stride(read.indices[0], nest.axes[-1]) > 1
+        if turned and read.dtype not in WIDE_TYPES:
             for var in nest.axes:
                 if var.extent >= _SHORTEST_AXIS and stride(read.indices[0], var) == 1:
                     return Transpose(Operand(nest, read, 0), nest.axes[-1], var, run)

@@ -39,7 +39,7 @@ def _convert(context: Context, x: Tensor, dtype: DType, saturate: int, round_mod
     choice("round_mode", round_mode, "up", "down", "nearest")
     if dtype == x.dtype:
         return x
-    if dtype not in (*PORT_TYPES, "uint64"):
+    if dtype not in PORT_TYPES:
         raise UnsupportedError(f"conversion to {'string' if dtype == 'object' else dtype} is not supported")
     return elementwise(context, lambda value: converted(value, dtype, bool(saturate), round_mode), x)
 
@@ -54,8 +54,9 @@ def bit_cast(context: Context, x: Tensor, *, to: int) -> Tensor:
             return elementwise(context, lambda value: cast(value, target.name), x)
         if target.kind in "iuf" and context.is_constant(x):
             return context.constant(context.value(x).view(target))
-        if source == "float32":
-            return elementwise(context, lambda value: cast(op("bits", value), target.name), x)
-        if target == "float32":
-            return elementwise(context, lambda value: op("from_bits", cast(value, "int32")), x)
+        bits, integer = ("bits64", "int64") if source.itemsize == 8 else ("bits", "int32")
+        if source.name in ("float32", "float64"):
+            return elementwise(context, lambda value: cast(op(bits, value), target.name), x)
+        if target.name in ("float32", "float64"):
+            return elementwise(context, lambda value: op(f"from_{bits}", cast(value, integer)), x)
     raise UnsupportedError(f"reading the bits of {source} as {target} is not supported")

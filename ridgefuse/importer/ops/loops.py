@@ -12,9 +12,11 @@ from ridgefuse.importer.containers import Container, contents, form, refilled
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.ops.common import reshape, single
+from ridgefuse.importer.ops.reduce_rows import converted
 from ridgefuse.importer.ops.slicing import concat
 from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op
 from ridgefuse.ir.flow import MOST_OPEN_TRIPS, MOST_TRIPS, Loop
+from ridgefuse.ir.types import is_float, per_word
 
 # A region needs three or four dispatches to begin and end, and one on each trip, so short loops are unrolled.
 _FEW_TRIPS = 8
@@ -143,10 +145,12 @@ def _stacked(context: Context, trips: int, counter: Tensor, row: Tensor) -> Call
         return lambda: context.stage(shape, lambda *_: const(0, row.dtype))
     # Rows lie end to end along their own first axis, so that the kernel which computes one can write it too.
     height, *rest = row.shape or (1,)
-    variable = context.regions.variable((trips * height, *rest), row.dtype)
+    # Small values would share words with the rows of other trips.
+    held = row.dtype if per_word(row.dtype) == 1 else "float32" if is_float(row.dtype) else "int32"
+    variable = context.regions.variable((trips * height, *rest), held)
     rows = lookup(counter[()], trips) * height
-    context.regions.assign(variable, (height, *rest), lambda *i: row[i[: row.rank]], rows)
-    return lambda: reshape(context, variable, shape)
+    context.regions.assign(variable, (height, *rest), lambda *i: cast(row[i[: row.rank]], held), rows)
+    return lambda: converted(context, reshape(context, variable, shape), row.dtype)
 
 
 def _check_alike(state: Sequence[Tensor], following: Sequence[Tensor]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, reshape, widened
 from ridgefuse.importer.ops.gather import check_elements, position, positions
-from ridgefuse.importer.ops.reduce_integers import Total, digit, digits_for
+from ridgefuse.importer.ops.reduce_integers import Term, digits_of, divided
 from ridgefuse.importer.ops.reduce_rows import converted
 from ridgefuse.importer.ops.scatter_landing import landing, shared
 from ridgefuse.ir.expr import (
@@ -61,16 +61,13 @@ def _scatter(
             return converted(context, y, x.dtype)
         hits = found.hits()
         return context.stage(shape, lambda *i: as_result(y[i] / cast(shared(hits, i) + 1, y.dtype), x.dtype))
-    places, bits = digits_for(count + 1)
-    wide = "int32" if np.dtype(x.dtype).itemsize < 4 else x.dtype
 
-    def digits(tensor: Tensor) -> Callable[[Indices], Expr]:
-        return lambda i: digit(cast(tensor[i[:-1]], wide), i[-1], places, bits)
+    def summed(digit: Term) -> Tensor:
+        return found.combined(shape, "add", lambda i: digit(updates[i]), lambda i: digit(x[i]))
 
-    sums, hits = found.combined((*shape, places), "add", digits(updates), digits(x)), found.hits()
-    total = Total(context.stage((places, *shape), lambda place, *i: sums[*i, place]), bits)
+    sums, hits = list(map(summed, digits_of(x.dtype))), found.hits()
     return context.stage(
-        shape, lambda *i: cast(total.divided(i, cast(shared(hits, i) + 1, wide))[0], x.dtype)
+        shape, lambda *i: cast(divided([s[i] for s in sums], cast(shared(hits, i) + 1, "int64"))[0], x.dtype)
     )
 
 

@@ -26,7 +26,7 @@ def shared(tensor: Tensor, i: Indices) -> Expr:
 
 
 def _neutral(reducer: Reducer, member: Expr) -> Expr | int:
-    """Any member is neutral for max and min, and unlike int64's extremes it fits in a kernel."""
+    """Any member is neutral for max and min."""
     return member if reducer in ("max", "min") else int(reducer == "mul")
 
 

@@ -178,7 +178,8 @@ class _Judge:
     ) -> None:
         self.planned, self.kernels = planned, planned.plan.kernels
         self.stored = stored
-        self.values = {**{tensor: inputs[tensor.name] for tensor in planned.plan.graph.inputs}, **stored}
+        graph = planned.plan.graph
+        self.values = {**{t: graph.input_array(t, inputs[t.name]) for t in graph.inputs}, **stored}
         self.writers: defaultdict[Tensor, list[int]] = defaultdict(list)
         for number, kernel in enumerate(self.kernels):
             for tensor in kernel.group.outputs:

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ridgefuse.errors import UnsupportedError
 from ridgefuse.ir.constants import Computed, Constant, digest
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import WORTH_SHARING_BYTES
 from ridgefuse.ir.program import Region
-from ridgefuse.ir.types import INT_MAX, INT_MIN, Array
+from ridgefuse.ir.types import Array
 from ridgefuse.passes.fusion.groups import Group
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler
@@ -81,8 +80,4 @@ def sharing(
 
 
 def _stored(array: Array) -> Array:
-    if array.dtype == np.int64:
-        if array.size and not (array.min() >= INT_MIN and array.max() <= INT_MAX):
-            raise UnsupportedError("an int64 weight does not fit in the 32 bits that kernels compute with")
-        array = array.astype(np.int32)
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

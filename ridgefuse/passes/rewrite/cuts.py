@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from ridgefuse.codegen.loops.builder import start_value
-from ridgefuse.ir.expr import Expr, Op, Reduce, guard, reduce, substitute
+from ridgefuse.ir.expr import Expr, Op, Reduce, guard, identity, reduce, substitute
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.size import larger, smaller
 from ridgefuse.ir.stage import Box, Stage, axes, define
@@ -35,7 +34,7 @@ def in_parts(stage: Stage, body: Reduce, parts: int, *, typically: bool = False)
     long = max(body.over, key=lambda var: var.extent)
     chunk = -(-(long.typical if typically else long.extent) // (8 * parts)) * 8
     parts = -(-long.live // chunk)
-    neutral = start_value(body.reducer, body.dtype)
+    neutral = identity(body.reducer, body.dtype)
 
     def partial(part: Index, *at: Index) -> Expr:
         def term(*steps: Index) -> Expr:

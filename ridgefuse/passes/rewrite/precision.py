@@ -8,7 +8,7 @@ whatever else a model computes stay float32, since they often hold values that f
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,9 +47,15 @@ _HALF_MAX = 65504.0
 
 
 def widen(graph: StageGraph) -> tuple[StageGraph, set[Tensor]]:
-    """The graph with every computed float16 tensor as float32, and those tensors. A Cast still rounds."""
-    wide = {s.output: retyped(s.output, "float32") for s in graph.stages if s.output.dtype == "float16"}
-    if not wide:
+    """The graph with every computed float16 tensor as float32, and those tensors.
+
+    A Cast still rounds, and so do outputs, which stay float16.
+    """
+    halves = [stage for stage in graph.stages if stage.output.dtype == "float16"]
+    moved = {s.output for s in halves if _only_moves(s) and not isinstance(s.body, Reduce)}
+    moved.intersection_update(graph.outputs.values())
+    wide = {s.output: retyped(s.output, "float32") for s in halves if s.output not in moved}
+    if not halves:
         return graph, set()
 
     def widened(node: Any) -> Any:
@@ -62,10 +68,22 @@ def widen(graph: StageGraph) -> tuple[StageGraph, set[Tensor]]:
         return node.children[0].children[0] if is_marked(node) else cast(node, "float32")
 
     rewrite = rewriter(widened)
-    stages = [replace(s, output=wide.get(s.output, s.output), body=rewrite(s.body)) for s in graph.stages]
-    outputs = {name: wide.get(tensor, tensor) for name, tensor in graph.outputs.items()}
+    stages, outputs = [], dict(graph.outputs)
+    for stage in graph.stages:
+        tensor, body = stage.output, rewrite(stage.body)
+        if tensor in moved:
+            stages.append(replace(stage, body=_halved(body, cast)))
+            continue
+        stages.append(replace(stage, output=wide.get(tensor, tensor), body=body))
+        if tensor in wide and tensor in graph.outputs.values():
+            stages.append(_rounded_copy(wide[tensor], stage))
+            outputs |= {name: stages[-1].output for name, own in graph.outputs.items() if own is tensor}
     external = frozenset(wide.get(tensor, tensor) for tensor in graph.external_reads)
     return replace(graph, stages=tuple(stages), outputs=outputs, external_reads=external), set(wide.values())
+
+
+def _rounded_copy(tensor: Tensor, writer: Stage) -> Stage:
+    return define(f"{tensor.name}:rounded", tensor.shape, lambda *i: cast(tensor[i], "float16"), writer.nodes)
 
 
 def half_products(graph: StageGraph, declared: Container[Tensor]) -> list[Stage]:
@@ -92,7 +110,6 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
         lambda r: cast(Read(stored[r.tensor], r.indices), "float32") if r.tensor in stored else r
     )
 
-    narrowed = {*stored.values(), *graph.constants}
     copies: dict[Tensor, Stage] = {}
     stages: list[Stage] = []
 
@@ -106,9 +123,10 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
             dense
             and type(core) is Read
             and core.tensor.room >= _FEWEST_ELEMENTS
-            and core.tensor not in narrowed
+            and core.dtype != "float16"
+            and core.tensor not in graph.constants
         ):
-            # A port has a word for each value, and some readers need float32, so the product gets a copy.
+            # Ports and some readers need float32, so the product gets a copy.
             source = core.tensor
             if source not in copies:
                 copies[source] = define(
@@ -241,11 +259,13 @@ def _only_moves(stage: Stage) -> bool:
     return True
 
 
-def _halved(value: Expr) -> Expr:
+def _halved(value: Expr, convert: Callable[[Expr, DType], Expr] = as_result) -> Expr:
     """Guards stay outermost, so that a Concat is still seen to be one."""
     if type(value) is Guard:
-        return guard(value.index, value.extent, _halved(value.inside), _halved(value.outside))
-    return value.args[0] if type(value) is Op and is_half(value) else as_result(value, "float16")
+        return guard(
+            value.index, value.extent, _halved(value.inside, convert), _halved(value.outside, convert)
+        )
+    return value.args[0] if type(value) is Op and is_half(value) else convert(value, "float16")
 
 
 def _halves(tensor: Tensor, constant: Constant) -> Array:

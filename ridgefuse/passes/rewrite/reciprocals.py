@@ -15,7 +15,6 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, Read, Reduce, Tensor, rewr
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.stage import Stage
-from ridgefuse.ir.types import is_float
 
 _APPROXIMATED = ("exp", "expm1", "sigmoid", "tanh", "erf")
 # Both such a divisor and its reciprocal are normal floats.
@@ -77,8 +76,8 @@ class _Origins:
 
 
 def _name(node: Node) -> str:
-    """That of an operation or a reduction which gives a float."""
-    if isinstance(node, Op | Reduce) and is_float(node.dtype):
+    """That of an operation or a reduction which gives a float of at most 32 bits."""
+    if isinstance(node, Op | Reduce) and node.dtype in ("float16", "float32"):
         return node.name if isinstance(node, Op) else f"{node.reducer} of"
     return ""
 

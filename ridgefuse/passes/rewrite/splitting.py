@@ -9,7 +9,6 @@ from ridgefuse.ir.expr import Const, Expr, Guard, Op, Reduce, Tensor
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.size import is_live, typical
 from ridgefuse.ir.stage import Stage, axes
-from ridgefuse.ir.types import is_float
 from ridgefuse.passes.algorithms import Way
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.rewrite.cuts import cut, in_parts
@@ -108,7 +107,7 @@ def _drifts(body: Reduce) -> bool:
     term = body.body
     product = isinstance(term, Op) and term.name == "mul" and term.args[0] is not term.args[1]
     longest = _LONGEST_SUM_OF_PRODUCTS if product else _LONGEST_SUM
-    return body.reducer == "add" and is_float(body.dtype) and body.length > longest
+    return body.reducer == "add" and body.dtype in ("float16", "float32") and body.length > longest
 
 
 def _concat_parts(stage: Stage) -> list[Stage]:

@@ -10,6 +10,7 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout, plain
 from ridgefuse.ir.stage import Stage
+from ridgefuse.ir.types import per_word
 from ridgefuse.passes.algorithms import Chooser
 from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.tiling.search import QUICK, Choice, Layouts, Tiler
@@ -31,21 +32,21 @@ def total_ms(kernels: Iterable[Priced]) -> float:
 
 
 class Pricer:
-    def __init__(
-        self, tiler: Tiler, layouts: Mapping[Tensor, Layout], unpacked: Iterable[Tensor] = ()
-    ) -> None:
+    def __init__(self, tiler: Tiler, layouts: Mapping[Tensor, Layout], ports: Iterable[Tensor] = ()) -> None:
         self.tiler, self.target = tiler, tiler.target
         self.layouts = dict(layouts)
         self.pinned: set[Tensor] = set()  # an algorithm's own tensors, whose order and type are part of it
-        # Float16 values are stored two to a word, except in ports and where a writer cannot fill words.
-        self.unpacked = set(unpacked)
+        self.ports = set(ports)  # these lie in their own width
+        # Of the others, float16 values are stored two to a word, except where a writer cannot fill words.
+        self.unpacked: set[Tensor] = set()
         self.chooser = Chooser()
 
     def layout(self, tensor: Tensor) -> Layout:
         return self.stored(tensor, self.layouts.get(tensor) or plain(tensor.rank))
 
     def stored(self, tensor: Tensor, layout: Layout) -> Layout:
-        packed = tensor.dtype == "float16" and tensor not in self.unpacked
+        halves = tensor.dtype == "float16" and tensor not in self.unpacked
+        packed = halves or (tensor in self.ports and per_word(tensor.dtype) > 1)
         return layout if layout.packed == packed else replace(layout, packed=packed)
 
     def layouts_of(self, group: Group) -> Layouts:

@@ -14,7 +14,7 @@ from ridgefuse.costmodel.counts import product_class
 from ridgefuse.costmodel.timing import predicted_ms
 from ridgefuse.costmodel.traffic import COLD
 from ridgefuse.ir.expr import Read
-from ridgefuse.ir.types import per_word
+from ridgefuse.ir.types import element_bytes
 from ridgefuse.target.classes import LINE_BYTES, load_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -75,7 +75,7 @@ def read_bytes(nest: Nest, read: Read) -> float:
     """The size of what a read reaches."""
     tensor, elements = read.tensor, math.prod(var.typical for var in read.variables)
     packed = nest.is_constant(read) or nest.layouts[tensor.name].packed
-    return 4 * min(elements, tensor.size) / (per_word(tensor.dtype) if packed else 1)
+    return min(elements, tensor.size) * element_bytes(tensor.dtype, packed)
 
 
 def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields: Any) -> Any:
@@ -87,7 +87,7 @@ def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields:
     cold, inputs = (
         sum(size for (fixed, _), size in sizes.items() if fixed == kind) for kind in (True, False)
     )
-    each = sum(2 if nest.layouts[output.memory.name].packed else 4 for output in nest.outputs)
+    each = sum(element_bytes(o.memory.dtype, nest.layouts[o.memory.name].packed) for o in nest.outputs)
     written = each * math.prod(var.typical for var in nest.axes)
     fresh = inputs + written
     traffic = *[(cold, COLD)] * bool(cold), (fresh, fresh), (again_bytes, LINE_BYTES)

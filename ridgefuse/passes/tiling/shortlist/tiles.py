@@ -14,6 +14,7 @@ import numpy as np
 
 from ridgefuse.codegen.loops.builder import TEAM_RADIX
 from ridgefuse.codegen.loops.nest import Nest, Output, stride
+from ridgefuse.codegen.loops.words import left_to_device
 from ridgefuse.codegen.skeletons.candidates import Family, Sizes, coarse_variables, families, unrollings
 from ridgefuse.codegen.skeletons.register_tile import strip_width, tile_registers
 from ridgefuse.codegen.skeletons.schedule import Forms, Schedule, in_strips
@@ -23,7 +24,7 @@ from ridgefuse.ir.expr import Expr, Guard, Op, Read
 from ridgefuse.ir.index import Index, Var
 from ridgefuse.ir.node import NO_VARIABLES, walk
 from ridgefuse.ir.program import BASE_REGISTERS, LOADED_AT_ONCE
-from ridgefuse.ir.types import Array, per_word
+from ridgefuse.ir.types import WIDE_TYPES, Array, per_word
 from ridgefuse.ir.values import Fold, Register, Unrolled
 from ridgefuse.passes.tiling.shortlist.rough import (
     MOST_CODE,
@@ -181,7 +182,10 @@ class _Sketch:
                     work.add({kind: trips * times})
                 else:
                     roots.append(reduction.body)
-                    work.add(operation_counts(reduction.reducer, reduction.body.dtype), trips * times)
+                    combining = operation_counts(reduction.reducer, reduction.body.dtype)
+                    work.add(combining, trips * times)
+                    if reduction.body.dtype in WIDE_TYPES:
+                        self.code = self.code + times * combining["alu"]
             work.add({"loop": 1, "carried": slots}, trips * (trips > 1))
             # An online sweep also rescales its sums.
             work.add({"fetch": np.maximum(1.5 * length - LONG_BODY, 0), "alu": slots * sweep.online}, trips)
@@ -191,7 +195,7 @@ class _Sketch:
             all_trips, fmas = all_trips + trips, fmas + trips * length
             longest, carried = np.maximum(longest, length), carried + trips * slots
         columns = np.ceil(np.where(each.looped, each.steps[:, :axes], 1).prod(1) / each.team)
-        values = [output.value for output in nest.outputs]
+        values = [left_to_device(output.value, self.target.device.features) for output in nest.outputs]
         self.add_values(values, frozenset(nest.axes), columns)
         for output in nest.outputs:
             self.add_stores(output, columns * tile)
@@ -305,7 +309,7 @@ class _Sketch:
     def add_read(self, read: Read, variables: frozenset[Var], times: Any) -> Array:
         """Returns the words that it loads each time."""
         nest, each = self.nest, self.candidates
-        words = self.copies(variables)
+        words = self.copies(variables) * (2 if read.dtype in WIDE_TYPES else 1)
         axes = [column for column, var in enumerate(nest.axes) if var in read.variables]
         uniform = ~each.in_lanes[:, axes].any(1) & (each.team == 1)
         sharing = (
@@ -379,7 +383,9 @@ class _Sketch:
         return np.asarray(np.maximum(lines, 0) / width)
 
     def add_stores(self, output: Output, values: Array) -> None:
-        position, sharing = output.position, 2 if self.nest.layouts[output.memory.name].packed else 1
+        position, dtype = output.position, output.memory.dtype
+        sharing = per_word(dtype) if self.nest.layouts[output.memory.name].packed else 1
+        values = values * (2 if dtype in WIDE_TYPES else 1)
         width = np.where(self.is_vector(position, 4) & (position.offset % 4 == 0), 4 // sharing, 1)
         for words in (4,) * (sharing > 1) + (8,) * self.forms.wide:
             whole = self.is_vector(position, words * sharing) & (position.offset % (words * sharing) == 0)
@@ -395,5 +401,6 @@ class _Sketch:
         fills = np.ones(len(self.candidates.rows), bool)
         for output in self.nest.outputs:
             if self.nest.layouts[output.memory.name].packed:
-                fills = fills & self.is_vector(output.position, 4)
+                whole = self.copies(frozenset(self.nest.axes)) == output.memory.size
+                fills = fills & (whole if output.memory.size < 3 else self.is_vector(output.position, 4))
         return fills
