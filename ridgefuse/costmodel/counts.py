@@ -32,7 +32,7 @@ from ridgefuse.ir.statements import (
     Store,
     opened,
 )
-from ridgefuse.ir.types import WIDE_TYPES, DType, is_float
+from ridgefuse.ir.types import WIDE_TYPES, DType, arithmetic, is_float
 from ridgefuse.ir.values import (
     Access,
     Fold,
@@ -76,7 +76,8 @@ def counts_of(node: Op) -> dict[str, float]:
         source, rounding = node.args[0].dtype, _ROUNDING_TO_HALF * (node.dtype == "float16")
         if source in WIDE_TYPES or node.dtype in WIDE_TYPES:
             return {"alu": rounding + sum(alu for _, alu in conversion_steps(source, node.dtype))}
-        return {"alu": rounding or 1}
+        held_so = node.dtype == "int32" and arithmetic(source) == "int"
+        return {} if held_so else {"alu": rounding or 1}
     return operation_counts(node.name, node.args[-1].dtype)
 
 

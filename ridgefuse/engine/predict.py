@@ -31,7 +31,7 @@ from ridgefuse.importer import Imported
 from ridgefuse.ir.expr import Read
 from ridgefuse.ir.graph import Operator
 from ridgefuse.ir.kernel import Kernel, operations
-from ridgefuse.ir.types import element_bytes
+from ridgefuse.ir.types import bytes_of
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.memory.usage import usage
 from ridgefuse.passes.pipeline import Plan
@@ -101,10 +101,10 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
 
 
 def _ports(plan: Plan) -> tuple[Transfer, ...]:
-    inputs = [Transfer(t.name, t.name, True, t.dtype, t.size * element_bytes(t.dtype, True)) for t in plan.graph.inputs]
+    inputs = [Transfer(t.name, t.name, True, t.dtype, bytes_of(t.size, t.dtype, True)) for t in plan.graph.inputs]
     stored = {name: plan.aliases.get(tensor, tensor) for name, tensor in plan.graph.outputs.items()}
     outputs = [
-        Transfer(name, stored[name].name, False, t.dtype, t.size * element_bytes(t.dtype, True)) for name, t in plan.outputs.items()
+        Transfer(name, stored[name].name, False, t.dtype, bytes_of(t.size, t.dtype, True)) for name, t in plan.outputs.items()
     ]
     return (*inputs, *outputs)
 
@@ -117,7 +117,7 @@ def work_of(kernel: Priced) -> tuple[int, int]:
         tensor.name: layout.packed for tensor, layout in zip(own.activations, kernel.layouts, strict=True)
     }
     sizes = {
-        tensor: elements[tensor.name] * element_bytes(tensor.dtype, packed.get(tensor.name, True))
+        tensor: bytes_of(elements[tensor.name], tensor.dtype, packed.get(tensor.name, True))
         for tensor in (*own.inputs, *own.outputs)
     }
     return flops, sum(sizes.values())

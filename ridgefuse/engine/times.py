@@ -21,7 +21,7 @@ from ridgefuse.engine.prediction import (
     TargetSummary,
 )
 from ridgefuse.ir.manifest import Manifest
-from ridgefuse.ir.types import element_bytes
+from ridgefuse.ir.types import bytes_of
 from ridgefuse.target.classes import ROOFS
 from ridgefuse.target.schema import Counts, Target
 
@@ -128,7 +128,7 @@ def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Pred
     """On another Target. Raises Unpriced where it lacks a cost. The old one's decisions are dropped."""
     kernels = [_timed(kernel, kernel.runs, target) for kernel in prediction.kernels]
     sizes = (
-        sum(element_bytes(port.element, True) * math.prod(port.shape) for port in ports)
+        sum(bytes_of(math.prod(port.shape), port.element, True) for port in ports)
         for ports in (manifest.inputs, manifest.outputs)
     )
     times = model_times(kernels, prediction.nodes, target)

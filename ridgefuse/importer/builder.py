@@ -43,7 +43,7 @@ from ridgefuse.ir.index import flatten
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.size import Symbol, is_live, symbols_of
 from ridgefuse.ir.stage import Stage, axes, define
-from ridgefuse.ir.types import CARRIERS, PORT_TYPES, Array
+from ridgefuse.ir.types import CARRIERS, PORT_TYPES, Array, bits_of
 
 SMALL_ELEMENTS = 1024  # constants up to this size are evaluated at once
 _SHAPE_LIKE_ELEMENTS = 64  # a float input up to this size may decide a shape, as Resize's scales do
@@ -72,7 +72,7 @@ class Builder:
         self._shapes = ShapeValues(self._arrays)
         self._uniform: dict[Tensor, Const] = {}
         self._unrounded: dict[Tensor, Tensor] = {}  # the float32 values of computed float16 constants
-        self._stored_bytes: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
+        self._stored_bits: dict[Tensor, int] = {}  # per element, of the compact weight that a stage widens
 
     def stage(self, shape: Sequence[int], element: Callable[..., Expr], *, folds: bool = True) -> Tensor:
         check_shape("its result", shape)
@@ -224,9 +224,9 @@ class Builder:
                     self._shapes.elements[new] = self._shapes.elements.pop(tensor)
                 if tensor in self.dequantised:
                     self.dequantised[new] = self.dequantised.pop(tensor)
-                if tensor in self._stored_bytes:
+                if tensor in self._stored_bits:
                     self._recipes[new], self._depths[new] = self._recipes[tensor], self._depths[tensor]
-                    self._stored_bytes[new] = self._stored_bytes[tensor]
+                    self._stored_bits[new] = self._stored_bits[tensor]
         rename = read_replacer(lambda read: Read(renamed.get(read.tensor, read.tensor), read.indices))
         for stage in self._pending:
             stale = len(made) > 1 and any(read in renamed for read in stage.inputs)
@@ -304,22 +304,22 @@ class Builder:
             self.add_array(tensor.name, computed(stage, self._recipes).value())
         else:
             self._recipes[tensor], self._depths[tensor] = computed(stage, self._recipes), depth
-            if stored_bytes := self._widens(stage):
-                self._stored_bytes[tensor] = stored_bytes
+            if stored_bits := self._widens(stage):
+                self._stored_bits[tensor] = stored_bits
                 self._emit(stage)
         if isinstance(body, Const):
             with np.errstate(over="ignore"):
                 self._uniform[tensor] = const(np.asarray(body.value, body.dtype)[()], body.dtype)
 
     def _widens(self, stage: Stage) -> int:
-        """The bytes per element of a large, compact weight that folding `stage` would blow up, or 0."""
+        """The bits per element of a large, compact weight that folding `stage` would blow up, or 0."""
         sizes = [
-            self._stored_bytes.get(read, np.dtype(read.dtype).itemsize)
+            self._stored_bits.get(read, bits_of(read.dtype))
             for read in stage.inputs
-            if read in self._stored_bytes or (read.dtype in _COMPACT_TYPES and read.size > SMALL_ELEMENTS)
+            if read in self._stored_bits or (read.dtype in _COMPACT_TYPES and read.size > SMALL_ELEMENTS)
         ]
         output = stage.output
-        if not sizes or output.size <= SMALL_ELEMENTS or np.dtype(output.dtype).itemsize <= min(sizes):
+        if not sizes or output.size <= SMALL_ELEMENTS or bits_of(output.dtype) <= min(sizes):
             return 0
         for node in walk([stage.body]):
             dear = isinstance(node, Reduce) or (isinstance(node, Op) and node.name not in _DEQUANTISING)

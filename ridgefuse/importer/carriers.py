@@ -45,9 +45,13 @@ def check_types(body: Expr) -> None:
 
 
 def with_carriers(graph: StageGraph) -> StageGraph:
-    """Weights, inputs and outputs of small floats are their bits, which each read decodes."""
+    """Weights, inputs and outputs of small floats are their bits, which each read decodes.
+
+    Weights of 2 or 4 bits keep their type, and each read widens them.
+    """
     ports = {tensor.name: tensor for tensor in graph.inputs} | dict(graph.outputs)
     coded = {tensor for tensor in (*graph.inputs, *graph.constants) if _is_small_float(tensor.dtype)}
+    coded |= {t for t in graph.constants if t.dtype in TINY_INTEGERS}.difference(graph.outputs.values())
 
     def held(tensor: Tensor) -> Tensor:
         return _codes(tensor) if tensor in coded else carried(tensor)
@@ -84,6 +88,8 @@ def _is_small_float(dtype: DType) -> bool:
 
 
 def _codes(tensor: Tensor) -> Tensor:
+    if tensor.dtype in TINY_INTEGERS:
+        return tensor
     return Tensor(tensor.name, tensor.shape, f"uint{8 * np.dtype(tensor.dtype).itemsize}")
 
 
@@ -108,6 +114,8 @@ def _stage(stage: Stage, coded: Container[Tensor]) -> Stage:
                 return const(node.value, carrier(node.dtype))
             case Read():
                 at = tuple(map(carry, node.indices))
+                if node.tensor in coded and node.dtype in TINY_INTEGERS:
+                    return cast(Read(node.tensor, at), carrier(node.dtype))
                 if node.tensor in coded:
                     return decoded(Read(_codes(node.tensor), at), node.dtype)
                 return Read(carried(node.tensor), at)

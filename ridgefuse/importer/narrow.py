@@ -11,6 +11,7 @@ from operator import add, mul, sub
 from typing import Any
 
 import numpy as np
+from ml_dtypes import iinfo
 
 from ridgefuse.importer.refusals import MissingWeights
 from ridgefuse.ir.constants import Constant, Source, digest
@@ -73,7 +74,7 @@ def _fits(span: Span) -> bool:
 
 
 def _whole(dtype: DType) -> Span:
-    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return (0, 1) if dtype == "bool" else (int(iinfo(dtype).min), int(iinfo(dtype).max))
 
 
 class _Narrower:

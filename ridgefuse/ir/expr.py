@@ -14,7 +14,7 @@ from ridgefuse.ir.index import Atom, Index, Var, abridged, as_index, constant
 from ridgefuse.ir.node import Node, Rewrite
 from ridgefuse.ir.scalar import OPS
 from ridgefuse.ir.size import Size, as_extent, capacities, index_of, is_live, lesser, symbols_of
-from ridgefuse.ir.types import DType, Shape, is_float, working
+from ridgefuse.ir.types import TINY_INTEGERS, DType, Shape, carrier, is_float, working
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
@@ -24,6 +24,7 @@ FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "regi
 _LOSSLESS = {
     ("float32", "float64"),
     *((name, "int64") for name in ("int32", "int16", "int8", "uint8", "bool")),
+    *((name, carrier(name)) for name in TINY_INTEGERS),
 }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.index import Index, flatten
 from ridgefuse.ir.size import capacities
-from ridgefuse.ir.types import Array, DType, Shape, element_bytes
+from ridgefuse.ir.types import Array, DType, Shape, bytes_of
 
 # Buffers are whole multiples of the widest access, so a vector at the end never leaves one.
 WIDEST_WORDS = 8
@@ -97,5 +97,4 @@ def innermost(rank: int, axis: int) -> Layout:
 
 
 def words(elements: int, dtype: DType, packed: bool) -> int:
-    per_vector = 4 * WIDEST_WORDS // element_bytes(dtype, packed)
-    return max(-(-elements // per_vector), 1) * WIDEST_WORDS
+    return max(-(-bytes_of(elements, dtype, packed) // (4 * WIDEST_WORDS)), 1) * WIDEST_WORDS

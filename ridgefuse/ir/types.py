@@ -26,7 +26,8 @@ CARRIERS = {
     **{"int4": "int8", "int2": "int8", "uint4": "uint8", "uint2": "uint8"},
 }
 PORT_TYPES = (*DEVICE_TYPES, *CARRIERS)  # those of a model's inputs and outputs
-TINY_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}  # and their bits
+TINY_INTEGERS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}  # and their bits; weights stay so small
+BYTE_TYPES = ("int8", "uint8")
 INT_MIN, INT_MAX = -(1 << 31), (1 << 31) - 1
 
 
@@ -65,11 +66,15 @@ def past_word(array: Array) -> float | None:
     return None
 
 
+def bits_of(dtype: DType) -> int:
+    return TINY_INTEGERS.get(dtype) or 8 * np.dtype(dtype).itemsize
+
+
 def per_word(dtype: DType) -> int:
     """How many values fit in a 32-bit word when packed."""
-    return max(4 // np.dtype(dtype).itemsize, 1)
+    return max(32 // bits_of(dtype), 1)
 
 
-def element_bytes(dtype: DType, packed: bool) -> int:
-    """Unless it is packed, a small value has a word to itself."""
-    return max(np.dtype(dtype).itemsize, 1 if packed else 4)
+def bytes_of(elements: int, dtype: DType, packed: bool) -> int:
+    """Unless they are packed, small values have a word each."""
+    return -(-elements * max(bits_of(dtype), 1 if packed else 32) // 8)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.stage import Stage
-from ridgefuse.ir.types import per_word
+from ridgefuse.ir.types import bytes_of
 
 Bar = tuple[str, str]  # a tensor's name, and a way in which it is not to be computed
 
@@ -60,4 +60,4 @@ class Chooser:
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(4 * tensor.room // per_word(tensor.dtype) for tensor in tensors)
+    return sum(bytes_of(tensor.room, tensor.dtype, True) for tensor in tensors)

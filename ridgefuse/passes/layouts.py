@@ -13,6 +13,7 @@ from ridgefuse.ir.kernel import operations
 from ridgefuse.ir.layout import Layout, blocked, innermost, plain
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.stage import Stage, axes, define
+from ridgefuse.ir.types import bytes_of
 from ridgefuse.passes.decisions import LayoutChoice
 from ridgefuse.passes.fusion.dataflow import Dataflow
 from ridgefuse.passes.fusion.groups import Group, group_of
@@ -57,7 +58,7 @@ def first_layouts(graph: StageGraph, tiler: Tiler) -> dict[Tensor, Layout]:
     tensors = [
         s.output
         for s in graph.stages
-        if s.output not in ports and s.output.rank and 4 * s.output.room <= limit
+        if s.output not in ports and s.output.rank and bytes_of(s.output.room, s.output.dtype, False) <= limit
     ]
     reductions = (stage for stage in graph.stages if isinstance(stage.body, Reduce))
     heavy = sorted(reductions, key=lambda stage: -operations([stage.body]))

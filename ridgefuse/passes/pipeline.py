@@ -31,6 +31,7 @@ from ridgefuse.passes.regions import plan_regions
 from ridgefuse.passes.rewrite import precision, simplify, splitting
 from ridgefuse.passes.rewrite.fold_affine import fold_affine
 from ridgefuse.passes.rewrite.int8_products import byte_products, choose_dots
+from ridgefuse.passes.rewrite.packed_weights import choose_scaled_sums, unpack_in_products
 from ridgefuse.passes.rewrite.padding import choose_padding
 from ridgefuse.passes.rewrite.ports import pack_outputs
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
@@ -172,6 +173,7 @@ def simplified(graph: StageGraph, options: Options, overrides: Overrides, observ
     graph = shown("pruned", simplify.prune(shown("imported", graph)))
     graph = shown("views", simplify.fold_views(graph, overrides, reshapes_only=not fusing))
     graph = shown("deduplicated", simplify.copy_constant_outputs(simplify.deduplicate(graph)))
+    graph = shown("unpacking", unpack_in_products(graph, overrides, fusing=fusing))
     graph = shown("reciprocals", multiply_by_reciprocals(graph, everywhere=options.fast_math))
     # A folded scale rounds and overflows in other places, and could take a weight out of float16's range.
     if fusing and options.fast_math and options.precision == "fp32":
@@ -249,6 +251,7 @@ def rewrite(
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
     graph = shown("winograd", choose_winograd(graph, pricer, options))
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))
+    graph = shown("scaled", choose_scaled_sums(graph, pricer))
     graph = shown("padded", choose_padding(graph, pricer))
     unpack_ragged(graph, pricer)
     graph = pack_outputs(graph, pricer)

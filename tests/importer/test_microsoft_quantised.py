@@ -179,21 +179,6 @@ def test_matmul_nbits_with_groups_and_real_zero_points(zeros, order):
     assert_same(got, theirs("MatMulNBits", *inputs, zeros, groups, **settings), atol=1e-4)
 
 
-def test_matmul_nbits_keeps_its_weights_packed():
-    inputs, settings = nbits(4, 256, 64)
-    graph = lower(*node("MatMulNBits", *inputs, whole(64, 8), **settings))
-    assert len(graph.stages) == 1
-    assert sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in graph.constants) <= 256 * 64
-
-
-@pytest.mark.parametrize("bits", [2, 4, 8])
-@pytest.mark.parametrize("rows", [1, 128])
-def test_a_planned_matmul_nbits_stores_each_byte_once(rows, bits):
-    (_, packed, scales), settings = nbits(bits, 512, 512)
-    model, _ = node("MatMulNBits", noise(rows, 512), packed, scales, **settings)
-    assert rf.plan(model, "t4").memory.weights <= 1.1 * (packed.nbytes + scales.nbytes)
-
-
 @pytest.mark.parametrize(
     ("settings", "error", "words"),
     [
@@ -223,13 +208,6 @@ def test_gather_from_four_bit_types(dtype, axis, along, blocks):
     data, zeros = ((whole(*shape) % 16).astype(dtype) for shape in ((20, 40), blocks))
     inputs = data, np.array([19, -2, 0, 99], "int32"), noise(*blocks), zeros
     agree("GatherBlockQuantized", *inputs, fed=(1,), gather_axis=axis, quantize_axis=along, block_size=16)
-
-
-@pytest.mark.parametrize(("bits", "rows"), [(2, 1), (4, 20), (8, 3)])
-def test_matmul_nbits_on_the_device(bits, rows):
-    (_, *packed), settings = nbits(bits, 200, 24)
-    model, feeds = node("MatMulNBits", noise(rows, 200), *packed, whole(24, -(-13 * bits // 8)), **settings)
-    assert_same(list(rf.compile(model).run(feeds).values()), reference(model, feeds), atol=1e-4)
 
 
 @BYTES

@@ -16,7 +16,7 @@ from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Binding, Region, vi
 from ridgefuse.ir.size import capacity
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.statements import Store
-from ridgefuse.ir.types import INT_MAX, WIDE_TYPES, DType, Shape, element_bytes, per_word
+from ridgefuse.ir.types import INT_MAX, WIDE_TYPES, DType, Shape, bits_of, bytes_of, per_word
 from ridgefuse.ir.values import Access, Component, Form, Load, Unpack, Unrolled, Widened, in_range
 from ridgefuse.target.device import DeviceInfo
 
@@ -51,6 +51,8 @@ class Memory:
     def load(self, read: Read, form: Form, order: Sequence[Var], split: Mapping[Var, int]) -> Expr:
         """`order` lists all variables, slowest first; a constant is repacked to be read in that order."""
         tensor = read.tensor
+        if tensor.name in self.nest.unmoved:
+            return self._in_order(self.nest.unmoved[tensor.name], form, read.indices[0])
         if not self.nest.is_constant(read):
             extent, packed = self.regions[tensor.name].words, self.nest.layouts[tensor.name].packed
             form = "shared" if tensor.name in self.kept else form
@@ -59,8 +61,7 @@ class Memory:
         copies = math.prod(extent for _, _, extent, _ in _digits(read, order, split))
         if is_repackable(read) and copies <= 2 * tensor.size + _OWN_BUFFER_WORDS:
             return self.repacked(tensor.name, read, form, order, split)
-        element = tensor[[var.index for var in axes(tensor.shape)]]
-        return self._constant(tensor.name, element, tensor.shape, form, flatten(read.indices, tensor.shape))
+        return self._in_order(tensor, form, flatten(read.indices, tensor.shape))
 
     def repacked(
         self, name: str, value: Expr, form: Form, order: Sequence[Var], split: Mapping[Var, int]
@@ -120,7 +121,7 @@ class Memory:
 
     def shared(self, name: str, size: int, width: int, dtype: DType) -> Access:
         """An array of `size` values in shared memory, which all reach at one width."""
-        size *= element_bytes(dtype, False) // 4
+        size = bytes_of(size, dtype, False) // 4
         self.regions[name] = Region(max(size, self.regions.get(name, Region(0)).words))
         access = Access(name, "shared", width, word_type(dtype, False))
         self.accesses[access] = True
@@ -156,6 +157,10 @@ class Memory:
             found.append(Binding(SIZES, "uniform", 0, self.regions[SIZES].words, False))
         return tuple(found)
 
+    def _in_order(self, tensor: Tensor, form: Form, position: Index) -> Expr:
+        element = tensor[[var.index for var in axes(tensor.shape)]]
+        return self._constant(tensor.name, element, tensor.shape, form, position)
+
     def _constant(self, stem: str, element: Expr, shape: Shape, form: Form, position: Index) -> Expr:
         dtype = element.dtype
         size = words(math.prod(shape), dtype, True)
@@ -169,7 +174,7 @@ class Memory:
             self._placed[element, shape] = name, region.words
         name, first = self._placed[element, shape]
         return self._element(
-            name, form, dtype, position + 4 * first // element_bytes(dtype, True), first + size, packed=True
+            name, form, dtype, position + 32 * first // bits_of(dtype), first + size, packed=True
         )
 
     def _element(

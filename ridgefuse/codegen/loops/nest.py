@@ -26,7 +26,7 @@ from ridgefuse.ir.layout import WIDEST_WORDS, Layout, plain
 from ridgefuse.ir.node import Node, Rewrite, walk
 from ridgefuse.ir.size import Over, Times, is_live, value_at
 from ridgefuse.ir.stage import axes
-from ridgefuse.ir.types import WIDE_TYPES
+from ridgefuse.ir.types import BYTE_TYPES, TINY_INTEGERS, WIDE_TYPES, is_float
 from ridgefuse.ir.values import Register
 
 
@@ -40,7 +40,10 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Reads of activations are flat here. Reads of constants keep their axes, to be repacked later."""
+    """Reads of activations are flat here. Reads of constants keep their axes, to be repacked later.
+
+    The constants that are `unmoved` have a layout, and are read as activations are.
+    """
 
     kernel: Kernel
     layouts: Mapping[str, Layout]  # by tensor name
@@ -96,6 +99,10 @@ class Nest:
             and (tensor.dtype in WIDE_TYPES) == (output.memory.dtype in WIDE_TYPES)
         )
 
+    @cached_property
+    def unmoved(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in self.kernel.constants if tensor.name in self.layouts}
+
     @property
     def is_online(self) -> bool:
         return any(sweep.online for sweep in self.sweeps)
@@ -123,8 +130,21 @@ def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
     """`layouts` are those of `kernel.activations`."""
     by_name = {tensor.name: layout for tensor, layout in zip(kernel.activations, layouts, strict=True)}
     by_name |= {step.outputs[0].name: plain(len(step.shape)) for step in kernel.earlier}
+    by_name |= {tensor.name: replace(plain(tensor.rank), packed=True) for tensor in _quantised(kernel)}
     *earlier, nest = (replace(_nest(step, by_name), kernel=kernel) for step in (*kernel.earlier, kernel))
     return replace(nest, earlier=tuple(earlier))
+
+
+def _quantised(kernel: Kernel) -> set[Tensor]:
+    """Weights in blocks, with their scales, are never repacked: one copy serves every kernel and size."""
+    found = {tensor for tensor in kernel.constants if tensor.dtype in TINY_INTEGERS}
+    if found or any(tensor.dtype in BYTE_TYPES for tensor in kernel.constants):
+        for total in kernel.reductions:
+            reads = (n for n in walk([total.body]) if type(n) is Read and n.tensor in kernel.constants)
+            tables = {r.tensor for r in reads if r.variables > r.variables.intersection(total.over) > set()}
+            if len({is_float(tensor.dtype) for tensor in tables}) == 2:
+                found |= tables
+    return found
 
 
 def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:

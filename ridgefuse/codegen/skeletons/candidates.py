@@ -36,7 +36,7 @@ from ridgefuse.ir.expr import Read
 from ridgefuse.ir.index import Div, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import Program
-from ridgefuse.ir.values import Form
+from ridgefuse.ir.values import Fold, Form
 from ridgefuse.target.device import DeviceInfo, Features
 
 # The longest window that is unrolled whole.
@@ -120,6 +120,9 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
     longest = max((math.prod(var.typical for var in sweep.over) for sweep in nest.sweeps), default=0)
     teams = tuple((size, team) for size in sizes for team in sizes if 1 < team <= min(size, longest // 2))
     teams = tuple(pair for pair in teams if pair[0] in (pair[1], sizes[1]) and not pair[1] & (pair[1] - 1))
+    if not nest.is_online and any(type(node) is Fold for node in nest.nodes):
+        # Each step is a sum itself, so even a few are worth sharing.
+        teams += tuple((sizes[1], team) for team in (4, 8, 16) if team <= longest and team < lanes)
 
     if nest.is_online:
         return tuple(dict.fromkeys(_attentions(nest, alone, teams)))

@@ -127,7 +127,7 @@ class Product:
 
     def cell(self, *, halves: bool) -> int:
         """The steps that one invocation fetches together. With `halves`, shared memory holds float16."""
-        packed = any(operand.sharing == 2 for operand in self.operands)
+        packed = any(operand.sharing in (2, 8, 16) for operand in self.operands)
         return 8 if (halves or packed) and self.over[-1].extent > 4 else 4
 
     @cached_property

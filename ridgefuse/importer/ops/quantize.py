@@ -26,7 +26,7 @@ from ridgefuse.importer.ops.linear import Loader, matrix_product
 from ridgefuse.importer.ops.quantize_rounding import clamped, rounded_quotient, upper_half
 from ridgefuse.importer.ops.reduce_rows import Indices, need_floats, need_shape, rows_along
 from ridgefuse.importer.small_floats import POWERS
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, op
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, op
 from ridgefuse.ir.index import ZERO, Index
 from ridgefuse.ir.types import PORT_TYPES, DType, Shape, is_float
 
@@ -181,7 +181,7 @@ def dequantize_linear(
     def element(*i: Index) -> Expr:
         offset = const(0, exact) if zero is None else cast(find(zero, i), exact)
         steps = cast(x[i], exact) - (offset if uniform is None else uniform)
-        return cast(cast(steps, "float32") * cast(find(scale, i), "float32"), dtype)
+        return as_result(cast(steps, "float32") * cast(find(scale, i), "float32"), dtype)
 
     result = context.stage(x.shape, element)
     if dtype == "float32" and not is_float(x.dtype) and (grid := _exact_grid(context, scale, zero)):

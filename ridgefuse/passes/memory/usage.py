@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from ridgefuse.ir.layout import plain
+from ridgefuse.ir.layout import port_bytes
 from ridgefuse.passes.memory.weights import packed_weights
 
 if TYPE_CHECKING:
@@ -27,5 +27,5 @@ def usage(plan: Plan) -> Usage:
     copies = packed_weights(plan.kernels, plan.graph.constants).values()
     weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
     outputs = (tensor for name, tensor in plan.graph.outputs.items() if name not in plan.graph.appended)
-    ports = sum(plain(t.rank).bytes(t) for t in {*plan.graph.inputs, *outputs})
+    ports = sum(map(port_bytes, {*plan.graph.inputs, *outputs}))
     return Usage(weights, arena, ports)

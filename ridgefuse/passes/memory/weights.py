@@ -11,7 +11,7 @@ from ridgefuse.ir.constants import Computed, Constant, digest
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import WORTH_SHARING_BYTES
 from ridgefuse.ir.program import Region
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.types import TINY_INTEGERS, Array, bytes_of
 from ridgefuse.passes.fusion.groups import Group
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler
@@ -80,4 +80,11 @@ def sharing(
 
 
 def _stored(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if not (bits := TINY_INTEGERS.get(array.dtype.name)):
+        return flat
+    packed = np.zeros(bytes_of(flat.size, array.dtype.name, True), np.uint8)
+    for place in range(8 // bits):
+        values = flat[place :: 8 // bits]
+        packed[: values.size] |= (values & (1 << bits) - 1) << place * bits
+    return packed

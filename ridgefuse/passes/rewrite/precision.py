@@ -170,7 +170,8 @@ def narrow(graph: StageGraph, products: Iterable[Stage], *, weights: bool) -> St
 def widen_weights(graph: StageGraph) -> StageGraph:
     """Store products' float16 weights as float32, and all small ones, which spares unpacking them."""
     constants = dict(graph.constants)
-    multiplied = {tensor for stage in all_products(graph) for tensor in stage.inputs}
+    cores = (core_of(factor) for stage in graph.stages for factor in _factors(stage.body))
+    multiplied = {core.tensor for core in cores if type(core) is Read}
 
     def widened(node: Any) -> Any:
         read = node.args[0] if type(node) is Op and is_half(node) else None

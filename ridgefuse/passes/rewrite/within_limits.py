@@ -38,7 +38,7 @@ from ridgefuse.ir.index import Index, Var, flatten
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.size import capacities, larger, smaller
 from ridgefuse.ir.stage import Stage, axes, define
-from ridgefuse.ir.types import element_bytes
+from ridgefuse.ir.types import bytes_of
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.rewrite.cuts import cut, in_parts
 from ridgefuse.passes.rewrite.simplify import prune
@@ -85,7 +85,7 @@ class _Fitter:
         """Whether it is a weight that no buffer of the target can hold whole."""
         return (
             tensor in self.constants
-            and tensor.size * element_bytes(tensor.dtype, True) > self.limits.allocation_bytes
+            and bytes_of(tensor.size, tensor.dtype, True) > self.limits.allocation_bytes
         )
 
     def _weights_trimmed(self, stage: Stage) -> Stage:
@@ -124,7 +124,7 @@ class _Fitter:
             if read.tensor in self.constants and not is_gathered(read):
                 elements = min(read.tensor.size, math.prod(var.extent for var in read.variables))
                 own = read.variables.intersection(axes(stage.shape))
-                if own and elements * element_bytes(read.dtype, True) > self.limits.binding_bytes:
+                if own and bytes_of(elements, read.dtype, True) > self.limits.binding_bytes:
                     return self._halved(stage, _widest(_position(read), own))
         return []
 
@@ -151,11 +151,11 @@ class _Fitter:
         written = [var.index + first for var, first in zip(axes(stage.shape), start, strict=True)]
         positions = [flatten(written, stage.output.capacity), *map(_position, _reads(stage.body))]
         # The output goes first, since every partial result is as large as it is.
-        stored = element_bytes(stage.output.dtype, False) * math.prod(capacities(stage.shape))
+        stored = bytes_of(math.prod(capacities(stage.shape)), stage.output.dtype, False)
         oversize = stored > self.limits.binding_bytes
         widest = positions[0] if oversize else max(positions, key=lambda index: index.high - index.low)
         # Half a binding fits in one wherever alignment makes it start.
-        each = max(element_bytes(tensor.dtype, False) for tensor in (stage.output, *stage.inputs))
+        each = max(bytes_of(1, tensor.dtype, False) for tensor in (stage.output, *stage.inputs))
         if 2 * each * (widest.high - widest.low) < self.limits.binding_bytes:
             return []
         return self._span_halved(stage, widest)
@@ -222,7 +222,7 @@ class _Fitter:
             node
             for node in nodes
             if isinstance(node, Op | Guard | Reduce | Require)
-            and element_bytes(node.dtype, False) * math.prod(var.extent for var in node.variables)
+            and bytes_of(math.prod(var.extent for var in node.variables), node.dtype, False)
             <= self.limits.allocation_bytes
             and not (node in guarded and faults(node))
         ]

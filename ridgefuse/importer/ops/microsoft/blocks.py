@@ -1,4 +1,4 @@
-"""Weights of 2, 4 or 8 bits, with a scale for each block. They are unpacked as they are read."""
+"""Weights of 2, 4 or 8 bits, with a scale for each block. They are lowered as DequantizeLinear is."""
 
 from __future__ import annotations
 
@@ -11,29 +11,24 @@ from ridgefuse.importer.ops.common import choice, known, normalize_axis, replace
 from ridgefuse.importer.ops.gather import in_range, positions
 from ridgefuse.importer.ops.microsoft.common import plus, refuse_given
 from ridgefuse.importer.ops.reduce_rows import Indices, converted, need_shape
-from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, guard, lookup, op, reduce, value_of
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, lookup, op, reduce, value_of
 from ridgefuse.ir.index import Index
 
 
-def _code(packed: Tensor, at: Indices, bits: int) -> Expr:
-    """An element of a tensor whose last axis is packed into its integers, lowest bits first."""
-    count = np.iinfo(packed.dtype).bits // bits
-    unit = cast(packed[*at[:-1], at[-1] // count], "int32")
-    if count == 1:
-        return unit
-    return op("and", op("shr", unit, value_of(at[-1] % count * bits)), (1 << bits) - 1)
+def _codes(context: Context, packed: Tensor, bits: int, length: int, *, signed: bool = False) -> Tensor:
+    """The first values of each row of bytes, lowest bits first. If `signed`, less their range's middle."""
+    count = 8 // bits
+
+    def code(*i: Index) -> Expr:
+        value = cast(packed[*i[:-1], i[-1] // count], "int32")
+        value = op("and", op("shr", value, value_of(i[-1] % count * bits)), (1 << bits) - 1)
+        return cast(value - (1 << bits - 1), f"int{bits}") if signed else cast(value, f"uint{bits}")
+
+    return context.stage((*packed.shape[:-1], length), code)
 
 
-def _units(context: Context, packed: Tensor, size: int) -> Tensor:
-    """Rows of bytes as rows of integers of `size` bytes, from which one shift takes any element."""
-
-    def unit(n: Index, u: Index) -> Expr:
-        value = cast(packed[n, size * u], "int32")
-        for place in range(1, size):
-            value = op("or", value, op("shl", cast(packed[n, size * u + place], "int32"), 8 * place))
-        return cast(value, {2: "uint16", 4: "int32"}[size])
-
-    return packed if size == 1 else context.stage((packed.shape[0], packed.shape[1] // size), unit)
+def _centred(code: Expr, zero: Expr | None) -> Expr:
+    return cast(code, "float32") - cast(zero, "float32") if zero else cast(code, "float32")
 
 
 def _blocks(length: int, block_size: int) -> int:
@@ -79,32 +74,23 @@ def matmul_nbits(
     per_byte, blocks = 8 // choice("bits", bits, 2, 4, 8), _blocks(K, block_size)
     need_shape("A", a, (*a.shape[:-1], K))
     need_shape("the bias", bias, [N])
-    # A tile of several rows fetches four steps at once, and would store a wider unit once for each fetch.
-    unit_bytes = 4 if a.size == K else 4 // per_byte
-    packed = _units(context, reshape(context, b, (N, blocks * block_size // per_byte)), unit_bytes)
-    scale = reshape(context, scales, (N, blocks))
-    groups = _shuffled(context, g_idx, K, block_size)
-    table = None
+    packed = reshape(context, b, (N, blocks * block_size // per_byte))
+    codes = _codes(context, packed, bits, blocks * block_size, signed=zero_points is None)
+    scale, groups = reshape(context, scales, (N, blocks)), _shuffled(context, g_idx, K, block_size)
+    zero = None
     if zero_points is not None:
         is_packed = choice("the type of zero_points", zero_points.dtype, "uint8", a.dtype) == "uint8"
         zero = reshape(context, zero_points, (N, -(-blocks // per_byte) if is_packed else blocks))
+        zero = _codes(context, zero, bits, blocks) if is_packed else zero
 
-        def parameter(n: Index, block: Index, which: Index) -> Expr:
-            offset = cast(_code(zero, [n, block], bits), a.dtype) if is_packed else zero[n, block]
-            return guard(which, 1, scale[n, block], offset)
+    def block(k: Index) -> Index:
+        return k // block_size if groups is None else lookup(groups[k], blocks)
 
-        # One table holds both, since a stage should read at most three tensors.
-        table = context.stage((N, blocks, 2), parameter)
-
-    def weight(n: Index, k: Index) -> Expr:
-        code = cast(_code(packed, [n, k], bits), "float32")
-        block = k // block_size if groups is None else lookup(groups[k], blocks)
-        if table is None:
-            return (code - (1 << bits - 1)) * widened(scale[n, block])
-        return (code - widened(table[n, block, 1])) * widened(table[n, block, 0])
-
+    steps = context.stage((N, K), lambda n, k: _centred(codes[n, k], zero[n, block(k)] if zero else None))
+    weights = context.stage((N, K), lambda n, k: steps[n, k] * widened(scale[n, block(k)]))
     total = context.stage(
-        (*a.shape[:-1], N), lambda *i: reduce("add", [K], lambda k: widened(a[*i[:-1], k]) * weight(i[-1], k))
+        (*a.shape[:-1], N),
+        lambda *i: reduce("add", [K], lambda k: widened(a[*i[:-1], k]) * weights[i[-1], k]),
     )
     return plus(context, converted(context, total, a.dtype), bias)
 
@@ -123,21 +109,17 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Tensor:
     axis, along = normalize_axis(gather_axis, data.rank), normalize_axis(quantize_axis, data.rank)
-    if choice("the type of data", data.dtype, "uint8", "int4", "uint4") == "uint8":
+    in_bytes = choice("the type of data", data.dtype, "uint8", "int4", "uint4") == "uint8"
+    if in_bytes:
         choice("quantize_axis", along, data.rank - 1)
-        middle = 1 << choice("bits", bits, 2, 4, 8) - 1
-    else:
-        choice("bits", bits, 4)
-        bits, middle = 8, 0
-        data, zero_points = (
-            converted(context, data, "int8"),
-            zero_points and converted(context, zero_points, "int8"),
-        )
-    per_byte = 8 // bits
+    per_byte = 8 // choice("bits", bits, 2, 4, 8) if in_bytes else choice("bits", bits, 4) // 4
     shape = (*data.shape[:-1], data.shape[-1] * per_byte)
     blocks = replaced(shape, along, _blocks(shape[along], block_size))
     need_shape("the scales", scales, blocks)
     need_shape("the zero points", zero_points, (*blocks[:-1], -(-blocks[-1] // per_byte)))
+    if in_bytes:
+        data = _codes(context, data, bits, shape[-1], signed=zero_points is None)
+        zero_points = zero_points and _codes(context, zero_points, bits, blocks[-1])
     end, extent = axis + indices.rank, shape[axis]
 
     def source(i: Indices) -> Indices:
@@ -149,12 +131,12 @@ def gather_block_quantized(
         return replaced(at, along, at[along] // block_size)
 
     def centred(*i: Index) -> Expr:
-        return _code(data, source(i), bits) - (_code(zero_points, block(i), bits) if zero_points else middle)
+        return _centred(data[source(i)], zero_points[block(i)] if zero_points else None)
 
     steps = context.stage((*shape[:axis], *indices.shape, *shape[axis + 1 :]), centred)
 
     def element(*i: Index) -> Expr:
-        value = cast(steps[i], "float32") * widened(scales[block(i)])
+        value = steps[i] * widened(scales[block(i)])
         return as_result(op("where", in_range(indices[i[axis:end]], extent), value, 0), scales.dtype)
 
     return context.stage(steps.shape, element)

@@ -59,6 +59,9 @@ class BlockSketch:
                     values / sharing if along in read.variables or operand.weights else values / run,
                 )
                 continue
+            if read.tensor.name in self.nest.unmoved and along not in read.variables:  # a block's scale
+                work.add(load_counts(self.target, self.forms, 1, False), values / run)
+                continue
             aligned = operand.is_aligned(along)
             vectors &= aligned
             wide = aligned and run >= 4 * sharing

@@ -14,7 +14,7 @@ from ridgefuse.costmodel.counts import product_class
 from ridgefuse.costmodel.timing import predicted_ms
 from ridgefuse.costmodel.traffic import COLD
 from ridgefuse.ir.expr import Read
-from ridgefuse.ir.types import element_bytes
+from ridgefuse.ir.types import bytes_of
 from ridgefuse.target.classes import LINE_BYTES, load_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -75,19 +75,19 @@ def read_bytes(nest: Nest, read: Read) -> float:
     """The size of what a read reaches."""
     tensor, elements = read.tensor, math.prod(var.typical for var in read.variables)
     packed = nest.is_constant(read) or nest.layouts[tensor.name].packed
-    return min(elements, tensor.size) * element_bytes(tensor.dtype, packed)
+    return bytes_of(min(elements, tensor.size), tensor.dtype, packed)
 
 
 def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields: Any) -> Any:
     """Without the dispatch. `again_bytes` are those that workgroups fetch after another has."""
     sizes: dict[tuple[bool, str], float] = {}
     for read in (node for node in nest.nodes if type(node) is Read):
-        key = nest.is_constant(read), read.tensor.name
+        key = nest.is_constant(read) or read.tensor.name in nest.unmoved, read.tensor.name
         sizes[key] = max(sizes.get(key, 0), read_bytes(nest, read))
     cold, inputs = (
         sum(size for (fixed, _), size in sizes.items() if fixed == kind) for kind in (True, False)
     )
-    each = sum(element_bytes(o.memory.dtype, nest.layouts[o.memory.name].packed) for o in nest.outputs)
+    each = sum(bytes_of(1, o.memory.dtype, nest.layouts[o.memory.name].packed) for o in nest.outputs)
     written = each * math.prod(var.typical for var in nest.axes)
     fresh = inputs + written
     traffic = *[(cold, COLD)] * bool(cold), (fresh, fresh), (again_bytes, LINE_BYTES)
