@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from ridgefuse.engine.assemble import Assembly
     from ridgefuse.passes.pipeline import Plan
 
+_FLOPS_IN_A_TERM = 8  # four instructions, where a multiply-add is one instruction and two FLOPs
+
 
 @dataclass(frozen=True, eq=False)
 class Planned:
@@ -147,6 +149,11 @@ class Planned:
         return Compiled(self.assembly.image(), prediction, target, source.file.metadata, parts, self.resident)
 
 
+def dispatch_work(target: Target) -> int:
+    """The terms of a reduction that take as long as a dispatch. A term loads, compares, selects and adds."""
+    return int(target.roofs.dispatch_us * 1e-6 * target.roofs.flops_per_second["fp32"] / _FLOPS_IN_A_TERM)
+
+
 def plan_model(
     source: Source,
     target: Target,
@@ -162,6 +169,9 @@ def plan_model(
     folder = None if dump is None else Dump(dump, source.file)
     while True:
         imported = source.partial if partial else source.whole
+        if imported.weighed and source.dispatch_work != dispatch_work(target):
+            source = dataclasses.replace(source, dispatch_work=dispatch_work(target))
+            continue
         try:
             observe = folder.observe if folder else lambda name, text: None
             plan = make_plan(imported.graph, target, options, observe, resident=resident)

@@ -14,6 +14,7 @@ from onnx import ModelProto
 
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.importer import Imported, InputSpec, ModelFile, NeedsValues, import_model, read_model
+from ridgefuse.importer.context import DISPATCH_WORK
 from ridgefuse.importer.cut import cut_model
 from ridgefuse.importer.dimensions import Dims as Dims
 from ridgefuse.importer.dimensions import Shapes as Shapes
@@ -38,6 +39,7 @@ class Source:
     values: Mapping[str, Array] = field(default_factory=dict)  # a run's inputs that decide shapes
     pins: Mapping[str, str] = field(default_factory=dict)  # dimensions that planning could not keep live
     automatic: bool = False  # its ranges only cover the runs so far, and it is neither saved nor profiled
+    dispatch_work: int = DISPATCH_WORK
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
@@ -168,6 +170,7 @@ class Source:
                 values=self.values,
                 pins=self.pins,
                 partial=partial,
+                dispatch_work=self.dispatch_work,
             )
         except ModelError as error:
             # Inputs that disagree are the likelier cause than a model that is inconsistent.

@@ -56,7 +56,8 @@ _SELECTING = ("cast", "where", "neg", "abs", "min", "max")  # these make float16
 class Builder:
     """Implements `Context` for one node after another."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
+    def __init__(self, taken: Iterable[str], dispatch_work: int) -> None:
+        self._dispatch_work, self.weighed = dispatch_work, False
         self.opset = 0
         self.outputs: tuple[bool, ...] = ()
         self.dequantised: dict[Tensor, tuple[Tensor, float, int]] = {}
@@ -190,6 +191,10 @@ class Builder:
 
     def fresh_name(self, stem: str) -> str:
         return self._names.fresh(stem)
+
+    def dispatch_work(self) -> int:
+        self.weighed = True
+        return self._dispatch_work
 
     def unique_name(self) -> str:
         return self._names.fresh(self._stem)

@@ -9,6 +9,8 @@ from ridgefuse.importer.regions import Regions
 from ridgefuse.ir.expr import Expr, Tensor
 from ridgefuse.ir.types import Array
 
+DISPATCH_WORK = 100_000  # where no Target says otherwise
+
 
 class Context(Protocol):
     """The node being lowered. Errors raised while lowering it are given its name and operator."""
@@ -24,6 +26,9 @@ class Context(Protocol):
 
         It is a constant if it can be, unless `folds` is false.
         """
+
+    def dispatch_work(self) -> int:
+        """How many terms of a reduction cost as much as one more kernel, for a choice between forms."""
 
     def unique_name(self) -> str:
         """A name after the node's, which no other call gives and which is the same at every import."""

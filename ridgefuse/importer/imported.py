@@ -29,6 +29,7 @@ class Imported:
     ]  # every node that is refused or has shapes, in an order in which they can run
     edges: tuple[tuple[str, str], ...]  # from the name of an operator to that of one that reads it
     refusal: str = ""  # why a partial import is only that, and what to do about it
+    weighed: bool = False  # whether the cost of a dispatch chose the form of a sort or a scatter
 
     def to_networkx(self, sizes: Sizes | None = None) -> Any:
         """A DiGraph of operator names. `shapes` are those of the outputs; `flops` and `bytes` are unfused.

@@ -14,6 +14,7 @@ from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer.builder import Builder
 from ridgefuse.importer.carriers import carried, check_type
 from ridgefuse.importer.containers import Container, contents
+from ridgefuse.importer.context import DISPATCH_WORK
 from ridgefuse.importer.cut import converted
 from ridgefuse.importer.dimensions import Dims, Shapes, ranged, resolve
 from ridgefuse.importer.file import ModelFile, declared, opsets
@@ -52,6 +53,7 @@ def import_model(
     values: Mapping[str, Array] | None = None,
     pins: Mapping[str, str] | None = None,
     partial: bool = False,
+    dispatch_work: int = DISPATCH_WORK,
 ) -> Imported:
     """The model as stages. The inputs in `values` become constants.
 
@@ -66,7 +68,7 @@ def import_model(
     input_shapes, bound = ranged(file, dims or {}, shapes)
     symbols = Symbols(input_shapes, pins or {})
     while True:
-        walk = _Walk(file, bound, partial, symbols.assumptions())
+        walk = _Walk(file, bound, partial, symbols.assumptions(), dispatch_work)
         try:
             imported = _walked(walk, symbols.shapes(), arrays)
         except NeedsStatic as need:
@@ -95,11 +97,11 @@ def _walked(walk: _Walk, input_shapes: Mapping[str, Shape], arrays: Mapping[str,
 
 class _Walk:
     def __init__(
-        self, file: ModelFile, bound: Mapping[str, int], partial: bool, assumed: Assumptions
+        self, file: ModelFile, bound: Mapping[str, int], partial: bool, assumed: Assumptions, dispatch_work: int
     ) -> None:
         graph = file.proto.graph
         self.file, self.bound, self.partial = file, bound, partial
-        self.builder = Builder(given(graph).union(*(node.output for node in file.nodes.values())))
+        self.builder = Builder(given(graph).union(*(node.output for node in file.nodes.values())), dispatch_work)
         self.lowerer = NodeLowerer(file, self.builder)
         self.frame = Frame(self.lowerer.weights(graph, nested=False), opsets(file.proto.opset_import))
         self.declared = {value.name: value for value in (*graph.value_info, *graph.output)}
@@ -218,7 +220,7 @@ class _Walk:
             graph, external_reads=frozenset(map(carried, kept)).intersection(s.output for s in graph.stages)
         )
         why = self._refusal() if self.refused else ""
-        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why)
+        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why, self.builder.weighed)
 
     def _add_inner(self, name: str, node: NodeProto, renamed: Mapping[Tensor, Tensor]) -> None:
         """The nodes of its branches or its body come before it."""

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import ridgefuse as rf
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.importer.ops import scatter_landing, sorting
+from ridgefuse.importer.builder import Builder
+from ridgefuse.target.store import resolve_target
 from tests.harness import assert_close, plan_of, run_plan, target_named
 from tests.importer.harness import assert_same, build, check, lower, noise, reference, run
 
@@ -13,8 +15,7 @@ from tests.importer.harness import assert_same, build, check, lower, noise, refe
 @pytest.fixture
 def sorted_forms(monkeypatch):
     """Small tensors take the forms of large ones."""
-    monkeypatch.setattr(sorting, "KERNEL_WORK", -(10**9))
-    monkeypatch.setattr(scatter_landing, "KERNEL_WORK", -(10**12))
+    monkeypatch.setattr(Builder, "dispatch_work", lambda _: -(10**12))
 
 
 def top_k(x, k, settings="axis=0"):
@@ -130,6 +131,12 @@ def test_small_tensors_keep_their_few_stages():
 def test_ten_times_the_elements_are_predicted_at_most_fifteen_times_as_long(sized, target):
     small, large = (rf.plan(sized(count)[0], target).predicted_ms for count in (2000, 20_000))
     assert small < large <= 15 * small
+
+
+def test_a_device_whose_dispatches_are_dear_scatters_directly_for_longer():
+    model, _ = rows_into(3000, 600, 1, "none")
+    prompt = replace(usual := resolve_target("t4"), roofs=replace(usual.roofs, dispatch_us=0.01))
+    assert len(rf.plan(model, usual).kernels) <= 3 < len(rf.plan(model, prompt).kernels)
 
 
 @pytest.mark.device

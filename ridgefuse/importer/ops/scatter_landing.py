@@ -11,7 +11,7 @@ import numpy as np
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import replaced
 from ridgefuse.importer.ops.reduce_rows import Indices
-from ridgefuse.importer.ops.sorting import KERNEL_WORK, LOOKUP_WORK, best, search, sorting_work
+from ridgefuse.importer.ops.sorting import LOOKUP_WORK, best, search, sorting_work
 from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, guard, lookup, op, reduce, value_of
 from ridgefuse.ir.index import ZERO, Index
 from ridgefuse.ir.types import Array, Shape
@@ -175,15 +175,15 @@ def landing(
     `width` is how many elements are reduced for each target, or 0 where the last update wins.
     """
     count, places = targets.shape[axis], replaced(targets.shape, axis, extent)
-    size = math.prod(places)
+    size, dispatch = math.prod(places), context.dispatch_work()
     work = width * (LOOKUP_WORK * (size * _BLOCK + targets.size) + 2 * targets.size)
     if width:
-        work += KERNEL_WORK * (2 + count.bit_length())
+        work += dispatch * (2 + count.bit_length())
     if not isinstance(targets, Tensor):
         return _of_constants(
             context, targets, axis, places, work // (size * width * LOOKUP_WORK) if width else None
         )
-    work += sorting_work(targets, axis) + size * count.bit_length() * LOOKUP_WORK + KERNEL_WORK
+    work += sorting_work(targets, axis, dispatch) + size * count.bit_length() * LOOKUP_WORK + dispatch
     if work < size * count * max(width * LOOKUP_WORK, 1):
         return _segments(context, places, axis, *best(context, targets, axis, count, largest=False))
 

@@ -17,9 +17,8 @@ from ridgefuse.ir.expr import Expr, Tensor, cast, const, guard, lookup, op, redu
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.types import INT_MAX, Shape, is_float
 
-# Forms are compared by their work, in terms of a reduction. These are worth so many terms:
+# Forms are compared by their work, in terms of a reduction.
 LOOKUP_WORK = 4  # a read at a computed index
-KERNEL_WORK = 100_000  # one more dispatch
 _BLOCK = 32
 _TILE = 16  # a merge searches whole runs only for every so many places, which keeps a sort to n log n
 _STEPS = 8  # of a search in one stage, which bounds the depth of its expression
@@ -70,11 +69,11 @@ class _Round:
     def kept(self) -> int:
         return self.length // self.block * self.keeps + min(self.length % self.block, self.keeps)
 
-    def work(self, lines: int) -> int:
+    def work(self, lines: int, dispatch: int) -> int:
         if not self.merges:
-            return lines * (self.length + self.kept) * self.block + 2 * KERNEL_WORK
+            return lines * (self.length + self.kept) * self.block + 2 * dispatch
         steps = _TILE.bit_length() + 1 + self.block.bit_length() // _TILE
-        return lines * self.kept * 2 * steps * LOOKUP_WORK + 2 * KERNEL_WORK
+        return lines * self.kept * 2 * steps * LOOKUP_WORK + 2 * dispatch
 
     def positions(self, context: Context, x: Tensor, axis: int, beats: Beats) -> Tensor:
         return (self._merged if self.merges else self._ranked)(context, x, axis, beats)
@@ -129,7 +128,7 @@ class _Round:
         return context.stage(replaced(x.shape, axis, self.kept), source)
 
 
-def _rounds(length: int, k: int, lines: int) -> list[_Round]:
+def _rounds(length: int, k: int, lines: int, dispatch: int) -> list[_Round]:
     """The least work: ranking alone, which keeps about a quarter each time, or then merging."""
     block = max(4 * k, _BLOCK)
     ranking = [_Round(length, min(block, length), k, False)]
@@ -141,12 +140,12 @@ def _rounds(length: int, k: int, lines: int) -> list[_Round]:
         while (last := merging[-1]).kept > last.keeps:
             merging.append(_Round(last.kept, 2 * last.keeps, min(2 * last.keeps, k), True))
         options.append(merging)
-    return min(options, key=lambda rounds: sum(each.work(lines) for each in rounds))
+    return min(options, key=lambda rounds: sum(each.work(lines, dispatch) for each in rounds))
 
 
-def sorting_work(keys: Tensor, axis: int) -> int:
-    length = keys.shape[axis]
-    return sum(each.work(keys.size // length) for each in _rounds(length, length, keys.size // length))
+def sorting_work(keys: Tensor, axis: int, dispatch: int) -> int:
+    length, lines = keys.shape[axis], keys.size // keys.shape[axis]
+    return sum(each.work(lines, dispatch) for each in _rounds(length, length, lines, dispatch))
 
 
 def _greater(a: Expr, b: Expr) -> Expr:
@@ -159,7 +158,7 @@ def _greater(a: Expr, b: Expr) -> Expr:
 def best(context: Context, keys: Tensor, axis: int, k: int, *, largest: bool) -> tuple[Tensor, Tensor]:
     """The first `k` keys in order, and their int32 positions. Equal keys stay in their order."""
     length, origins = keys.shape[axis], None
-    for each in _rounds(length, k, keys.size // length):
+    for each in _rounds(length, k, keys.size // length, context.dispatch_work()):
         positions = each.positions(context, keys, axis, _greater if largest else lambda a, b: _greater(b, a))
         keys = taken(context, keys, axis, positions)
         origins = taken(context, origins, axis, positions) if origins else positions
