@@ -7,31 +7,59 @@ import onnx
 
 from ridgefuse.importer import supported_operators
 from tests.conformance.cases import PASSING
-from tests.importer.harness import node_cases
+from tests.importer.harness import is_incomparable, node_cases
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARKER = "<!-- The rest is written by: python -m tests.conformance.table -->\n"
 _WAYS = {"lowering": "directly", "function": "from its ONNX function"}
 
 
+def _nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
+
+
+def _cause(case, compiled):
+    """Why a case that does not pass is not expected to."""
+    graph = case.model.graph
+    types = [value.type for value in (*graph.input, *graph.output)]
+    missing = [node for node in _nodes(graph) if node.domain or node.op_type not in compiled]
+    if is_incomparable(case):
+        return "runs, but expects numpy's own random draws, or its rounding error where the result is 0"
+    if not all(kind.HasField("tensor_type") for kind in types):
+        return "a sequence or an optional as an input or an output"
+    if any(kind.tensor_type.elem_type == onnx.TensorProto.STRING for kind in types):
+        return "strings"
+    if missing:
+        return f"the domain `{missing[0].domain}`" if missing[0].domain else f"`{missing[0].op_type}`"
+    return f"a mode of `{graph.node[0].op_type}`, which the refusal names"
+
+
 def page():
     listed, ways = set(PASSING.read_text().split()), supported_operators()
-    alone = [case for case in node_cases() if len(case.model.graph.node) == 1]
-    offered = Counter(case.model.graph.node[0].op_type for case in alone)
-    passed = Counter(case.model.graph.node[0].op_type for case in alone if case.name in listed)
+    used = {case.name: {node.op_type for node in _nodes(case.model.graph)} for case in node_cases()}
+    offered = Counter(name for names in used.values() for name in names)
+    passed = Counter(name for case in listed for name in used[case])
+    causes = Counter(_cause(case, ways) for case in node_cases() if case.name not in listed)
+    untried = [name for name, way in ways.items() if way == "lowering" and not passed[name]]
     known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     lines = [
         "",
-        f"{len(listed):,} of onnx's {len(node_cases()):,} node cases pass. The others are refused,",
-        "but for those of `Bernoulli`, which expect the very numbers that numpy drew, and the two of the",
-        "inverse `DFT`, which expect numpy's rounding error of 1.9e-7 where the result is 0.",
-        "The table counts the cases that consist of one node.",
+        f"{len(listed):,} of onnx's {len(node_cases()):,} node cases pass, and none is wrong. The others:",
         "",
-        "| Operator | Compiled | Cases that pass |",
+        "| Cases | Cause |",
+        "|---|---|",
+        *(f"| {count} | {cause} |" for cause, count in sorted(causes.items(), key=lambda c: (-c[1], c[0]))),
+        "",
+        "| Operator | Compiled | Cases with it that pass |",
         "|---|---|---|",
-        *(f"| {name} | {_WAYS[way]} | {passed[name]} of {offered[name]} |" for name, way in ways.items()),
+        *(f"| {n} | {_WAYS[way]} | {passed[n]} of {offered[n]} |" for n, way in ways.items() if passed[n]),
         "",
-        f"Not supported: {', '.join(sorted(known - set(ways)))}.",
+        f"Accepted, but in no case that passes, so checked only by our own tests: {', '.join(untried)}.",
+        "",
+        f"Not supported: {', '.join(sorted(known.difference(passed, untried)))}.",
     ]
     return PAGE.read_text("utf-8").partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
 

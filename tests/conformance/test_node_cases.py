@@ -16,7 +16,7 @@ BATCHES = 2 if SAMPLED else 16
 
 def test_the_list_names_enough_real_cases():
     listed = PASSING.read_text().split()
-    assert len(listed) >= 1600
+    assert len(listed) >= 1950
     assert set(listed) <= {case.name for case in node_cases()}
 
 

@@ -13,4 +13,4 @@ def test_every_node_case_is_right_or_refused():
             verdict, reason = outcome(case)
             verdicts[verdict].append((case.name, reason))
     assert verdicts["wrong"] == verdicts["crashed"] == []
-    assert len(verdicts["right"]) >= 1600
+    assert len(verdicts["right"]) >= 1950

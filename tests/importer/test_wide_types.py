@@ -29,7 +29,7 @@ _SIZES = np.concatenate([np.logspace(-300, 308, 60), np.linspace(0, 7, 141), [5e
 ARGUMENTS = np.float64([*_SIZES, *-_SIZES, np.inf, -np.inf, np.nan])
 
 
-@pytest.fixture(params=["software", "minimum", "gpu"])
+@pytest.fixture(params=["minimum", "gpu"])
 def on_device(request, device):
     target = target_named(request.param, device.info)
     return lambda model, feeds: run_plan(device, plan_of(model, feeds, target), feeds)

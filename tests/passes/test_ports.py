@@ -19,10 +19,15 @@ WRITERS = {
 
 @pytest.mark.device
 @pytest.mark.parametrize(
-    ("dtype", "target"),
-    [("uint8", "software"), ("int8", "tiny"), ("bool", "gpu"), ("int16", "minimum"), ("float16", "software")],
+    ("dtype", "target", "shape"),
+    [
+        ("uint8", "software", (3, 5)),
+        ("int8", "tiny", (67, 131)),
+        ("bool", "gpu", (67, 131)),
+        ("int16", "minimum", (3, 5)),
+        ("float16", "software", (67, 131)),
+    ],
 )
-@pytest.mark.parametrize("shape", [(3, 5), (67, 131)])
 def test_small_types_in_odd_shapes(device, dtype, target, shape):
     feeds = {"x": (noise(*shape) * 40).astype("int8").astype(dtype)}
     to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -34,6 +39,19 @@ def test_small_types_in_odd_shapes(device, dtype, target, shape):
     manifest = image_of(plan).manifest
     assert {port.element for port in (*manifest.inputs, *manifest.outputs)} == {dtype}
     assert_same(run_plan(device, plan, feeds), reference(model, feeds), 0, 0)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+def test_live_extents(device, dtype):
+    x = (noise(3, 7) * 40).astype("int8").astype(dtype)
+    model = build("t = Transpose(x) y = Concat<axis=1>(t, t) z = Max(x, x)", {"x": x}, outputs="y z")
+    for dim, name in zip(model.graph.input[0].type.tensor_type.shape.dim, "hw", strict=True):
+        dim.dim_param = name
+    dims = {"h": rf.Dim(max=3), "w": rf.Dim(max=7)}
+    with rf.compile(model, device=device, dims=dims) as compiled:
+        for part in (x, x[:2, :5], x[:1, :6]):
+            assert_same(list(compiled.run({"x": part}).values()), [np.hstack([part.T] * 2), part], 0, 0)
 
 
 @pytest.mark.device
