@@ -5,6 +5,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import ridgefuse as rf
+from ridgefuse.importer import Dim, import_model, read_model
+from ridgefuse.passes.options import Options
+from ridgefuse.passes.pipeline import make_plan
 from tests.harness import image_of, plan_of, run_plan, target_named
 from tests.importer.harness import assert_same, build, noise, reference
 
@@ -48,10 +51,11 @@ def test_live_extents(device, dtype):
     model = build("t = Transpose(x) y = Concat<axis=1>(t, t) z = Max(x, x)", {"x": x}, outputs="y z")
     for dim, name in zip(model.graph.input[0].type.tensor_type.shape.dim, "hw", strict=True):
         dim.dim_param = name
-    dims = {"h": rf.Dim(max=3), "w": rf.Dim(max=7)}
-    with rf.compile(model, device=device, dims=dims) as compiled:
+    graph = import_model(read_model(model), dims={"h": Dim(max=3), "w": Dim(max=7)}).graph
+    with device.load(image_of(make_plan(graph, target_named("software", device.info), Options()))) as loaded:
         for part in (x, x[:2, :5], x[:1, :6]):
-            assert_same(list(compiled.run({"x": part}).values()), [np.hstack([part.T] * 2), part], 0, 0)
+            loaded.poison()
+            assert_same(list(loaded.run({"x": part}).values()), [np.hstack([part.T] * 2), part], 0, 0)
 
 
 @pytest.mark.device

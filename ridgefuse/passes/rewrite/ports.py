@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ridgefuse.ir.expr import Expr, Read, Tensor, guard, read_replacer
+from ridgefuse.ir.expr import Expr, Read, Tensor, cast, read_replacer
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index, unflatten
+from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, define
 from ridgefuse.passes.tiling.pricing import Pricer
 
@@ -24,6 +25,8 @@ def pack_outputs(graph: StageGraph, pricer: Pricer) -> StageGraph:
             copy = _flat_copy(loose, f"{tensor.name}:packed", writers[-1])
             pricer.unpacked.add(loose)
             pricer.ports.add(copy.output)
+            if copy.output.size != loose.size:  # what is computed in the gaps could raise a fault
+                pricer.pinned.add(loose)
             apart = [*(replace(stage, output=loose) for stage in writers), copy]
             if pricer.stages_ms(apart, graph.constants) <= pricer.stages_ms(writers, graph.constants):
                 graph = _through(graph, tensor, loose, copy)
@@ -31,16 +34,14 @@ def pack_outputs(graph: StageGraph, pricer: Pricer) -> StageGraph:
 
 
 def _flat_copy(source: Tensor, name: str, writer: Stage) -> Stage:
-    """Elements keep their places, so there are gaps where an inner extent is below its capacity."""
+    """Elements keep their places, so it also copies whatever lies past a live inner extent."""
     outer = next((axis for axis, room in enumerate(source.capacity) if room > 1), source.rank) + 1
     length = math.prod((*source.shape[:outer], *source.capacity[outer:]))
 
     def element(position: Index) -> Expr:
-        at = unflatten(position, source.capacity)
-        value = source[at]
-        for index, extent in zip(at[outer:], source.shape[outer:], strict=True):
-            value = guard(index, extent, value, 0)
-        return value
+        value = source[unflatten(position, source.capacity)]
+        stale = source.dtype == "float16" and is_live(*source.shape[outer:])
+        return cast(cast(value, "float32"), "float16") if stale else value  # a cast reports no overflow
 
     return define(name, [length], element, writer.nodes[-1:])
 
