@@ -101,10 +101,13 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
 
 
 def _ports(plan: Plan) -> tuple[Transfer, ...]:
-    inputs = [Transfer(t.name, t.name, True, t.dtype, bytes_of(t.size, t.dtype, True)) for t in plan.graph.inputs]
+    inputs = [
+        Transfer(t.name, t.name, True, t.dtype, bytes_of(t.size, t.dtype, True)) for t in plan.graph.inputs
+    ]
     stored = {name: plan.aliases.get(tensor, tensor) for name, tensor in plan.graph.outputs.items()}
     outputs = [
-        Transfer(name, stored[name].name, False, t.dtype, bytes_of(t.size, t.dtype, True)) for name, t in plan.outputs.items()
+        Transfer(name, stored[name].name, False, t.dtype, bytes_of(t.size, t.dtype, True))
+        for name, t in plan.outputs.items()
     ]
     return (*inputs, *outputs)
 

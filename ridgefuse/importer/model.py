@@ -97,11 +97,18 @@ def _walked(walk: _Walk, input_shapes: Mapping[str, Shape], arrays: Mapping[str,
 
 class _Walk:
     def __init__(
-        self, file: ModelFile, bound: Mapping[str, int], partial: bool, assumed: Assumptions, dispatch_work: int
+        self,
+        file: ModelFile,
+        bound: Mapping[str, int],
+        partial: bool,
+        assumed: Assumptions,
+        dispatch_work: int,
     ) -> None:
         graph = file.proto.graph
         self.file, self.bound, self.partial = file, bound, partial
-        self.builder = Builder(given(graph).union(*(node.output for node in file.nodes.values())), dispatch_work)
+        self.builder = Builder(
+            given(graph).union(*(node.output for node in file.nodes.values())), dispatch_work
+        )
         self.lowerer = NodeLowerer(file, self.builder)
         self.frame = Frame(self.lowerer.weights(graph, nested=False), opsets(file.proto.opset_import))
         self.declared = {value.name: value for value in (*graph.value_info, *graph.output)}
@@ -220,7 +227,9 @@ class _Walk:
             graph, external_reads=frozenset(map(carried, kept)).intersection(s.output for s in graph.stages)
         )
         why = self._refusal() if self.refused else ""
-        return Imported(graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why, self.builder.weighed)
+        return Imported(
+            graph, tuple(self.operators), tuple(dict.fromkeys(self.edges)), why, self.builder.weighed
+        )
 
     def _add_inner(self, name: str, node: NodeProto, renamed: Mapping[Tensor, Tensor]) -> None:
         """The nodes of its branches or its body come before it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -33,11 +33,12 @@ from ridgefuse.ir.expr import (
     rewriter,
 )
 from ridgefuse.ir.graph import StageGraph
+from ridgefuse.ir.size import index_of
 from ridgefuse.ir.types import INT_MAX, INT_MIN, Array, DType, arithmetic
 
 Span = tuple[int, int]  # the least and the greatest value
 # These are monotonic in each operand.
-_MONOTONIC: dict[str, Callable[[int, int], int]] = dict(add=add, sub=sub, mul=mul, max=max, min=min)
+_MONOTONIC: dict[str, Any] = {f.__name__: f for f in (add, sub, mul, max, min)}
 
 
 def narrowed(graph: StageGraph, kept: Container[Tensor]) -> StageGraph:
@@ -133,7 +134,7 @@ class _Narrower:
             case Guard(inside=one, outside=other) | Op(name="where", args=(_, one, other)):
                 ends = *self.span(one), *self.span(other)
                 return min(ends), max(ends)
-            case Reduce(reducer="max" | "min"):
+            case Reduce(reducer="max" | "min") if all(index_of(var.live).low > 0 for var in value.over):
                 return self.span(value.body)
             case Reduce(reducer="add"):
                 low, high = self.span(value.body)

@@ -111,7 +111,7 @@ def test_old_shapes_leave_the_device_and_come_back_without_planning(device, monk
 
 
 def test_int64_beyond_32_bits_is_refused():
-    with pytest.raises(rf.InputError, match="32 bits"):
+    with pytest.raises(rf.InputError, match="out of range"):
         rf.compile(tiny.embedding()).run(np.full(40, 1 << 32))
 
 

@@ -2,10 +2,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import ridgefuse as rf
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.passes.rewrite.int8_products import byte_products
-from tests.importer.harness import assert_same, lower, noise, reference
+from tests.importer.harness import assert_same, lower, noise
 from tests.importer.microsoft import agree, node, ours, theirs, whole
 
 BYTES = pytest.mark.parametrize("dtype", ["uint8", "int8"])
