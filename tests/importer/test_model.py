@@ -197,7 +197,7 @@ def test_int64_constants_past_32_bits():
 
 
 def test_a_type_that_no_kernel_has():
-    with pytest.raises(UnsupportedError, match="input 'x' is complex64"):
+    with pytest.raises(UnsupportedError, match="'x' holds strings or complex numbers"):
         imported("y = Identity(x)", {"x": np.ones(2, "complex64")})
 
 
