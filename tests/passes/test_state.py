@@ -58,6 +58,25 @@ def test_outputs_are_right_however_they_read_the_cache(device, target, body, app
             assert_close(list(executable.run(feeds).values()), reference(model(body), feeds))
 
 
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("dtype", "row", "in_place"),
+    [("float16", 4, True), ("float16", 3, False), ("int8", 8, True), ("int8", 6, False), ("int64", 3, True)],
+)
+def test_a_cache_of_another_width_is_appended_to_where_rows_fill_words(device, dtype, row, in_place):
+    joined = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> m ({dtype}[2, p, {row}] past, {dtype}[2, n, {row}] new)'
+        f" => ({dtype}[2, ?, {row}] y) {{ t = Neg(new) y = Concat<axis=1>(past, t) }}"
+    )
+    graph = import_model(read_model(joined), dims=DIMS).graph
+    plan = make_plan(graph, target_named("gpu", device.info), Options())
+    assert bool(plan.graph.appended) == in_place
+    past, new = (np.random.default_rng(n).integers(-99, 99, (2, n, row)).astype(dtype) for n in (5, 3))
+    with device.load(image_of(plan)) as executable:
+        joined = executable.run({"past": past, "new": new})["y"]
+    np.testing.assert_array_equal(joined, np.concatenate([past, -new], 1), strict=True)
+
+
 def test_a_cache_takes_the_room_that_other_plans_need_and_takes_it_once():
     graph = imported(f"{JOINED} z = Neg(new)")
     assert rooms_of(graph) == {"past": 16}

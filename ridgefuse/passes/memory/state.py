@@ -14,6 +14,7 @@ from ridgefuse.ir.expr import Expr, Guard, Op, Read, Tensor, read_replacer, requ
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Box, Stage, axes
+from ridgefuse.ir.types import per_word
 from ridgefuse.ir.values import TRUE
 
 
@@ -30,7 +31,7 @@ def appends(graph: StageGraph) -> list[Append]:
     unreturned = set(graph.inputs).difference(outputs)
     for stage in graph.stages:
         append = _append(stage) if not stage.box and outputs.count(stage.output) == 1 else None
-        if append and append.past in unreturned:
+        if append and append.past in unreturned and _fills_words(append):
             found.setdefault(append.past, append)
     return list(found.values())
 
@@ -84,6 +85,12 @@ def _append(stage: Stage) -> Append | None:
     ):
         return Append(stage, old.tensor, axis, require(body.outside, holds, "padded"))
     return None
+
+
+def _fills_words(append: Append) -> bool:
+    """Whether the new part shares no word with the old."""
+    sharing, row = per_word(append.past.dtype), append.past.shape[-1]
+    return sharing == 1 or (not is_live(row) and row % sharing == 0)
 
 
 def _with(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:

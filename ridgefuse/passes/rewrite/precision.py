@@ -52,7 +52,7 @@ def widen(graph: StageGraph) -> tuple[StageGraph, set[Tensor]]:
     A Cast still rounds, and so do outputs, which stay float16.
     """
     halves = [stage for stage in graph.stages if stage.output.dtype == "float16"]
-    moved = {s.output for s in halves if _only_moves(s) and not isinstance(s.body, Reduce)}
+    moved = {s.output for s in halves if s.box or (_only_moves(s) and not isinstance(s.body, Reduce))}
     moved.intersection_update(graph.outputs.values())
     wide = {s.output: retyped(s.output, "float32") for s in halves if s.output not in moved}
     if not halves:
