@@ -12,6 +12,7 @@ import numpy as np
 
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.carriers import carried, check_types, with_carriers
+from ridgefuse.importer.computed import ComputedSizes
 from ridgefuse.importer.exact_steps import exact_before_steps
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.log_sums import sharpen_log_sums
@@ -35,28 +36,33 @@ from ridgefuse.ir.expr import (
     chosen,
     const,
     is_unrounded,
+    op,
     operand_value,
     read_replacer,
 )
+from ridgefuse.ir.flow import NEGATIVE, NewSize
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import flatten
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.size import Symbol, is_live, symbols_of
 from ridgefuse.ir.stage import Stage, axes, define
-from ridgefuse.ir.types import CARRIERS, PORT_TYPES, Array, bits_of
+from ridgefuse.ir.types import CARRIERS, INT_MAX, PORT_TYPES, Array, bits_of
 
 SMALL_ELEMENTS = 1024  # constants up to this size are evaluated at once
 _SHAPE_LIKE_ELEMENTS = 64  # a float input up to this size may decide a shape, as Resize's scales do
+_FEW_NUMBERS = 16
 _MAX_RECIPE_DEPTH = 48  # recipes are evaluated by recursion
 _COMPACT_TYPES = ("int8", "uint8", "float16", *(name for name in CARRIERS if np.dtype(name).itemsize < 4))
 _DEQUANTISING = ("cast", "unrounded", "add", "sub", "mul", "div")
 _SELECTING = ("cast", "where", "neg", "abs", "min", "max")  # these make float16 values of float16 values
 
 
-class Builder:
+class StageBuilder:
     """Implements `Context` for one node after another."""
 
-    def __init__(self, taken: Iterable[str], dispatch_work: int) -> None:
+    def __init__(self, taken: Iterable[str], dispatch_work: int, computed: ComputedSizes) -> None:
+        self._computed, self._owner = computed, ""
+        self.computes_sizes = True  # past a refused node, any value looks like the data of a run
         self._dispatch_work, self.weighed = dispatch_work, False
         self.opset = 0
         self.outputs: tuple[bool, ...] = ()
@@ -81,7 +87,9 @@ class Builder:
         tensor = stage.output
         check_shape("its result", tensor.shape, tensor.dtype)
         if not tensor.size:
-            return self.add_array(tensor.name, np.zeros(tensor.shape, tensor.dtype))
+            self._arrays[tensor] = np.zeros(tensor.capacity, tensor.dtype)
+            self._recipes[tensor] = literal(self._arrays[tensor])
+            return tensor
         if copied := _copied(stage):
             return copied
         stage = self._inlined(self._with_unrounded(stage))
@@ -116,6 +124,32 @@ class Builder:
         elements = self._shapes.elements.get(tensor)
         return list(map(number, elements) if elements else self.value(tensor).reshape(-1).tolist())
 
+    def is_known(self, tensor: Tensor) -> bool:
+        return tensor in self._recipes or tensor in self._shapes.elements
+
+    def elements(self, tensor: Tensor) -> list[Any]:
+        if self.is_known(tensor) or not self.computes_sizes or self.deciding_inputs(tensor, directly=True):
+            return self.numbers(tensor)
+        pending = {stage.output: stage for stage in self._pending}
+        return self._shapes.traced(tensor, lambda each: pending.get(each) or self._stages.get(each))
+
+    def new_size(self, value: Expr, most: int | None = None, hint: int = 0, among: int = 1) -> int:
+        return self.settle_size(self.reserve_size(most, hint, among), value)
+
+    def reserve_size(self, most: int | None = None, hint: int = 0, among: int = 1) -> NewSize:
+        regions = self.regions
+        size = self._computed.new(
+            self._owner, regions.sizes, regions.variable((), "int32"), most, hint, among
+        )
+        regions.sizes[size.symbol.name] = size
+        return size
+
+    def settle_size(self, size: NewSize, value: Expr) -> int:
+        word = cast(op("min", cast(value, "int64"), INT_MAX - 1), "int32")
+        self.regions.assign(size.value, (), lambda: op("where", op("lt", value, 0), NEGATIVE, word))
+        self.regions.add(size)
+        return size.symbol.live
+
     def symbols(self, tensors: Iterable[Tensor]) -> list[frozenset[Symbol]]:
         """Those of each of their live extents, and of each shape that one holds."""
         found = []
@@ -149,15 +183,21 @@ class Builder:
     def at_hand(self, tensor: Tensor) -> Array | None:
         return self._arrays.get(tensor)
 
-    def deciding_inputs(self, tensor: Tensor) -> list[str]:
-        """The inputs that `tensor` is computed from, if a model may be specialised on all of them."""
+    def deciding_inputs(self, tensor: Tensor, *, directly: bool = False) -> list[str]:
+        """The inputs that `tensor` is computed from, if a model may be specialised on all of them.
+
+        `directly` asks that they be a few numbers, and that nothing but a shape's arithmetic lie between.
+        """
         pending = {stage.output: stage for stage in self._pending}
         found, seen, stack = [], {tensor}, [tensor]
         while stack:
             current = stack.pop()
             if current in self._recipes:
                 continue
-            if stage := pending.get(current) or self._stages.get(current):
+            stage = pending.get(current) or self._stages.get(current)
+            if directly and not (_is_shape_arithmetic(stage) if stage else _is_a_few_numbers(current)):
+                return []
+            if stage:
                 stack += [read for read in stage.inputs if read not in seen]
                 seen.update(stage.inputs)
             elif current in self.regions.deciders:
@@ -201,7 +241,7 @@ class Builder:
 
     def begin(self, node: str, stem: str) -> None:
         """Start on a node, and drop what is left of one that was refused."""
-        self.node, self._stem, self._pending = node, stem, []
+        self.node, self._owner, self._stem, self._pending = node, node, stem, []
 
     @contextmanager
     def inside(self, node: str, stem: str) -> Iterator[None]:
@@ -354,6 +394,14 @@ def _exceeds_half(body: Expr) -> bool:
         return isinstance(node, Reduce) and node.dtype == "float16"
 
     return any(map(exceeds, walk([body])))
+
+
+def _is_a_few_numbers(tensor: Tensor) -> bool:
+    return not is_live(*tensor.shape) and tensor.size <= _FEW_NUMBERS
+
+
+def _is_shape_arithmetic(stage: Stage) -> bool:
+    return _is_a_few_numbers(stage.output) and not any(type(node) is Reduce for node in walk([stage.body]))
 
 
 def _shape_like(tensor: Tensor) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from ridgefuse.errors import UnsupportedError
 from ridgefuse.importer.doubles import in_arithmetic
 from ridgefuse.importer.small_floats import decoded, encoded, rounded
-from ridgefuse.ir.constants import Constant, Source, digest
+from ridgefuse.ir.constants import Constant, Loadable, digest
 from ridgefuse.ir.expr import Const, Expr, Op, Read, Reduce, Tensor, cast, const, op, reduce_over, require
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.node import Node, walk
@@ -93,11 +93,11 @@ def _codes(tensor: Tensor) -> Tensor:
     return Tensor(tensor.name, tensor.shape, f"uint{8 * np.dtype(tensor.dtype).itemsize}")
 
 
-def _converted(constant: Constant, stored: Tensor, coded: bool) -> Source:
+def _converted(constant: Constant, stored: Tensor, coded: bool) -> Loadable:
     def read() -> Array:
         return constant.value().view(stored.dtype) if coded else constant.value().astype(stored.dtype)
 
-    return Source(digest(constant.key, stored.dtype), stored.shape, stored.dtype, read)
+    return Loadable(digest(constant.key, stored.dtype), stored.shape, stored.dtype, read)
 
 
 def _stage(stage: Stage, coded: Container[Tensor]) -> Stage:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from ridgefuse.importer.regions import Regions
 from ridgefuse.ir.expr import Expr, Tensor
+from ridgefuse.ir.flow import NewSize
 from ridgefuse.ir.types import Array
 
 DISPATCH_WORK = 100_000  # where no Target says otherwise
@@ -46,6 +47,23 @@ class Context(Protocol):
 
     def numbers(self, tensor: Tensor) -> list[Any]:
         """Like `value`, but flat, and with live sizes among the numbers."""
+
+    def is_known(self, tensor: Tensor) -> bool:
+        """Whether constants and live sizes decide it."""
+
+    def elements(self, tensor: Tensor) -> list[Any]:
+        """Like `numbers`, with an expression for each that a run computes from its data."""
+
+    def new_size(self, value: Expr, most: int | None = None, hint: int = 0, among: int = 1) -> int:
+        """An integer of a run as a live extent, with the model's bound on it and a likely value, if any.
+
+        `among` counts the extents of its tensor that have no bound.
+        """
+
+    def reserve_size(self, most: int | None = None, hint: int = 0, among: int = 1) -> NewSize:
+        """The first half of `new_size`, for a lowering that needs the capacity before the value."""
+
+    def settle_size(self, size: NewSize, value: Expr) -> int: ...
 
     def value(self, tensor: Tensor) -> Array:
         """The value of a tensor that decides a shape or a mode. Refuses one that only a run computes."""

@@ -7,13 +7,13 @@ import operator
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from ridgefuse.errors import InputError
+from ridgefuse.importer.computed import is_computed_name
 from ridgefuse.importer.file import InputSpec, ModelFile
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.ranges import Dim, Range, Ranged, range_of, usual
+from ridgefuse.importer.ranges import Dim, Range, Ranged, range_of, usual, whole_number
 from ridgefuse.importer.refusals import OpenDimensions, listed
 from ridgefuse.ir.types import Shape
 
@@ -31,6 +31,7 @@ Shapes = Mapping[str, Sequence[int | Dim | Range]]
 
 def ranged(file: ModelFile, dims: Dims, shapes: Shapes) -> tuple[Ranged, dict[str, int]]:
     """Like `bind`, with a Range for each live axis. The dimensions' values are their typical ones."""
+    dims = {name: dim for name, dim in dims.items() if not is_computed_name(file, name)}
     named = {name: range_of(name, dim) for name, dim in dims.items() if isinstance(dim, Dim)}
     specs = {spec.name: spec for spec in file.declared_inputs}
     given: dict[str, Any] = {
@@ -95,7 +96,7 @@ def bind(
     named = [extent for spec in inputs for extent in spec.shape if isinstance(extent, str)]
     check_names("open dimension", {**dims, **typical}, list(dict.fromkeys(named)))
     check_names("input", shapes, list(specs))
-    bound = {name: _extent(f"the dimension {name!r}", extent) for name, extent in dims.items()}
+    bound = {name: whole_number(f"the dimension {name!r}", extent) for name, extent in dims.items()}
     result = {name: _fit(specs[name], shape) for name, shape in shapes.items()}
     for name, array in file.values.items():
         if result.setdefault(name, _fit(specs[name], array.shape)) != array.shape:
@@ -170,15 +171,9 @@ def check_names(kind: str, chosen: Mapping[str, object], known: Sequence[str]) -
             raise InputError(f"the model has no {kind} named {name!r}. {has}")
 
 
-def _extent(what: str, extent: object) -> int:
-    if not isinstance(extent, Integral) or isinstance(extent, bool) or int(extent) < 0:
-        raise InputError(f"{what} must be a whole number that is not negative, but is {extent!r}")
-    return int(extent)
-
-
 def _fit(spec: InputSpec, given: Sequence[int]) -> Shape:
     try:
-        shape = tuple(_extent(f"each dimension of input {spec.name!r}", extent) for extent in given)
+        shape = tuple(whole_number(f"each dimension of input {spec.name!r}", extent) for extent in given)
     except TypeError:
         raise InputError(f"the shape of input {spec.name!r} must be a tuple, but is {given!r}") from None
     if not spec.ranked:

@@ -14,7 +14,7 @@ import numpy as np
 from ridgefuse.importer.carriers import carried
 from ridgefuse.ir.expr import Expr, Op, Read, Reduce, Tensor
 from ridgefuse.ir.fixing import Fixer
-from ridgefuse.ir.flow import Loop, controls, parts, spans
+from ridgefuse.ir.flow import Loop, controls, flow_at, parts, spans
 from ridgefuse.ir.graph import Operator, StageGraph
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.size import Sizes
@@ -44,7 +44,7 @@ class Imported:
         for stage in fixed:
             stages[stage.nodes[0]].append(stage)
         trips: dict[Stage, int] = defaultdict(lambda: 1)
-        for loop in parts(self.graph.flow):
+        for loop in parts(flow_at(self.graph.flow, fix.sizes)):
             if isinstance(loop, Loop) and not controls(loop):
                 for number in chain(*spans(loop.body)):
                     trips[fixed[number]] *= loop.trips

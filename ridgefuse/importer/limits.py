@@ -18,6 +18,10 @@ MAX_TENSOR_BYTES = 8 << 30  # as many float32 values take
 MAX_NESTING = 40  # of functions and branches
 
 
+class TooLarge(ModelError):
+    """A tensor is past the limit."""
+
+
 def check_shape(what: str, shape: Sequence[int], dtype: DType = "uint8") -> None:
     if len(shape) > MAX_RANK:
         raise ModelError(f"{what} has rank {len(shape)}, and the limit is {MAX_RANK}")
@@ -26,7 +30,7 @@ def check_shape(what: str, shape: Sequence[int], dtype: DType = "uint8") -> None
     # Empty axes count as 1, since the other axes of an empty tensor still become strides.
     elements = math.prod(capacity(extent) or 1 for extent in shape)
     if elements > MAX_ELEMENTS or elements * np.dtype(dtype).itemsize > MAX_TENSOR_BYTES:
-        raise ModelError(
+        raise TooLarge(
             f"{what} has the shape {list(shape)}, which is over the limit for a tensor: "
             f"{MAX_ELEMENTS:,} elements, and {MAX_TENSOR_BYTES >> 30} GiB"
         )

@@ -64,7 +64,7 @@ def _only_passes_on(stage: Stage, stages: Mapping[Tensor, Stage]) -> bool:
 
 def _sums_exponentials(stage: Stage, stages: Mapping[Tensor, Stage]) -> bool:
     body = stage.body
-    if not isinstance(body, Reduce) or body.reducer != "add" or body.dtype != "float32":
+    if not isinstance(body, Reduce) or body.reducer != "add" or body.dtype not in ("float32", "float64"):
         return False
     term = _source(body.body, stages)
     return _is(stages[term.tensor].body if isinstance(term, Read) and term.tensor in stages else term, "exp")

@@ -11,24 +11,25 @@ import numpy as np
 from onnx import NodeProto
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
-from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.builder import StageBuilder
 from ridgefuse.importer.carriers import carried, check_type
+from ridgefuse.importer.computed import ComputedSizes, Findings, is_computed_name, with_conditions
 from ridgefuse.importer.containers import Container, contents
 from ridgefuse.importer.context import DISPATCH_WORK
 from ridgefuse.importer.cut import converted
-from ridgefuse.importer.dimensions import Dims, Shapes, ranged, resolve
+from ridgefuse.importer.dimensions import Dims, Shapes, check_names, ranged, resolve
 from ridgefuse.importer.file import ModelFile, declared, opsets
 from ridgefuse.importer.imported import Imported
-from ridgefuse.importer.limits import check_shape
+from ridgefuse.importer.limits import TooLarge, check_shape
 from ridgefuse.importer.nodes import Frame, NodeLowerer, domain_of, label
-from ridgefuse.importer.ranges import Symbols
+from ridgefuse.importer.ranges import Symbols, ranges_of
 from ridgefuse.importer.refusals import NeedsData, NeedsValues, listed, refusal
 from ridgefuse.importer.schemas import definition
 from ridgefuse.importer.structure import given, module_of, reads
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.graph import Operator
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.size import Assumptions, Equal, NeedsStatic, assuming
+from ridgefuse.ir.size import Assumptions, Equal, NeedsStatic, Symbol, assuming
 from ridgefuse.ir.types import DEVICE_TYPES, Array, Shape
 
 # The inputs that always decide a shape. A lowering stops at the first that it lacks, and the nodes after
@@ -54,6 +55,7 @@ def import_model(
     pins: Mapping[str, str] | None = None,
     partial: bool = False,
     dispatch_work: int = DISPATCH_WORK,
+    findings: Findings | None = None,
 ) -> Imported:
     """The model as stages. The inputs in `values` become constants.
 
@@ -67,16 +69,24 @@ def import_model(
             raise InputError(f"input {name!r} has the shape {list(array.shape)}, not {list(shapes[name])}")
     input_shapes, bound = ranged(file, dims or {}, shapes)
     symbols = Symbols(input_shapes, pins or {})
+    told = {name: dim for name, dim in (dims or {}).items() if is_computed_name(file, name)}
+    computed = ComputedSizes(4 * len(ranges_of(input_shapes)), told, findings or Findings(), dict(pins or {}))
     while True:
-        walk = _Walk(file, bound, partial, symbols.assumptions(), dispatch_work)
+        walk = _Walk(file, bound, partial, symbols.assumptions(), dispatch_work, computed)
         try:
             imported = _walked(walk, symbols.shapes(), arrays)
         except NeedsStatic as need:
-            symbols.pin(need)
+            if all(symbol.computed for symbol in need.symbols):
+                computed.give_way(need.symbols, need.node, too_large=isinstance(need.__context__, TooLarge))
+            else:
+                symbols.pin(need)
         except Equal as found:
             symbols.define(found)
         else:
-            return replace(imported, graph=replace(imported.graph, live=symbols.live(walk.conditions)))
+            if not imported.refusal:
+                check_names("computed size", told, list(walk.builder.regions.sizes))
+            flow, conditions = with_conditions(imported.graph.flow, walk.conditions)
+            return replace(imported, graph=replace(imported.graph, flow=flow, live=symbols.live(conditions)))
 
 
 def _walked(walk: _Walk, input_shapes: Mapping[str, Shape], arrays: Mapping[str, Array]) -> Imported:
@@ -103,11 +113,12 @@ class _Walk:
         partial: bool,
         assumed: Assumptions,
         dispatch_work: int,
+        computed: ComputedSizes,
     ) -> None:
         graph = file.proto.graph
         self.file, self.bound, self.partial = file, bound, partial
-        self.builder = Builder(
-            given(graph).union(*(node.output for node in file.nodes.values())), dispatch_work
+        self.builder = StageBuilder(
+            given(graph).union(*(node.output for node in file.nodes.values())), dispatch_work, computed
         )
         self.lowerer = NodeLowerer(file, self.builder)
         self.frame = Frame(self.lowerer.weights(graph, nested=False), opsets(file.proto.opset_import))
@@ -127,6 +138,7 @@ class _Walk:
         results: dict[str, Tensor] | None = None
         is_beyond = not self.beyond.isdisjoint(needs)
         self.builder.begin(name, next(filter(None, node.output), name))
+        self.builder.computes_sizes = not is_beyond
         try:
             if all(need in values for need in needs):
                 self.lowerer.inner.clear()
@@ -174,16 +186,14 @@ class _Walk:
             with assuming(self.assumed):
                 yield
         except NeedsStatic as need:
-            if all(symbol.computed for symbol in need.symbols):
-                makers = listed([repr(symbol.name) for symbol in need.symbols])
-                raise NeedsData(
-                    f"it needs a fixed size, where a run computes one, in node {makers}"
-                ) from None
             raise NeedsStatic(need.symbols, name) from None
-        except ModelError:
-            for symbols in self.builder.symbols(contents(inputs)):
-                if not all(symbol.computed for symbol in symbols):
-                    raise NeedsStatic(symbols, name) from None
+        except ModelError as error:
+            held = self.builder.symbols(contents(inputs))
+            dimensions = [own for own in held if not all(symbol.computed for symbol in own)]
+            if isinstance(error, TooLarge) and (roomy := [own for own in held if own not in dimensions]):
+                raise NeedsStatic(frozenset[Symbol]().union(*roomy), name) from None
+            if dimensions or (held and not isinstance(error, UnsupportedError)):
+                raise NeedsStatic((dimensions or held)[0], name) from None
             raise
         self.conditions |= {size: name for size in self.assumed.conditions if size not in self.conditions}
 
@@ -253,7 +263,7 @@ class _Walk:
     def _note_deciding(self, name: str, node: NodeProto) -> None:
         for place in (1,) if node.op_type.startswith("Reduce") else _DECIDING.get(node.op_type, ()):
             if place < len(node.input) and (tensor := self.frame.values.get(node.input[place])):
-                for need in self.builder.deciding_inputs(tensor):
+                for need in self.builder.deciding_inputs(tensor, directly=True):
                     self.needed.setdefault(need, name)
 
     def _stand_ins(self, node: NodeProto) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ import numpy as np
 from ml_dtypes import iinfo
 
 from ridgefuse.importer.refusals import MissingWeights
-from ridgefuse.ir.constants import Constant, Source, digest
+from ridgefuse.ir.constants import Constant, Loadable, digest
 from ridgefuse.ir.expr import (
     Const,
     Expr,
@@ -54,7 +54,9 @@ def narrowed(graph: StageGraph, kept: Container[Tensor]) -> StageGraph:
                 values = constant.value()
                 tensor = narrower.stored(tensor, (int(values.min()), int(values.max())))
         if tensor.dtype != constant.dtype:
-            constant = Source(digest(constant.key, "int32"), tensor.shape, "int32", partial(_words, constant))
+            constant = Loadable(
+                digest(constant.key, "int32"), tensor.shape, "int32", partial(_words, constant)
+            )
         constants[tensor] = constant
     for stage in graph.stages:
         body, tensor = narrower.rewrite(stage.body), stage.output

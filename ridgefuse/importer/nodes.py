@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer import ops  # noqa: F401 - registers the lowerings
-from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.builder import StageBuilder
 from ridgefuse.importer.containers import contents
 from ridgefuse.importer.context import LOWERINGS, Lowering
 from ridgefuse.importer.extensions import refuse_device_layouts
@@ -30,9 +30,6 @@ from ridgefuse.ir.graph import Operator
 Attributes = Mapping[str, AttributeProto]
 Results = Sequence[Tensor | None]
 
-_REASONS = {
-    **dict.fromkeys(("NonMaxSuppression", "Unique"), "the shape of its result depends on the data"),
-}
 # How a lowering fails on ranks and lengths that no valid model has.
 _MISFITS = (TypeError, ValueError, LookupError, ArithmeticError)
 
@@ -49,7 +46,7 @@ class Frame:
 
 
 class NodeLowerer:
-    def __init__(self, file: ModelFile, builder: Builder) -> None:
+    def __init__(self, file: ModelFile, builder: StageBuilder) -> None:
         self.file, self.builder = file, builder
         self._functions: dict[tuple[str, str, str], FunctionProto] = {
             (f.domain, f.name, f.overload): f for f in file.proto.functions
@@ -98,8 +95,8 @@ class NodeLowerer:
                 raise UnsupportedError(
                     f"opset {found.opset} is too old; convert it to {OLDEST_OPSET} or later"
                 )
-        if not native and (op in _REASONS or not found.has_body):
-            raise UnsupportedError(_REASONS.get(op, "this operator is not supported"))
+        if not native and not found.has_body:
+            raise UnsupportedError("this operator is not supported")
         return found
 
     def weights(self, graph: GraphProto, *, nested: bool) -> dict[str, Tensor]:

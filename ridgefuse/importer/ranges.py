@@ -18,9 +18,11 @@ from ridgefuse.ir.size import (
     NeedsStatic,
     Symbol,
     capacity,
+    extent_at,
     index_of,
     lowest,
     sized,
+    symbols_of,
     value_at,
 )
 from ridgefuse.ir.types import INT_MAX, Shape
@@ -60,6 +62,12 @@ class Range:
 
 
 Ranged = Mapping[str, tuple[int | Range, ...]]
+
+
+def whole_number(what: str, extent: object) -> int:
+    if not isinstance(extent, Integral) or isinstance(extent, bool) or int(extent) < 0:
+        raise InputError(f"{what} must be a whole number that is not negative, but is {extent!r}")
+    return int(extent)
 
 
 def range_of(name: str, dim: Dim) -> Range:
@@ -104,9 +112,23 @@ class Symbols:
         self._defined = {}
 
     def define(self, found: Equal) -> None:
+        if self._shortened(found):
+            return
         rewrite = rewriter(lambda node: index_of(found.extent) if node is found.symbol else node)
         self._defined = {symbol: sized(rewrite(index_of(extent))) for symbol, extent in self._defined.items()}
         self._defined[found.symbol] = found.extent
+
+    def _shortened(self, found: Equal) -> bool:
+        """Make the longest part of a sum typically so short that the sum keeps its own bound, if it must."""
+        ranges = {symbol: each for each, symbol in self._symbols.items()}
+        excess = extent_at(found.extent, {}) - found.symbol.high
+        part = max(symbols_of([found.extent]), key=lambda own: (own.typical - own.low, own.offset))
+        if excess <= 0 or ranges[found.symbol].loose or part.typical == part.low:
+            return False
+        size = max(part.typical - excess, part.low)
+        self._symbols[ranges[part]] = Symbol(part.name, part.low, part.high, size, part.offset, False)
+        self._defined = {}
+        return True
 
     def live(self, conditions: Mapping[Index, str]) -> Live:
         """What a run must check, once an attempt has succeeded."""

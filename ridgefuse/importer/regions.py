@@ -1,17 +1,29 @@
-"""The branches and loops that stages lie in, recorded while the stages are made."""
+"""The branches, loops and computed sizes among stages, recorded while the stages are made."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ridgefuse.importer.carriers import carried
 from ridgefuse.ir.expr import Expr, Shifted, Tensor
-from ridgefuse.ir.flow import Branch, Flow, Loop, Part, Straight, controls, parts, spans, within
+from ridgefuse.ir.flow import (
+    Branch,
+    Flow,
+    Loop,
+    NewSize,
+    Part,
+    Straight,
+    controls,
+    new_sizes,
+    parts,
+    spans,
+    within,
+)
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.index import Index
 from ridgefuse.ir.stage import Box, Stage, tensors_read
@@ -54,6 +66,8 @@ class Regions:
         self.assigned: dict[Tensor, _Assignment] = {}  # by the output of the stage that gives the value
         # For a finished region's variables, the tensors that would make it straight if they were constants.
         self.deciders: dict[Tensor, Sequence[Tensor]] = {}
+        self.sizes: dict[str, NewSize] = {}  # the computed sizes, by their names
+        self.remembered: dict[Hashable, Any] = {}  # what has been made, and is at hand in the present region
 
     def variable(self, shape: Sequence[int], dtype: DType) -> Tensor:
         self.unnamed.add(variable := Tensor(self._stages.unique_name(), tuple(shape), dtype))
@@ -76,34 +90,33 @@ class Regions:
     def record(self, fill: Callable[[], T]) -> tuple[Flow, T]:
         """What `fill` makes, kept apart to go inside a region."""
         self._close()
-        outer, self._parts = self._parts, []
+        outer, self._parts, remembered = self._parts, [], len(self.remembered)
         try:
             result = fill()
             self._close()
             return tuple(self._parts), result
         finally:
             self._parts = outer
+            _truncate(self.remembered, remembered)
 
-    def add(self, region: Branch | Loop) -> None:
-        self._parts.append(region)
+    def add(self, part: Branch | Loop | NewSize) -> None:
+        self._close()
+        self._parts.append(part)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """An error inside it takes back what was made inside it."""
-        made, placed, count, assigned = (
-            self._stages.made(),
-            self._placed,
-            len(self._parts),
-            len(self.assigned),
-        )
+        made, placed, count = self._stages.made(), self._placed, len(self._parts)
+        tables: list[dict[Any, Any]] = [self.assigned, self.sizes, self.remembered]
+        lengths = list(map(len, tables))
         try:
             yield
         except BaseException:
             self._stages.forget(made)
             self._placed = placed
             del self._parts[count:]
-            while len(self.assigned) > assigned:
-                self.assigned.popitem()
+            for table, length in zip(tables, lengths, strict=True):
+                _truncate(table, length)
             raise
 
     def needed(self, wanted: Iterable[Tensor], stages: Mapping[Tensor, Stage]) -> list[Tensor]:
@@ -121,7 +134,8 @@ class Regions:
             for span in spans((part,)) if controls(part) else ():
                 for place in span:
                     needs[order[place]] += controls(part)
-        found, stack = set(wanted), list(wanted)
+        stack = [*wanted, *(size.value for size in new_sizes(tuple(self._parts)))]
+        found = set(stack)
         while stack:
             tensor = stack.pop()
             new = {*needs[tensor], *(stages[tensor].inputs if tensor in stages else ())} - found
@@ -152,12 +166,12 @@ class Regions:
                         first = before.span.start
                         found.pop()
                     part = Straight(range(first, end))
-                else:
+                elif not isinstance(part, NewSize):
                     part = within(part, kept)
                 if isinstance(part, Loop):
                     pairs = ((carried(now), carried(following)) for now, following in part.carried)
                     part = replace(part, carried=tuple(pair for pair in pairs if pair[1] in written))
-                if any(spans((part,))):
+                if isinstance(part, NewSize) or any(spans((part,))):
                     found.append(part)
             return tuple(found)
 
@@ -169,6 +183,11 @@ class Regions:
         if (made := self._stages.made()) > self._placed:
             self._parts.append(Straight(range(self._placed, made)))
             self._placed = made
+
+
+def _truncate(table: dict[Any, Any], length: int) -> None:
+    while len(table) > length:
+        table.popitem()
 
 
 def _assigning(stage: Stage, assignment: _Assignment | None) -> Stage:

@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any
 
@@ -30,12 +30,13 @@ from ridgefuse.ir.expr import (
     substitute,
 )
 from ridgefuse.ir.index import constant, flatten
-from ridgefuse.ir.node import Node
+from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.size import NeedsStatic, Size, assuming, index_of, is_live, larger, sized, smaller
-from ridgefuse.ir.stage import Stage
+from ridgefuse.ir.stage import Stage, tensors_read
 from ridgefuse.ir.types import INT_MAX, Array, is_float
 
 _MOST_ELEMENTS = 64
+_DEEPEST = 16  # stages that an element is traced through
 # Floats hold a size's sums and products with such fractions exactly.
 _FINEST = 1024
 # A numerator, and a denominator that is a positive number.
@@ -62,6 +63,27 @@ class ShapeValues:
             places = product(*(map(constant, range(extent)) for extent in stage.shape))
             return [self._folded(stage.at(place)) for place in places]
         return None
+
+    def traced(self, tensor: Tensor, stage_of: Callable[[Tensor], Stage | None]) -> list[Any]:
+        """Each element as a number or a live size, or else as an expression of what a run computes."""
+
+        @cache
+        def trace(node: Node, depth: int) -> Any:
+            if isinstance(node, Reduce | Require):
+                return node
+            node = node.map(lambda child: trace(child, depth))
+            if not isinstance(node, Read) or any(index.terms for index in node.indices):
+                return _simplest(node) if isinstance(node, Op | Guard) else node
+            if node.tensor in self.elements or node.tensor in self._arrays:
+                return self._folded(node)
+            stage = stage_of(node.tensor) if depth < _DEEPEST and node.tensor.room <= _MOST_ELEMENTS else None
+            if stage is None or any(isinstance(each, Reduce | Require) for each in walk([stage.body])):
+                return node
+            return trace(stage.at(node.indices), depth + 1)
+
+        with assuming(None):
+            found = [trace(tensor[place], 0) for place in product(*map(range, tensor.shape))]
+        return [element if tensors_read([element]) else number(element) for element in found]
 
     def _folded(self, node: Node) -> Any:
         if isinstance(node, Reduce):

@@ -18,7 +18,7 @@ from xxhash import xxh3_128
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.limits import check_shape
 from ridgefuse.importer.refusals import MissingWeights
-from ridgefuse.ir.constants import Source, digest
+from ridgefuse.ir.constants import Loadable, digest
 from ridgefuse.ir.types import Array, DType
 
 LFS_POINTER = b"version https://git-lfs"
@@ -98,10 +98,10 @@ def locate(tensors: Iterable[TensorProto], model_path: Path | None) -> dict[str,
     return files
 
 
-def source(tensor: TensorProto, key: str, files: Mapping[str, DataFile]) -> Source:
+def source(tensor: TensorProto, key: str, files: Mapping[str, DataFile]) -> Loadable:
     """`key` must tell this tensor from every other one of any model."""
     read = partial(read_tensor, tensor, files)
-    return Source(digest(key), tuple(tensor.dims), dtype_name(tensor.data_type), read)
+    return Loadable(digest(key), tuple(tensor.dims), dtype_name(tensor.data_type), read)
 
 
 def read_tensor(tensor: TensorProto, files: Mapping[str, DataFile]) -> Array:

@@ -18,7 +18,7 @@ from ridgefuse.ir.types import Array, DType, Shape
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Loadable:
     """An array that is read on demand. Equal keys promise equal contents."""
 
     key: str
@@ -65,7 +65,7 @@ class Computed:
         return f"{self.dtype}{list(self.shape)} = {expression_text([self.stage.body])}"
 
 
-Constant = Source | Computed
+Constant = Loadable | Computed
 
 
 def digest(*parts: str | bytes) -> str:
@@ -76,11 +76,11 @@ def digest(*parts: str | bytes) -> str:
     return whole.hexdigest()[:32]
 
 
-def literal(array: Array) -> Source:
+def literal(array: Array) -> Loadable:
     """A constant that is already in memory."""
     array = np.asarray(array)
     key = digest(f"{array.dtype}{array.shape}", array.tobytes())
-    return Source(key, array.shape, array.dtype.name, lambda: array)
+    return Loadable(key, array.shape, array.dtype.name, lambda: array)
 
 
 def computed(stage: Stage, constants: Mapping[Tensor, Constant]) -> Computed:
@@ -88,7 +88,7 @@ def computed(stage: Stage, constants: Mapping[Tensor, Constant]) -> Computed:
 
 
 def _value(constant: Constant, done: dict[Constant, Array]) -> Array:
-    if isinstance(constant, Source):
+    if isinstance(constant, Loadable):
         return constant.value()
     if constant not in done:
         direct = _through_views(constant)

@@ -18,7 +18,9 @@ from ridgefuse.ir.types import TINY_INTEGERS, DType, Shape, carrier, is_float, w
 
 N = TypeVar("N", bound=Node)
 Reducer = Literal["add", "mul", "max", "min"]
-FaultKind = Literal["index", "overflow", "zero_division", "half_overflow", "region", "shapes", "padded"]
+FaultKind = Literal[
+    "index", "overflow", "zero_division", "half_overflow", "region", "shapes", "padded", "capacity"
+]
 
 # Casts that a later cast may skip.
 _LOSSLESS = {
@@ -82,6 +84,10 @@ class Tensor(Node):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+
+class Arranged(Tensor):
+    """A constant that kernels read as it lies, and never repack."""
 
 
 class Const(Expr):

@@ -13,6 +13,7 @@ MESSAGES: dict[FaultKind, str] = {
     "half_overflow": "a value is too large for float16 (--precision fp32 with a float32 model avoids that)",
     "region": "a region of RoiAlign is over twice its image's size (clip the boxes, or set sampling_ratio)",
     "shapes": "the inputs' shapes do not suit the model",
+    "capacity": "a size that a run computes is past its capacity",
     "padded": "a sequence does not fill the cache that is appended to in place",
 }
 _FALSE = const(False, "bool")

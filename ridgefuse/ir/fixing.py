@@ -34,7 +34,10 @@ class Fixer:
         return Var(var.name, max(extent_at(var.live, self.sizes), least)) if is_live(var.live) else var
 
     def tensor(self, tensor: Tensor) -> Tensor:
-        return Tensor(tensor.name, self.shape(tensor.shape), tensor.dtype)
+        if tensor not in self._done:
+            self._done[tensor] = type(tensor)(tensor.name, self.shape(tensor.shape), tensor.dtype)
+        fixed: Tensor = self._done[tensor]
+        return fixed
 
     def stage(self, stage: Stage) -> Stage:
         if not stage.is_live and not _any_live(stage.output, *stage.inputs):

@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import Sizes, Symbol, extent_at
 
+NEGATIVE = -2  # what any negative size becomes. A fault reports one more, which must not be 0
+OPEN_TRIPS = 10  # what is assumed of a loop whose model gives no hint
 MOST_TRIPS = 1_000_000
 MOST_OPEN_TRIPS = 100_000  # of a loop that only its condition ends: the host waits for each of its trips
 
@@ -32,19 +36,37 @@ class Branch:
 class Loop:
     node: str
     body: Flow
-    trips: int  # with a count or a condition, the most that there may be
+    trips: int  # with a count or a condition, the most that there may be; without, it may be a live size
     counter: Tensor  # a variable that is 0 when the loop begins, and goes up after each trip
     carried: tuple[tuple[Tensor, Tensor], ...] = ()  # after each trip, each first takes its second's value
     count: Tensor | None = None  # the number of trips, where a run computes it before the loop
     condition: Tensor | None = None  # a variable that is read before each trip
     is_open: bool = False  # `trips` is only a limit, and says nothing about the model
+    usual: int | None = None  # the trips to assume of a run, if the model gives a better hint than `trips`
 
     @property
     def past_limit(self) -> str:
         return f"node {self.node!r} loops more than {self.trips:,} times, which is the limit"
 
 
-Part = Straight | Branch | Loop
+@dataclass(frozen=True)
+class NewSize:
+    """From here on a symbol has the value of a scalar, until its region ends.
+
+    Where its bounds are equal, the graph holds that number instead, and a run only checks it.
+    """
+
+    node: str
+    symbol: Symbol
+    value: Tensor  # an int32 variable
+    may_outgrow: bool  # its capacity is a choice, and not a bound that the model sets
+    is_given: bool = False  # the user chose its typical value
+    # Sizes that a run must not make negative, of which this symbol is the last to be known.
+    conditions: tuple[Index, ...] = ()
+    needy: str = ""  # the first node that needs one of those, or needs the number
+
+
+Part = Straight | Branch | Loop | NewSize
 Flow = tuple[Part, ...]
 
 
@@ -62,6 +84,10 @@ def spans(flow: Flow) -> list[range]:
     return [part.span for part in parts(flow) if isinstance(part, Straight)]
 
 
+def new_sizes(flow: Flow) -> list[NewSize]:
+    return [part for part in parts(flow) if isinstance(part, NewSize)]
+
+
 def controls(part: Part) -> tuple[Tensor, ...]:
     """What the host reads to follow it."""
     if isinstance(part, Loop):
@@ -76,13 +102,26 @@ def within(part: Branch | Loop, change: Callable[[Flow], Flow]) -> Branch | Loop
     return replace(part, body=change(part.body))
 
 
-def shifted(flow: Flow, by: int) -> Flow:
-    return tuple(
-        Straight(range(part.span.start + by, part.span.stop + by))
-        if isinstance(part, Straight)
-        else within(part, lambda inner: shifted(inner, by))
-        for part in flow
-    )
+def expanded(flow: Flow, change: Callable[[Part], Flow]) -> Flow:
+    """With each part replaced, in their order, and after those inside it."""
+    found: list[Part] = []
+    for part in flow:
+        if isinstance(part, Branch | Loop):
+            part = within(part, lambda inner: expanded(inner, change))
+        found += change(part)
+    return tuple(found)
+
+
+def flow_at(flow: Flow, sizes: Sizes) -> Flow:
+    """With no live number of trips. Symbols that `sizes` leaves out are typical."""
+
+    def fixed(part: Part) -> Flow:
+        if not isinstance(part, Loop):
+            return (part,)
+        usual = None if part.usual is None else extent_at(part.usual, sizes)
+        return (replace(part, trips=extent_at(part.trips, sizes), usual=usual),)
+
+    return expanded(flow, fixed)
 
 
 def executions(
@@ -104,6 +143,9 @@ def flow_lines(flow: Flow, line: Callable[[int], str], indent: str = "") -> Iter
     for part in flow:
         if isinstance(part, Straight):
             yield from (indent + line(number) for number in part.span)
+        elif isinstance(part, NewSize):
+            symbol = part.symbol
+            yield f"{indent}size {symbol} = {part.value.name}, from {symbol.low} to {symbol.high}"
         elif isinstance(part, Branch):
             yield f"{indent}if {part.condition.name}:  # {part.node}"
             yield from flow_lines(part.then, line, inner)

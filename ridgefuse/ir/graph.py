@@ -7,15 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ridgefuse.errors import InputError
 from ridgefuse.ir.constants import Constant
-from ridgefuse.ir.evaluate import evaluate
-from ridgefuse.ir.expr import Shifted, Tensor, value_of
+from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.fixing import Fixer
-from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, flow_lines
+from ridgefuse.ir.flow import Flow, Straight, flow_at, flow_lines
 from ridgefuse.ir.live import Live
 from ridgefuse.ir.size import Sizes
-from ridgefuse.ir.stage import Stage, define
+from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.types import Array, DType, stored
 
 
@@ -63,6 +61,7 @@ class StageGraph:
             outputs={name: fix.tensor(tensor) for name, tensor in self.outputs.items()},
             stages=tuple(map(fix.stage, self.stages)),
             external_reads=frozenset(map(fix.tensor, self.external_reads)),
+            flow=flow_at(self.flow, sizes),
             live=Live(),
         )
 
@@ -79,46 +78,3 @@ class StageGraph:
         )
         lines += [f"output {name} = {tensor.name}" for name, tensor in self.outputs.items()]
         return "\n".join(lines) + "\n"
-
-
-def interpret(graph: StageGraph, inputs: Mapping[str, Array]) -> dict[Tensor, Array]:
-    """Every tensor's value by numpy: the reference that lowerings, rewrites and kernels are checked by."""
-    values = {tensor: graph.input_array(tensor, inputs[tensor.name]) for tensor in graph.inputs}
-    values.update({tensor: constant.value() for tensor, constant in graph.constants.items()})
-    _follow(graph, graph.whole_flow, values)
-    return values
-
-
-def _follow(graph: StageGraph, flow: Flow, values: dict[Tensor, Array]) -> None:
-    for part in flow:
-        if isinstance(part, Straight):
-            for number in part.span:
-                _store(graph.stages[number], values)
-        elif isinstance(part, Branch):
-            _follow(graph, part.then if values[part.condition] else part.otherwise, values)
-        else:
-            _repeat(graph, part, values)
-
-
-def _repeat(graph: StageGraph, loop: Loop, values: dict[Tensor, Array]) -> None:
-    trip, count = 0, int(values[loop.count]) if loop.count else loop.trips
-    while values[loop.condition] if loop.condition else trip < count:
-        if trip == loop.trips or count > loop.trips:
-            raise InputError(loop.past_limit)
-        _follow(graph, loop.body, values)
-        trip += 1
-        values.update({now: values[following].copy() for now, following in loop.carried})
-        values[loop.counter] = np.asarray(trip, np.int32)
-
-
-def _store(stage: Stage, values: dict[Tensor, Array]) -> None:
-    result, output = evaluate(stage, values), stage.output
-    if stage.box is None:
-        values[output] = result
-        return
-    starts = list(stage.box.start)
-    if isinstance(body := stage.body, Shifted):
-        starts[0] += int(evaluate(define("rows", (), lambda: value_of(body.rows)), values))
-    if output not in values:
-        values[output] = np.zeros(output.shape, output.dtype)
-    values[output][tuple(slice(at, at + n) for at, n in zip(starts, stage.box.shape, strict=True))] = result

@@ -69,7 +69,7 @@ def anonymous(
     """The kernel that makes these writes, and the tensors that its inputs stand for."""
     inputs = tensors_read(write.value for write in writes)
     names = {
-        tensor: Tensor(f"{'w' if tensor in constants else 'x'}{place}", tensor.shape, tensor.dtype)
+        tensor: type(tensor)(f"{'w' if tensor in constants else 'x'}{place}", tensor.shape, tensor.dtype)
         for place, tensor in enumerate(inputs)
     }
     rename = read_replacer(lambda read: Read(names[read.tensor], read.indices))

@@ -106,7 +106,7 @@ class Fault(Struct, frozen=True):
     offset: int
     message: str
     # "shapes" if these sizes need another plan. "capacity" if the computed extent called `size` outgrew its
-    # room, and then the word holds the extent that was needed.
+    # room, and then the word holds the extent that was needed. Under "shapes", it holds one more than `size`.
     kind: Literal["value", "shapes", "capacity"] = "value"
     size: str = ""
 

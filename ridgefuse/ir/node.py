@@ -7,12 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-if TYPE_CHECKING:
-    from ridgefuse.ir.index import Var
-    from ridgefuse.ir.size import Symbol
-
 Rewrite = Callable[[Any], Any]
-NO_VARIABLES: frozenset[Var] = frozenset()
+NO_VARIABLES: frozenset[Any] = frozenset()
 
 _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _lock = threading.RLock()
@@ -34,8 +30,8 @@ class Interned(type):
 class Node(metaclass=Interned):
     """Built from positional, hashable fields. The node's value depends on its `variables` and `symbols`."""
 
-    variables: frozenset[Var] = NO_VARIABLES
-    symbols: frozenset[Symbol] = frozenset()
+    variables: frozenset[Any] = NO_VARIABLES
+    symbols: frozenset[Any] = frozenset()
     children: tuple[Node, ...] = ()
 
     def map(self, rewrite: Rewrite) -> Any:

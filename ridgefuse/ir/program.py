@@ -34,7 +34,7 @@ class Region:
     parts: tuple[tuple[int, Stage], ...] = ()  # constants: each one's first word, and how to compute it
 
 
-class Binding(NamedTuple):
+class RegionBinding(NamedTuple):
     """A segment of a region, as the runtime binds it."""
 
     region: str
@@ -62,7 +62,7 @@ class Program:
     launch: Launch
     body: tuple[Statement, ...]
     regions: Mapping[str, Region]
-    bindings: tuple[Binding, ...]
+    bindings: tuple[RegionBinding, ...]
     accesses: tuple[Access, ...]
     faults: tuple[FaultKind, ...]
     in_place: tuple[Tensor, ...]  # inputs that the one output may overwrite

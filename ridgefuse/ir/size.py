@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ridgefuse.ir.index import ZERO, Atom, Div, Formula, Index, Least, Mod, Var, constant, least, weighted
@@ -53,7 +53,7 @@ class NeedsStatic(Exception):
         return ", ".join(sorted(map(str, self.symbols)))
 
 
-class Times(Formula):
+class SizeProduct(Formula):
     """A product of atoms. `left` holds all but the last, in order."""
 
     sign = "*"
@@ -194,6 +194,10 @@ def symbols_of(extents: Iterable[int]) -> frozenset[Symbol]:
     return frozenset[Symbol]().union(*(extent.symbols for extent in extents if isinstance(extent, Size)))
 
 
+def is_computed(*extents: int) -> bool:
+    return any(symbol.computed for symbol in symbols_of(extents))
+
+
 def as_extent(number: Any) -> int:
     """Without numpy's type, which would make equal shapes print differently."""
     return number if isinstance(number, Size) else int(number)
@@ -279,19 +283,36 @@ def agreed(a: int, b: int) -> int | None:
     if a == b or not is_live(a, b):
         return a if a == b else None
     assumed, symbols = _assumed.get(), symbols_of((a, b))
-    is_computed = any(symbol.computed for symbol in symbols)
-    if assumed and isinstance(a, Size) and isinstance(b, Size) and not is_computed:
-        for symbol in sorted(symbols, key=lambda own: (own not in assumed.loose, -own.offset)):
-            other = b if symbol.live is a else a
-            fits = symbol in assumed.loose or a.typical == b.typical
-            if symbol.live in (a, b) and symbol not in other.symbols and fits:
+    if assumed and isinstance(a, Size) and isinstance(b, Size) and not is_computed(a, b):
+        for symbol, other in sorted(_solutions(a, b), key=partial(_definability, assumed)):
+            if symbol in assumed.loose or a.typical == b.typical or 1 not in (a.typical, b.typical):
                 raise Equal(symbol, other)
-    if assumed and is_computed:  # nothing can pin it
+    if assumed and is_computed(a, b):  # their typical values are only guesses
+        ones = [size for size in (a, b) if isinstance(size, Size) and size.typical == 1]
+        if len(ones) == 1 and 1 not in (a, b):  # it is likely to be broadcast
+            raise NeedsStatic(symbols_of(ones))
         assumed.conditions += (index_of(a - b), index_of(b - a))
     elif not (isinstance(a, Size) and isinstance(b, Size) and a.typical == b.typical and a >= b >= a):
         ones = [size for size in (a, b) if isinstance(size, Size) and size.typical == 1]
         raise NeedsStatic(symbols_of(ones) or symbols)
     return min(a, b, key=lambda size: (index_of(size).size, str(size)))
+
+
+def _solutions(a: Size, b: Size) -> Iterator[tuple[Symbol, int]]:
+    """Each dimension that `a == b` makes a formula of the others."""
+    difference = a.index - b.index
+    for atom, factor in difference.terms:
+        if isinstance(atom, Symbol) and abs(factor) == 1:
+            other = sized(atom.index - difference * factor)
+            if isinstance(other, Size) and atom not in other.symbols:
+                yield atom, other
+
+
+def _definability(assumed: Assumptions, solution: tuple[Symbol, int]) -> tuple[bool, bool, int]:
+    """Least for the one to define: a total before its parts, and the last input's before the first's."""
+    symbol, formula = solution
+    subtracts = any(factor < 0 for _, factor in index_of(formula).terms)
+    return subtracts, symbol not in assumed.loose, -symbol.offset
 
 
 def alike(first: Iterable[int], second: Iterable[int]) -> bool:
@@ -315,12 +336,12 @@ def _like(other: Any, result: Index) -> Index | int:
 
 
 def _factors(atom: Atom) -> list[Atom]:
-    return [*_factors(atom.left.terms[0][0]), atom.right.terms[0][0]] if type(atom) is Times else [atom]
+    return [*_factors(atom.left.terms[0][0]), atom.right.terms[0][0]] if type(atom) is SizeProduct else [atom]
 
 
 def _product(atoms: Iterable[Atom]) -> Index:
     parts = [atom.index for atom in sorted(atoms, key=lambda atom: (bool(atom.variables), atom.text))]
-    return reduce(lambda left, right: Times(left, right).index, parts) if parts else constant(1)
+    return reduce(lambda left, right: SizeProduct(left, right).index, parts) if parts else constant(1)
 
 
 def times(a: Index, b: Index) -> Index:
@@ -396,7 +417,7 @@ def _bounds(atom: Atom, *, upper: bool) -> list[tuple[Index, int]]:
         return [(atom.left, 1), (atom.right, 1)]
     if upper and type(atom) is Rest:
         return [(atom.right - 1, 1)]
-    if upper and type(atom) is Times and atom.variables and min(own.low for own in _factors(atom)) >= 0:
+    if upper and type(atom) is SizeProduct and atom.variables and min(own.low for own in _factors(atom)) >= 0:
         *others, last = _factors(atom)
         if isinstance(last, Var):
             return [(times(_product(others), index_of(last.live) - 1), 1)]

@@ -88,14 +88,14 @@ class Odometer(NamedTuple):
     step: int
 
 
-class Loop(NamedTuple):
+class For(NamedTuple):
     var: Var
     body: tuple[Statement, ...]
     odometer: Odometer | None = None
     stop: Index | None = None  # where it ends early; the same for a whole workgroup
 
 
-class Repeat(NamedTuple):
+class Replicate(NamedTuple):
     """A copy of the body for each value of an unrolled variable."""
 
     var: Var
@@ -129,10 +129,10 @@ class MatrixStore(NamedTuple):
     place: Place
 
 
-Statement = Let | Assign | Store | Fetch | Barrier | Loop | Repeat | MatrixAssign | MatrixStore
+Statement = Let | Assign | Store | Fetch | Barrier | For | Replicate | MatrixAssign | MatrixStore
 
 
-def opened(statement: Loop | Barrier | Let) -> tuple[Var, ...]:
+def opened(statement: For | Barrier | Let) -> tuple[Var, ...]:
     """The variables that get a value here. Nothing that depends on one is computed further out."""
     if isinstance(statement, Let):
         return (statement.var,)
@@ -144,29 +144,31 @@ def opened(statement: Loop | Barrier | Let) -> tuple[Var, ...]:
 def flattened(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, Loop | Repeat):
+        if isinstance(statement, For | Replicate):
             yield from flattened(statement.body)
 
 
 def loop_trips(body: Sequence[Statement]) -> int:
     """Loop trips of one invocation. A loop's failing last test counts, since a driver's cap counts it."""
-    loops = sum(1 + each.var.extent * (1 + loop_trips(each.body)) for each in body if isinstance(each, Loop))
-    return loops + sum(each.var.extent * loop_trips(each.body) for each in body if isinstance(each, Repeat))
+    loops = sum(1 + each.var.extent * (1 + loop_trips(each.body)) for each in body if isinstance(each, For))
+    return loops + sum(
+        each.var.extent * loop_trips(each.body) for each in body if isinstance(each, Replicate)
+    )
 
 
 def lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
     for statement in body:
         yield indent + _line(statement)
-        if isinstance(statement, Loop | Repeat):
+        if isinstance(statement, For | Replicate):
             yield from lines(statement.body, indent + "  ")
 
 
 def _line(statement: Statement) -> str:
     match statement:
-        case Loop(var, _, odometer, stop):
+        case For(var, _, odometer, stop):
             counting = f", counting {list(odometer.digits)} by {odometer.step}" if odometer else ""
             return f"for {var} < {var.live}{f' and {stop}' if stop else ''}{counting}:"
-        case Repeat(var, _):
+        case Replicate(var, _):
             return f"{_each((var,))}of:"
         case Let(var, index):
             return f"{var} = {index}"

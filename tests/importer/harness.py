@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper, parser
 
 from ridgefuse.errors import RidgefuseError
 from ridgefuse.importer import NeedsValues, import_model, read_model
-from ridgefuse.ir.graph import interpret
 from ridgefuse.ir.types import CARRIERS, stored
+from tests.interpreter import interpret
 
 
 def lower(model, feeds):

@@ -6,9 +6,9 @@ import pytest
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer import NeedsValues, import_model, read_model
 from ridgefuse.ir.flow import Branch, Loop, parts
-from ridgefuse.ir.graph import interpret
 from tests.importer.control import ALWAYS, CASES, POSITIVE, ROWS, SIGNS, STEP, Case, W, branches, loop
 from tests.importer.harness import check, noise
+from tests.interpreter import interpret
 
 
 def regions(case):

@@ -7,8 +7,8 @@ from onnx import TensorProto, helper
 
 from ridgefuse.errors import InputError, ModelError, UnsupportedError
 from ridgefuse.importer import InputSpec, MissingWeights, import_model, limits, read_model
-from ridgefuse.ir.graph import interpret
 from tests.importer.harness import build, check, noise, run
+from tests.interpreter import interpret
 
 X, W = noise(2, 40), noise(40, 50)
 

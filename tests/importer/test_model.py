@@ -74,15 +74,9 @@ def test_all_inputs_that_decide_shapes_are_named_at_once():
         imported(body, {"x": X, **values}, values={**values, "a": np.array([0.5])})
 
 
-def test_a_shape_from_real_data_is_refused():
-    body = "m = ReduceMax<keepdims=1>(x) s = Cast<to=7>(m) [fill] y = ConstantOfShape(s)"
-    with pytest.raises(UnsupportedError, match=r"'fill'.*data of a run"):
-        imported(body, {"x": noise(100)})
-
-
 def test_all_unsupported_nodes_are_in_one_error():
     body = (
-        "[one] a = Det(x) [two] b = Cast<to=8>(a) [three] c = NonZero(x) [fine] d = Abs(c) "
+        "[one] a = Det(x) [two] b = Cast<to=8>(a) [three] c = StringNormalizer(x) [fine] d = Abs(c) "
         "[four] e = my.Thing(d) [five] y = Relu<leak=1.0>(x)"
     )
     with pytest.raises(UnsupportedError) as caught:

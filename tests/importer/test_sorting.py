@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 import ridgefuse as rf
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.importer.builder import Builder
+from ridgefuse.importer.builder import StageBuilder
 from ridgefuse.target.store import resolve_target
 from tests.harness import assert_close, plan_of, run_plan, target_named
 from tests.importer.harness import assert_same, build, check, lower, noise, reference, run
@@ -15,7 +15,7 @@ from tests.importer.harness import assert_same, build, check, lower, noise, refe
 @pytest.fixture
 def sorted_forms(monkeypatch):
     """Small tensors take the forms of large ones."""
-    monkeypatch.setattr(Builder, "dispatch_work", lambda _: -(10**12))
+    monkeypatch.setattr(StageBuilder, "dispatch_work", lambda _: -(10**12))
 
 
 def top_k(x, k, settings="axis=0"):

@@ -62,6 +62,10 @@ def at(tensor: Tensor, indices: Sequence[Index]) -> Expr:
     return tensor[[ZERO if extent == 1 else index for index, extent in zip(own, tensor.shape, strict=True)]]
 
 
+def elements(tensor: Tensor) -> Callable[..., Expr]:
+    return lambda *i: tensor[i]
+
+
 def replaced(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
     """A shape or indices with another entry at a non-negative `axis`."""
     return (*items[:axis], item, *items[axis + 1 :])
@@ -114,9 +118,27 @@ def widened(value: Expr) -> Expr:
 
 def integers(context: Context, tensor: Tensor) -> tuple[int, ...]:
     """The elements of a tensor that holds a shape, axes or counts. Some may be live sizes."""
+    return tuple(context.numbers(_of_integers(tensor)))
+
+
+def integer_elements(context: Context, tensor: Tensor) -> list[int | Expr]:
+    """Like `integers`, with an int64 expression for each that a run computes from its data."""
+    return [cast(n, "int64") if isinstance(n, Expr) else n for n in context.elements(_of_integers(tensor))]
+
+
+def _of_integers(tensor: Tensor) -> Tensor:
     if "int" not in tensor.dtype:
         raise ModelError(f"{tensor.name!r} must hold integers, but is {tensor.dtype}")
-    return tuple(context.numbers(tensor))
+    return tensor
+
+
+def computed_extents(context: Context, numbers: Sequence[int | Expr]) -> list[int]:
+    """With a computed size for each expression. Equal ones get the same."""
+    among, known = sum(isinstance(each, Expr) for each in numbers), context.regions.remembered
+    for each in numbers:
+        if isinstance(each, Expr) and each not in known:
+            known[each] = context.new_size(each, among=among)
+    return [known[each] if isinstance(each, Expr) else each for each in numbers]
 
 
 def one_integer(context: Context, name: str, tensor: Tensor) -> int:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -13,13 +15,14 @@ from ridgefuse.importer.containers import TensorList, contents, form, refilled, 
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.file import InputSpec
 from ridgefuse.importer.ops.common import normalize_axis, one_integer, single
-from ridgefuse.importer.ops.loops import Trip, elements, holds, is_short, looped, repeated, unrolled
+from ridgefuse.importer.ops.loops import Trip, holds, in_own_words, is_short, looped, repeated, unrolled
 from ridgefuse.importer.refusals import NeedsData, NeedsValues
 from ridgefuse.importer.subgraphs import Subgraph
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op
+from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op, operand_value
 from ridgefuse.ir.flow import MOST_TRIPS, Branch
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.types import INT_MAX
+from ridgefuse.ir.size import agreed, capacity, larger, typical
+from ridgefuse.ir.types import INT_MAX, DType, Shape
 
 Ways = tuple[Sequence[int], Sequence[int]]  # each tensor's axis, and whether it goes backwards along that
 
@@ -41,32 +44,88 @@ def if_(
 
 
 def _branched(context: Context, condition: Tensor, *graphs: Subgraph) -> Sequence[Tensor]:
-    regions, node = context.regions, context.node
-    results: list[Tensor] = []
+    try:
+        return _Branches(context, condition, graphs).lowered()
+    except _ShapesDiffer as found:
+        return _Branches(context, condition, graphs, found.pairs).lowered()
 
-    def side(graph: Subgraph) -> None:
-        values = graph.lower(())
-        if graph is graphs[0]:
-            own = [regions.variable(t.shape, t.dtype) if t.size else t for t in contents(values)]
-            results.extend(refilled(values, own))
-        if [value.dtype for value in values] != [result.dtype for result in results]:
-            raise ModelError("its branches differ in the number or the types of their results")
-        for value, result in zip(values, results, strict=True):
-            if form(value) != form(result):
-                raise UnsupportedError(
-                    f"a run chooses its branch, and one gives {form(result)} but the other {form(value)}"
-                )
-        for value, variable in zip(contents(values), contents(results), strict=True):
+
+class _ShapesDiffer(Exception):
+    def __init__(self, pairs: Sequence[tuple[Shape, Shape]]) -> None:
+        self.pairs = pairs
+
+
+class _Branches:
+    """An extent in which their results differ, as a first attempt finds, is a computed size."""
+
+    def __init__(
+        self,
+        context: Context,
+        condition: Tensor,
+        graphs: Sequence[Subgraph],
+        pairs: Sequence[tuple[Shape, Shape]] = (),
+    ) -> None:
+        self.context, self.condition, self.graphs, self.pairs = context, condition, graphs, pairs
+        self.first: Sequence[Tensor] = ()
+        self.variables: list[Tensor] = []
+        self.words: dict[tuple[int, int], Tensor] = {}  # by result and axis
+
+    def lowered(self) -> Sequence[Tensor]:
+        context, regions = self.context, self.context.regions
+        with regions.attempt():
+            word = regions.variable((), "int32")
+            regions.assign(word, (), lambda: cast(single(self.condition), "int32"))
+            then, otherwise = (regions.record(partial(self._side, graph))[0] for graph in self.graphs)
+            regions.add(Branch(context.node, word, then, otherwise))
+            regions.deciders.update(dict.fromkeys(self.variables, (self.condition,)))
+            return refilled(self.first, starmap(self._result, enumerate(contents(self.first))))
+
+    def _side(self, graph: Subgraph) -> None:
+        regions, values = self.context.regions, graph.lower(())
+        if graph is self.graphs[0]:
+            self.first, self.variables = values, list(starmap(self._variable, enumerate(contents(values))))
+        else:
+            self._check(values)
+        for number, (value, variable) in enumerate(zip(contents(values), self.variables, strict=True)):
             if value.size:
-                regions.assign(variable, value.shape, elements(value))
+                regions.assign(variable, value.shape, partial(_converted, value, variable.dtype))
+            for axis, extent in enumerate(value.shape):
+                if word := self.words.get((number, axis)):
+                    regions.assign(word, (), partial(operand_value, extent, "int32"))
 
-    with regions.attempt():
-        word = regions.variable((), "int32")
-        regions.assign(word, (), lambda: cast(single(condition), "int32"))
-        then, otherwise = (regions.record(partial(side, graph))[0] for graph in graphs)
-        regions.add(Branch(node, word, then, otherwise))
-    regions.deciders.update(dict.fromkeys(contents(results), (condition,)))
-    return results
+    def _variable(self, number: int, value: Tensor) -> Tensor:
+        regions, shape, dtype = self.context.regions, list(value.shape), value.dtype
+        for axis, (one, other) in enumerate(zip(*self.pairs[number], strict=True) if self.pairs else ()):
+            if one != other:
+                shape[axis], dtype = max(capacity(one), capacity(other)), in_own_words(value.dtype)
+                self.words[number, axis] = regions.variable((), "int32")
+        return regions.variable(shape, dtype) if math.prod(shape) else Tensor(value.name, tuple(shape), dtype)
+
+    def _check(self, values: Sequence[Tensor]) -> None:
+        if [value.dtype for value in values] != [result.dtype for result in self.first]:
+            raise ModelError("its branches differ in the number or the types of their results")
+        for one, other in zip(self.first, values, strict=True):
+            ranks = [[tensor.rank for tensor in contents([value])] for value in (one, other)]
+            if type(one) is not type(other) or ranks[0] != ranks[1]:
+                raise UnsupportedError(
+                    f"a run chooses its branch, and one gives {form(one)} but the other {form(other)}"
+                )
+        pairs = [(a.shape, b.shape) for a, b in zip(contents(self.first), contents(values), strict=True)]
+        if not self.pairs and any(one != other for one, other in pairs):
+            raise _ShapesDiffer(pairs)
+
+    def _result(self, number: int, value: Tensor) -> Tensor:
+        context, variable = self.context, self.variables[number]
+        shape = list(variable.shape)
+        for axis, most in enumerate(variable.shape):
+            if word := self.words.get((number, axis)):
+                likely = max(typical(each[axis]) for each in self.pairs[number])
+                shape[axis] = context.new_size(word[()], most, likely)
+        return context.stage(shape, partial(_converted, variable, value.dtype))
+
+
+def _converted(tensor: Tensor, dtype: DType, *i: Index) -> Expr:
+    return cast(tensor[i], dtype)
 
 
 @lowers("Loop")
@@ -90,13 +149,13 @@ def loop(
         return Trip(rest[: len(state)], rest[len(state) :], proceeds)
 
     def stated() -> int:
-        return max(one_integer(context, "its trip count", most), 0) if most else INT_MAX
+        return larger(one_integer(context, "its trip count", most), 0) if most else INT_MAX
 
     def trips() -> int:
         return 0 if starts and not holds(context, starts) else stated()
 
     controls = [tensor for tensor in (most, starts) if tensor]
-    is_known = all(map(context.is_constant, controls))
+    is_known = (not most or context.is_known(most)) and (not starts or context.is_constant(starts))
     reads = [*controls, *contents(initial), *body.reads]
     # A loop over constants gives a constant, which may decide a shape.
     if is_known and trips() and (is_short(trips()) or all(map(context.is_constant, reads))):
@@ -106,7 +165,7 @@ def loop(
         if is_known:
             done = looped(context, trips(), initial, trip)
         else:
-            bound = stated() if most and context.is_constant(most) else INT_MAX
+            bound = capacity(stated()) if most and context.is_known(most) else INT_MAX
             done = looped(context, bound, initial, trip, _count(most, starts))
     except UnsupportedError as error:
         try:
@@ -206,10 +265,10 @@ def _ways(tensors: Sequence[Tensor], ways: Ways) -> list[tuple[int, int]]:
 
 
 def _length(tensors: Sequence[Tensor], axes: Sequence[int]) -> int:
-    lengths = {tensor.shape[axis] for tensor, axis in zip(tensors, axes, strict=True)}
-    if len(lengths) > 1:
-        raise ModelError(f"the tensors that it scans differ in length: {sorted(lengths)}")
-    return lengths.pop()
+    first, *others = (tensor.shape[axis] for tensor, axis in zip(tensors, axes, strict=True))
+    if any(agreed(first, other) is None for other in others):
+        raise ModelError(f"the tensors that it scans differ in length: {[first, *others]}")
+    return first
 
 
 def _slice(context: Context, x: Tensor, axis: int, at: Index) -> Tensor:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ridgefuse.errors import ModelError, UnsupportedError
+from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
-from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced, reshape
+from ridgefuse.importer.ops.common import choice, known, normalize_axis, replaced
 from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op, require, value_of
 from ridgefuse.ir.index import Index, weighted
 from ridgefuse.ir.size import alike, is_live
@@ -148,15 +148,6 @@ def gather_nd(context: Context, x: Tensor, indices: Tensor, *, batch_dims: int =
         )
 
     return context.stage((*indices.shape[:-1], *x.shape[batch_dims + depth :]), lambda *i: element(i, ()))
-
-
-@lowers("Compress")
-def compress(context: Context, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    if not context.is_constant(condition):
-        raise UnsupportedError("the shape of its result depends on the data")
-    x, axis = (reshape(context, x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
-    kept = np.flatnonzero(context.value(condition).reshape(-1)[: x.shape[axis]])
-    return _gather(context, x, _Picker(context, context.constant(kept), x.shape[axis], kept), axis)
 
 
 @lowers("OneHot")

@@ -10,12 +10,12 @@ import numpy as np
 from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.ops.common import choice, integers, single
+from ridgefuse.importer.ops.common import choice, computed_extents, integer_elements, single
 from ridgefuse.importer.weights import dtype_name
-from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, guard, op, value_of
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, guard, op, operand_value, value_of
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.size import as_extent, is_live, larger
-from ridgefuse.ir.types import Array
+from ridgefuse.ir.size import as_extent, is_computed, is_live, larger
+from ridgefuse.ir.types import Array, is_float
 
 
 @lowers("Constant")
@@ -33,7 +33,7 @@ def constant(context: Context, **attributes: Any) -> Tensor:
 @lowers("ConstantOfShape")
 def constant_of_shape(context: Context, shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = context.constant(np.zeros(1, "float32") if value is None else value)
-    return context.stage(integers(context, shape), lambda *_: single(fill))
+    return context.stage(computed_extents(context, integer_elements(context, shape)), lambda *_: single(fill))
 
 
 @lowers("Shape")
@@ -57,23 +57,29 @@ def eye_like(context: Context, x: Tensor, *, dtype: int | None = None, k: int = 
 @lowers("Range")
 def range_(context: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     choice("stash_type", stash_type, 1)
-    (first,), (last,), step = context.numbers(start), context.numbers(limit), context.value(delta).item()
+    (first,), (last,), (step,) = map(context.elements, (start, limit, delta))
+    working = "float32" if start.dtype in ("float16", "bfloat16") else start.dtype
+    if any(isinstance(each, Expr) for each in (first, last, step)):
+        a, b, d = (cast(operand_value(each, working), working) for each in (first, last, step))
+        length = context.new_size(_steps_between(a, b, d))
+        return context.stage([length], lambda i: as_result(value_of(i, working) * d + a, start.dtype))
+    step = context.value(delta).item()
     if step == 0:
         raise ModelError("its delta is 0")
     if is_live(first, last) and all(is_live(n) or n == int(n) for n in (first, last, step)):
         first, last, step = map(as_extent, (first, last, step))
     count = math.ceil((last - first) / step) if isinstance(step, float) else -((first - last) // step)
-    working = "float32" if start.dtype in ("float16", "bfloat16") else start.dtype
-    return context.stage(
-        [larger(count, 0)], lambda i: as_result(value_of(i, working) * step + first, start.dtype)
-    )
+    # Taken as a condition, it stays a sum of dimensions, which other nodes can then be found to agree with.
+    length = larger(count, 0) if is_computed(count) else max(count, 0)
+    return context.stage([length], lambda i: as_result(value_of(i, working) * step + first, start.dtype))
 
 
-@lowers("NonZero")
-def non_zero(context: Context, x: Tensor) -> Tensor:
-    if not context.is_constant(x):
-        raise UnsupportedError("the shape of its result depends on the data")
-    return context.constant(np.argwhere(context.value(x)).T.astype("int64", order="C"))
+def _steps_between(first: Expr, last: Expr, step: Expr) -> Expr:
+    if is_float(step.dtype):
+        count = op("ceil", (last - first) / step)
+        return cast(op("where", op("lt", 0, count), op("min", count, 2.0**40), 0), "int64")
+    first, last, step = (cast(each, "int64") for each in (first, last, step))
+    return op("max", (last - first + step - op("sign", step)) / step, 0)
 
 
 @lowers("MelWeightMatrix")

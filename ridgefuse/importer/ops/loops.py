@@ -11,12 +11,13 @@ from ridgefuse.errors import ModelError, UnsupportedError
 from ridgefuse.importer.containers import Container, contents, form, refilled
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.limits import check_shape
-from ridgefuse.importer.ops.common import reshape, single
-from ridgefuse.importer.ops.reduce_rows import converted
+from ridgefuse.importer.ops.common import elements, reshape, single
 from ridgefuse.importer.ops.slicing import concat
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op
-from ridgefuse.ir.flow import MOST_OPEN_TRIPS, MOST_TRIPS, Loop
-from ridgefuse.ir.types import is_float, per_word
+from ridgefuse.ir.expr import Expr, Tensor, cast, const, lookup, op, operand_value
+from ridgefuse.ir.flow import MOST_OPEN_TRIPS, MOST_TRIPS, OPEN_TRIPS, Loop, NewSize
+from ridgefuse.ir.index import ZERO, Index
+from ridgefuse.ir.size import NeedsStatic, alike, capacity, is_live, smaller, symbols_of
+from ridgefuse.ir.types import DType, is_float, per_word
 
 # A region needs three or four dispatches to begin and end, and one on each trip, so short loops are unrolled.
 _FEW_TRIPS = 8
@@ -50,7 +51,7 @@ def repeated(context: Context, trips: int, initial: Sequence[Tensor], body: Body
 
 
 def is_short(trips: int) -> bool:
-    return 0 < trips <= _FEW_TRIPS
+    return not is_live(trips) and 0 < trips <= _FEW_TRIPS
 
 
 def unrolled(context: Context, trips: int, initial: Sequence[Tensor], body: Body) -> Trip:
@@ -77,87 +78,105 @@ def looped(
     initial: Sequence[Tensor],
     body: Body,
     count: Expr | None = None,
+    usual: int | None = None,
 ) -> Trip:
-    """As a region of `trips` trips, or with a `count`, which is an int32, of at most that many."""
-    regions, node = context.regions, context.node
+    """As a region of `trips` trips, or with a `count`, which is an int32, of at most that many.
+
+    `usual` is how many a prediction assumes, where a run decides.
+    """
+    regions, node, most = context.regions, context.node, capacity(trips)
+    is_open = most > MOST_TRIPS
     with regions.attempt():
         counter, total, condition = (regions.variable((), "int32") for _ in range(3))
         regions.assign(counter, (), lambda: const(0, "int32"))
-        limit = const(min(trips, MOST_TRIPS + 1), "int32") if count is None else total[()]
+        limit = operand_value(smaller(trips, MOST_TRIPS + 1), "int32") if count is None else total[()]
         if count is not None:
             regions.assign(total, (), lambda: count)
         regions.assign(condition, (), lambda: cast(op("lt", 0, limit), "int32"))
-        variables = [_variable_like(context, tensor) for tensor in contents(initial)]
+        variables = [_variable_like(context, tensor, tensor.shape) for tensor in contents(initial)]
         state = refilled(initial, variables)
         carried: list[tuple[Tensor, Tensor]] = []
 
-        def trip() -> tuple[list[Callable[[], Tensor]], bool]:
+        def trip() -> tuple[list[Callable[[int], Tensor]], bool, NewSize | None]:
+            earlier = set(regions.sizes)
             following, rows, proceeds = body(counter[()], state)
+            leaving = symbols_of(extent for t in contents((*following, *rows)) for extent in t.shape)
+            if own := [symbol for symbol in leaving if symbol.computed and symbol.name not in earlier]:
+                raise NeedsStatic(own)  # every trip must give one shape
             _check_alike(state, following)
             for now, value in zip(variables, contents(following), strict=True):
                 if now.size and value is not now:
-                    carried.append((now, _variable_like(context, value)))
+                    carried.append((now, _variable_like(context, value, now.shape)))
             stops = bool(proceeds and not (context.is_constant(proceeds) and holds(context, proceeds)))
             if proceeds and stops:
                 more = op("and", single(proceeds), op("lt", counter[()] + 1, limit))
                 regions.assign(condition, (), lambda: cast(more, "int32"))
+            made = None
             if rows and trips and (stops or count is not None):
-                raise NeedsUnrolling("the length of its scan outputs depends on the data of a run")
-            return [_stacked(context, trips, counter, row) for row in rows], stops
+                made = context.reserve_size(None if is_open else trips, OPEN_TRIPS if is_open else most)
+            room = max(made.symbol.high, 1) if made else trips
+            return [_stacked(context, room, counter, row) for row in rows], stops, made
 
-        flow, (stacks, stops) = regions.record(trip)
-        is_open = trips > MOST_TRIPS
+        flow, (stacks, stops, made) = regions.record(trip)
         if is_open and not stops and count is None:
             raise ModelError(f"it never stops, or loops more than {MOST_TRIPS:,} times, which is the limit")
-        loop = Loop(node, flow, min(trips, MOST_TRIPS), counter, tuple(carried), is_open=is_open)
+        loop = Loop(node, flow, trips, counter, tuple(carried), is_open=is_open)
+        if stops or count is not None:
+            usual = made.symbol.live if made else trips if usual is None and is_live(trips) else usual
+            loop = replace(loop, trips=min(most, MOST_TRIPS), usual=usual, count=None if stops else total)
         if stops:
-            loop = replace(loop, condition=condition, trips=MOST_OPEN_TRIPS if is_open else trips)
-        elif count is not None:
-            loop = replace(loop, count=total)
+            loop = replace(loop, condition=condition, trips=MOST_OPEN_TRIPS if is_open else most)
         regions.add(loop)
+        length = context.settle_size(made, counter[()]) if made else trips
+    stacked = [stack(length) for stack in stacks]
     if not trips:
-        return Trip(initial, [stack() for stack in stacks])
+        return Trip(initial, stacked)
     # A carried variable lies among others, so what leaves the loop is a copy.
-    last = [_variable_like(context, now) for now in variables]
-    return Trip(refilled(initial, last), [stack() for stack in stacks])
+    return Trip(refilled(initial, [_variable_like(context, now, now.shape) for now in variables]), stacked)
 
 
-def elements(tensor: Tensor) -> Callable[..., Expr]:
-    return lambda *i: tensor[i]
-
-
-def _variable_like(context: Context, value: Tensor) -> Tensor:
+def _variable_like(context: Context, value: Tensor, shape: Sequence[int]) -> Tensor:
     """A new variable that is given this value."""
     if not value.size:
         return value
-    variable = context.regions.variable(value.shape, value.dtype)
-    context.regions.assign(variable, value.shape, elements(value))
+    variable = context.regions.variable(shape, value.dtype)
+    context.regions.assign(variable, shape, elements(value))
     return variable
 
 
-def _stacked(context: Context, trips: int, counter: Tensor, row: Tensor) -> Callable[[], Tensor]:
-    """Write this trip's row. The function that is returned gives all rows, once the loop has ended."""
+def _stacked(context: Context, trips: int, counter: Tensor, row: Tensor) -> Callable[[int], Tensor]:
+    """Write this trip's row. The function that is returned gives so many rows, once the loop has ended."""
     if isinstance(row, Container):
         raise ModelError("its scan outputs must be tensors")
     shape = (trips, *row.shape)
     check_shape("its stacked result", shape, row.dtype)
     if not math.prod(shape):
-        return lambda: context.stage(shape, lambda *_: const(0, row.dtype))
+        return lambda length: context.stage((length, *row.shape), lambda *_: const(0, row.dtype))
     # Rows lie end to end along their own first axis, so that the kernel which computes one can write it too.
     height, *rest = row.shape or (1,)
-    # Small values would share words with the rows of other trips.
-    held = row.dtype if per_word(row.dtype) == 1 else "float32" if is_float(row.dtype) else "int32"
+    held = in_own_words(row.dtype)
     variable = context.regions.variable((trips * height, *rest), held)
     rows = lookup(counter[()], trips) * height
     context.regions.assign(variable, (height, *rest), lambda *i: cast(row[i[: row.rank]], held), rows)
-    return lambda: converted(context, reshape(context, variable, shape), row.dtype)
+
+    def element(trip: Index, *i: Index) -> Expr:
+        first, *others = i or (ZERO,)
+        return cast(variable[trip * height + first, *others], row.dtype)
+
+    return lambda length: context.stage((length, *row.shape), element)
+
+
+def in_own_words(dtype: DType) -> DType:
+    """For a variable that is written in parts, where small values would share words with other parts."""
+    return dtype if per_word(dtype) == 1 else "float32" if is_float(dtype) else "int32"
 
 
 def _check_alike(state: Sequence[Tensor], following: Sequence[Tensor]) -> None:
     for now, value in zip(state, following, strict=True):
         if now.dtype != value.dtype:
             raise ModelError(f"a value that it carries is {now.dtype} before a trip, and {value.dtype} after")
-        if form(now) != form(value):
+        plain = not isinstance(now, Container) and not isinstance(value, Container)
+        if not (alike(now.shape, value.shape) if plain else form(now) == form(value)):
             raise NeedsUnrolling(
                 f"a value that it carries changes from {form(now)} to {form(value)} in a trip"
             )

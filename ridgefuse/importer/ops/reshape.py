@@ -12,7 +12,9 @@ from ridgefuse.importer.ops.common import (
     at,
     broadcast_shapes,
     choice,
+    computed_extents,
     distinct_axes,
+    integer_elements,
     integers,
     normalize_axes,
     reshape,
@@ -20,17 +22,22 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.ir.expr import Expr, Tensor
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.size import NeedsStatic, extent_at, is_live, symbols_of
+from ridgefuse.ir.size import NeedsStatic, extent_at, is_computed, is_live, symbols_of
 
 
 @lowers("Reshape")
 def reshape_(context: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    wanted = integers(context, shape)
+    elements = integer_elements(context, shape)
+    if -1 not in elements and sum(isinstance(each, Expr) for each in elements) == 1:  # the others decide it
+        elements = [-1 if isinstance(each, Expr) else each for each in elements]
+    wanted = computed_extents(context, elements)
     misfit = ModelError(f"the shape {list(x.shape)} cannot be reshaped to {list(wanted)}")
     if wanted.count(-1) > 1 or any(n < -1 for n in wanted) or (not allowzero and 0 in wanted[x.rank :]):
         raise misfit
+    # A computed size of 0 is taken as it is. Where it was to copy another extent, the sizes then disagree.
     copies = [
-        not allowzero and axis < x.rank and n != x.shape[axis] and -1 < n < 1 for axis, n in enumerate(wanted)
+        not allowzero and axis < x.rank and n != x.shape[axis] and not is_computed(n) and -1 < n < 1
+        for axis, n in enumerate(wanted)
     ]
     extents = [
         x.shape[axis] if copied else n for axis, (n, copied) in enumerate(zip(wanted, copies, strict=True))
@@ -93,12 +100,17 @@ def transpose_(context: Context, x: Tensor, *, perm: Sequence[int] | None = None
 
 @lowers("Expand")
 def expand(context: Context, x: Tensor, shape: Tensor) -> Tensor:
-    return context.stage(broadcast_shapes(x.shape, integers(context, shape)), lambda *i: at(x, i))
+    elements = integer_elements(context, shape)
+    own = (1,) * len(elements) + x.shape
+    # An extent that is not 1 stays, whatever a run computes for it.
+    pairs = zip(elements, own[len(own) - len(elements) :], strict=True)
+    wanted = computed_extents(context, [1 if isinstance(n, Expr) and has != 1 else n for n, has in pairs])
+    return context.stage(broadcast_shapes(x.shape, wanted), lambda *i: at(x, i))
 
 
 @lowers("Tile")
 def tile(context: Context, x: Tensor, repeats: Tensor) -> Tensor:
-    counts = integers(context, repeats)
+    counts = computed_extents(context, integer_elements(context, repeats))
     if len(counts) != x.rank or any(count < 0 for count in counts):
         raise ModelError(f"the shape {list(x.shape)} cannot be repeated {list(counts)} times")
     return context.stage(

@@ -15,7 +15,13 @@ from ridgefuse.importer.ops.common import choice, integers, normalize_axes, repl
 from ridgefuse.importer.ops.conv_window import padded
 from ridgefuse.importer.ops.reduce_rows import Indices, converted
 from ridgefuse.importer.ops.resize_live import resized_along, scaled
-from ridgefuse.importer.ops.resize_taps import ROUNDINGS, TRANSFORMS, Axis, weighted_taps, written_scale
+from ridgefuse.importer.ops.resize_taps import (
+    ROUNDINGS,
+    TRANSFORMS,
+    ResizedAxis,
+    weighted_taps,
+    written_scale,
+)
 from ridgefuse.ir.expr import Expr, Tensor, cast, lookup, op, reduce, value_of
 from ridgefuse.ir.index import Index, constant
 from ridgefuse.ir.size import NeedsStatic, extent_at, is_live, symbols_of
@@ -27,7 +33,7 @@ _MAX_EXTENT = 1 << 24
 _UNROLLED_TAPS = 4
 
 
-def _formula(table: Array, axis: Axis) -> Callable[[Index], Index] | None:
+def _formula(table: Array, axis: ResizedAxis) -> Callable[[Index], Index] | None:
     """The function `(a * i + b) // c` that gives the table, if the axis suggests one."""
     outputs = np.arange(axis.new)
     for step in (1 / axis.scale, Fraction(axis.old - 1, max(axis.new - 1, 1))):
@@ -39,7 +45,7 @@ def _formula(table: Array, axis: Axis) -> Callable[[Index], Index] | None:
     return None
 
 
-def _source(context: Context, first: Array, axis: Axis) -> Callable[[Index, Index], Index]:
+def _source(context: Context, first: Array, axis: ResizedAxis) -> Callable[[Index, Index], Index]:
     """The index of an output's tap, clamped to the input."""
     if formula := _formula(first, axis):
         return lambda i, tap: lookup(value_of(formula(i) + tap), axis.old)
@@ -47,7 +53,9 @@ def _source(context: Context, first: Array, axis: Axis) -> Callable[[Index, Inde
     return lambda i, tap: lookup(stored[i] + value_of(tap), axis.old)
 
 
-def _nearest(context: Context, x: Tensor, axes: Mapping[int, Axis], tables: Mapping[int, Array]) -> Tensor:
+def _nearest(
+    context: Context, x: Tensor, axes: Mapping[int, ResizedAxis], tables: Mapping[int, Array]
+) -> Tensor:
     """Axes share a stage, up to the two tables that it may read beside its input."""
     remaining = list(axes)
     while remaining:
@@ -70,7 +78,7 @@ def _picked(
 
 
 def _interpolated(
-    context: Context, x: Tensor, number: int, axis: Axis, first: Array, weights: Array
+    context: Context, x: Tensor, number: int, axis: ResizedAxis, first: Array, weights: Array
 ) -> Tensor:
     source, taps = _source(context, first, axis), weights.shape[1]
     real = "float64" if x.dtype == "float64" else "float32"
@@ -99,7 +107,7 @@ def _restored(context: Context, y: Tensor, dtype: DType) -> Tensor:
     )
 
 
-def _extrapolated(context: Context, y: Tensor, axes: Mapping[int, Axis], fill: float) -> Tensor:
+def _extrapolated(context: Context, y: Tensor, axes: Mapping[int, ResizedAxis], fill: float) -> Tensor:
     """Coordinates are monotonic, so the outputs that lie inside the input are one range on each axis."""
     starts, counts = {}, []
     for number, axis in axes.items():
@@ -113,12 +121,12 @@ def _extrapolated(context: Context, y: Tensor, axes: Mapping[int, Axis], fill: f
     )
 
 
-def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Axis]:
+def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[ResizedAxis]:
     if len(scales) != len(extents) or not all(0 < scale < math.inf for scale in scales):
         raise ModelError(f"it needs {len(extents)} positive scales, but has {list(scales)}")
     # The product is rounded to float32, the scales' type, before its floor is taken.
     return [
-        Axis(
+        ResizedAxis(
             old,
             scaled(old, written_scale(scale))
             if scale == 1 or is_live(old)
@@ -129,7 +137,7 @@ def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Axis]:
     ]
 
 
-def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list[Axis]:
+def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list[ResizedAxis]:
     if len(sizes) != len(extents) or any(size < 0 for size in sizes):
         raise ModelError(f"it needs {len(extents)} sizes that are not negative, but has {list(sizes)}")
     if any(new and not old for old, new in zip(extents, sizes, strict=True)):
@@ -139,14 +147,15 @@ def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list
             (extent_at(new, {}), extent_at(old, {}) or 1) for old, new in zip(extents, sizes, strict=True)
         ]
         return [
-            Axis(old, new, Fraction(*own), True) for old, new, own in zip(extents, sizes, usual, strict=True)
+            ResizedAxis(old, new, Fraction(*own), True)
+            for old, new, own in zip(extents, sizes, usual, strict=True)
         ]
     extents, sizes = list(map(int, extents)), list(map(int, sizes))
     scales = [Fraction(new, old) if old else Fraction(1) for old, new in zip(extents, sizes, strict=True)]
     if choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller") != "stretch":
         scales = [(min if policy == "not_larger" else max)(scales)] * len(scales)
     return [
-        Axis(old, int(old * scale + Fraction(1, 2)), scale)
+        ResizedAxis(old, int(old * scale + Fraction(1, 2)), scale)
         for old, scale in zip(extents, scales, strict=True)
     ]
 
@@ -154,7 +163,7 @@ def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list
 def _resized(
     context: Context,
     x: Tensor,
-    axes: Mapping[int, Axis],
+    axes: Mapping[int, ResizedAxis],
     mode: str,
     transform: str,
     rounding: str | None,

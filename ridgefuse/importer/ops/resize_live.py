@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from fractions import Fraction
 
+import numpy as np
+
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import replaced, widened
 from ridgefuse.importer.ops.elementwise import real
 from ridgefuse.ir.expr import Expr, Tensor, lookup, operand_value, value_of
 from ridgefuse.ir.index import ZERO, Index
-from ridgefuse.ir.size import NeedsStatic, extent_at, larger, lesser, symbols_of
+from ridgefuse.ir.size import NeedsStatic, extent_at, index_of, larger, lesser, symbols_of, value_at
 from ridgefuse.ir.types import INT_MAX
 
+_MOST_TRIED = 1 << 20
 # What to add to twice a numerator, in denominators and in ones, so that dividing by two of them rounds so.
 _ROUNDINGS = {"floor": (0, 0), "ceil": (2, -1), "round_prefer_floor": (1, -1), "round_prefer_ceil": (1, 0)}
 
 
 def scaled(old: int, scale: Fraction) -> int:
-    """ONNX rounds this product to float32, which changes nothing only for these scales."""
+    """ONNX rounds this product to float32. That must change nothing, at any size that `old` can have."""
+    new = old * scale.numerator // scale.denominator
     if 1024 % scale.denominator:
-        raise NeedsStatic(symbols_of([old]))
-    return old * scale.numerator // scale.denominator
+        symbol, *others = symbols = symbols_of([old])
+        if others or symbol.high - symbol.low > _MOST_TRIED:
+            raise NeedsStatic(symbols)
+        olds = value_at(index_of(old), {symbol: np.arange(symbol.low, symbol.high + 1)})
+        rounded = np.floor((olds * float(np.float32(scale))).astype(np.float32))
+        if (rounded != olds * scale.numerator // scale.denominator).any():
+            raise NeedsStatic(symbols)
+    return new
 
 
 def resized_along(

@@ -29,7 +29,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class Axis:
+class ResizedAxis:
     """An axis resized from `old` elements to `new`. The scale is a fraction, so that ties stay ties."""
 
     old: int
@@ -84,7 +84,7 @@ def _kernel(distance: Array, cubic_a: float | None) -> Array:
 
 
 def weighted_taps(
-    axis: Axis, coordinates: Array, cubic_a: float | None, antialias: bool, exclude_outside: bool
+    axis: ResizedAxis, coordinates: Array, cubic_a: float | None, antialias: bool, exclude_outside: bool
 ) -> tuple[Array, Array]:
     """Each output's first tap, which may lie outside the input, and the weights of the taps from there on."""
     shrink = axis.scale if antialias and axis.scale < 1 else Fraction(1)

@@ -25,9 +25,7 @@ _BLOCK = 32
 Reader = Callable[[Indices], Expr]
 
 
-def _scan(
-    context: Context, read: Reader, shape: Shape, axis: int, reducer: Reducer, exclusive: int
-) -> Tensor:
+def scan(context: Context, read: Reader, shape: Shape, axis: int, reducer: Reducer, exclusive: int) -> Tensor:
     """Scan within blocks, and combine that with the scan of the totals of the blocks before."""
     length = shape[axis]
     block = max(min(capacity(length), _BLOCK), 1)
@@ -47,7 +45,7 @@ def _scan(
         replaced(shape, axis, -(-length // block)),
         lambda *i: reduce(reducer, [block], lambda k: member(i, i[axis] * block + k)),
     )
-    carried = _scan(context, lambda at: totals[at], totals.shape, axis, reducer, exclusive=1)
+    carried = scan(context, lambda at: totals[at], totals.shape, axis, reducer, exclusive=1)
     return context.stage(
         shape, lambda *i: op(reducer, carried[replaced(i, axis, i[axis] // block)], local[i])
     )
@@ -61,7 +59,7 @@ def _scan_lowering(reducer: Reducer) -> Lowering:
         def turned(at: Indices) -> Indices:
             return replaced(at, along, x.shape[along] - 1 - at[along]) if reverse else at
 
-        y = _scan(context, lambda at: widened(x[turned(at)]), x.shape, along, reducer, bool(exclusive))
+        y = scan(context, lambda at: widened(x[turned(at)]), x.shape, along, reducer, bool(exclusive))
         if reverse:
             return context.stage(x.shape, lambda *i: as_result(y[turned(i)], x.dtype))
         return converted(context, y, x.dtype)

@@ -28,6 +28,7 @@ from ridgefuse.ir.expr import (
     value_of,
 )
 from ridgefuse.ir.index import Index, strides, unflatten
+from ridgefuse.ir.size import alike, is_live, typical
 from ridgefuse.ir.types import Array, is_float
 
 Indices = Sequence[Index]
@@ -39,9 +40,8 @@ def _scatter(
 ) -> Tensor:
     """The part of `x` that the updates cover. `targets` has extent 1 along axes whose updates go together."""
     count, shape = updates.shape[axis], replaced(updates.shape, axis, x.shape[axis])
-    found = landing(
-        context, targets, axis, x.shape[axis], 0 if reduction == "none" else updates.size // targets.size
-    )
+    width = math.prod(map(typical, updates.shape)) // math.prod(map(typical, targets.shape))
+    found = landing(context, targets, axis, x.shape[axis], 0 if reduction == "none" else width)
     if reduction == "none":
         last = found.last()
 
@@ -78,7 +78,7 @@ def scatter_elements(
     choice("reduction", reduction, "none", *_REDUCERS)
     axis = normalize_axis(axis, x.rank)
     check_elements(x, indices, axis)
-    if updates.shape != indices.shape:
+    if not alike(updates.shape, indices.shape):
         raise ModelError(
             f"its indices have the shape {list(indices.shape)}, and its updates {list(updates.shape)}"
         )
@@ -92,7 +92,7 @@ def scatter_elements(
     shape = [extent if place in varying else 1 for place, extent in enumerate(indices.shape)]
     distinct = context.stage(shape, lambda *i: indices[i])
     targets: Tensor | Array
-    if (values := known(context, distinct)) is not None:
+    if not is_live(x.shape[axis]) and (values := known(context, distinct)) is not None:
         targets = positions(values, x.shape[axis])
     else:
         targets = context.stage(shape, lambda *i: position(distinct[i], x.shape[axis]), folds=False)
@@ -113,7 +113,7 @@ def scatter_nd(
 ) -> Tensor:
     choice("reduction", reduction, "none", *_REDUCERS)
     outer, depth = indices.shape[:-1], indices.shape[-1] if indices.rank else x.rank + 1
-    if depth > x.rank or updates.shape != (*outer, *x.shape[depth:]):
+    if depth > x.rank or not alike(updates.shape, (*outer, *x.shape[depth:])):
         raise ModelError(
             f"indices of the shape {list(indices.shape)} and updates of the shape {list(updates.shape)} "
             f"do not fit the shape {list(x.shape)}"
@@ -133,7 +133,7 @@ def scatter_nd(
     rest = x.shape[depth:]
     shape = (count, *(1 for _ in rest))
     targets: Tensor | Array
-    if (values := known(context, indices)) is not None:
+    if not is_live(*rows) and (values := known(context, indices)) is not None:
         steps = np.array(strides(rows), "int32")
         targets = (positions(values, rows).reshape(count, depth) @ steps).reshape(shape)
     else:

@@ -11,10 +11,11 @@ import numpy as np
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import replaced
 from ridgefuse.importer.ops.reduce_rows import Indices
-from ridgefuse.importer.ops.sorting import LOOKUP_WORK, best, search, sorting_work
-from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, guard, lookup, op, reduce, value_of
+from ridgefuse.importer.ops.sorting import LOOKUP_WORK, best, padded, search, sorting_work
+from ridgefuse.ir.expr import Expr, Reducer, Tensor, cast, const, guard, lookup, op, reduce, value_of
 from ridgefuse.ir.index import ZERO, Index
-from ridgefuse.ir.types import Array, Shape
+from ridgefuse.ir.size import capacity, typical
+from ridgefuse.ir.types import INT_MAX, Array, Shape
 
 _BLOCK = 8
 Reader = Callable[[Indices], Expr]
@@ -31,7 +32,7 @@ def _neutral(reducer: Reducer, member: Expr) -> Expr | int:
 
 
 @dataclass(frozen=True)
-class Candidates:
+class Tries:
     """Each place tries `tries` updates. `number(place, k)` is the k-th, or -1 where that lands elsewhere."""
 
     context: Context
@@ -169,34 +170,36 @@ def _segments(context: Context, places: Shape, axis: int, keys: Tensor, order: T
 
 def landing(
     context: Context, targets: Tensor | Array, axis: int, extent: int, width: int
-) -> Candidates | Segments:
+) -> Tries | Segments:
     """`targets` holds each update's place below `extent`.
 
     `width` is how many elements are reduced for each target, or 0 where the last update wins.
     """
     count, places = targets.shape[axis], replaced(targets.shape, axis, extent)
-    size, dispatch = math.prod(places), context.dispatch_work()
-    work = width * (LOOKUP_WORK * (size * _BLOCK + targets.size) + 2 * targets.size)
+    size, updates = (math.prod(map(typical, shape)) for shape in (places, targets.shape))
+    most, dispatch = capacity(count), context.dispatch_work()
+    work = width * (LOOKUP_WORK * (size * _BLOCK + updates) + 2 * updates)
     if width:
-        work += dispatch * (2 + count.bit_length())
+        work += dispatch * (2 + most.bit_length())
     if not isinstance(targets, Tensor):
         return _of_constants(
             context, targets, axis, places, work // (size * width * LOOKUP_WORK) if width else None
         )
-    work += sorting_work(targets, axis, dispatch) + size * count.bit_length() * LOOKUP_WORK + dispatch
-    if work < size * count * max(width * LOOKUP_WORK, 1):
-        return _segments(context, places, axis, *best(context, targets, axis, count, largest=False))
+    work += sorting_work(targets, axis, dispatch) + size * most.bit_length() * LOOKUP_WORK + dispatch
+    if work < size * most * max(width * LOOKUP_WORK, 1):
+        whole = padded(context, targets, axis, const(INT_MAX, "int32"))
+        return _segments(context, places, axis, *best(context, whole, axis, most, largest=False))
 
     def number(i: Indices, k: Index) -> Expr:
         lands = op("eq", shared(targets, replaced(i, axis, k)), value_of(i[axis]))
         return op("where", lands, value_of(k), -1)
 
-    return Candidates(context, places, axis, count, count, number)
+    return Tries(context, places, axis, count, count, number)
 
 
 def _of_constants(
     context: Context, targets: Array, axis: int, places: Shape, most_tries: int | None
-) -> Candidates | Segments:
+) -> Tries | Segments:
     """A table of each place's updates, unless one has over `most_tries`. With None, only of its last."""
     order = np.argsort(targets, axis, kind="stable").astype("int32")
     keys = np.take_along_axis(targets, order, axis)
@@ -215,6 +218,6 @@ def _of_constants(
     array = np.full((math.prod(places), tries), -1, "int32")
     array[rows, slots] = numbers
     table = context.constant(array.reshape(*places, tries))
-    return Candidates(
+    return Tries(
         context, places, axis, targets.shape[axis], tries, lambda i, k: shared(table, (*i[: len(places)], k))
     )

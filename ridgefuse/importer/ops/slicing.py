@@ -10,6 +10,7 @@ from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import (
     choice,
+    integer_elements,
     integers,
     known,
     normalize_axes,
@@ -17,9 +18,9 @@ from ridgefuse.importer.ops.common import (
     replaced,
     single,
 )
-from ridgefuse.ir.expr import Expr, Tensor, const, guard, lookup, op, value_of
+from ridgefuse.ir.expr import Const, Expr, Op, Tensor, cast, const, guard, lookup, op, operand_value, value_of
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.size import alike, capacity, is_live, larger, smaller, symbols_of
+from ridgefuse.ir.size import alike, capacity, is_computed, is_live, larger, smaller, steps_in
 
 Numbers = Tensor | Sequence[int]  # an input at newer opsets, and an attribute at older ones
 _FEW = 8
@@ -32,7 +33,7 @@ def _numbers(context: Context, numbers: Numbers) -> Sequence[int]:
 
 class _Span(NamedTuple):
     length: int
-    start: int = 0
+    start: int | Index = 0
     step: int = 1
 
 
@@ -49,13 +50,36 @@ def _span(extent: int, start: int, end: int, step: int) -> _Span:
     So are those of a fixed axis up to a live end. A run checks that, and otherwise takes another plan.
     """
     far = any(not is_live(bound) and _FEW < abs(bound) < capacity(extent) for bound in (start, end))
-    is_computed = any(symbol.computed for symbol in symbols_of((extent, start, end)))
-    least, most = (smaller, larger) if far or is_computed else (min, max)
+    least, most = (smaller, larger) if far or is_computed(extent, start, end) else (min, max)
     start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
     start, end = least(most(start, 0), high), least(most(end, low), high)
     step = min(max(step, -capacity(extent) - 1), capacity(extent) + 1)
     return _Span(most(-((start - end) // step), 0), start, step)
+
+
+def _computed_span(context: Context, extent: int, start: int | Expr, end: int | Expr, step: int) -> _Span:
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    step = min(max(step, -capacity(extent) - 1), capacity(extent) + 1)
+
+    def placed(bound: int | Expr, least: int) -> Expr:
+        at = operand_value(bound, "int64")
+        return cast(op("min", op("max", op("where", op("lt", at, 0), at + extent, at), least), high), "int32")
+
+    first, last = placed(start, 0), placed(end, low)
+    length = op("max", (last - first + (step - 1 if step > 0 else step + 1)) / step, 0)
+    most, hint = steps_in(extent, abs(step)), 0
+    # A window of a fixed width is as wide as that, except at the ends of the axis.
+    if step > 0 and isinstance(end, Op) and end.name == "add" and start in end.args:
+        width = end.args[end.args[0] is start]
+        if isinstance(width, Const) and width.value > 0:
+            most = hint = min(steps_in(int(width.value), step), capacity(most))
+    origin = context.stage((), lambda: first)
+    return _Span(context.new_size(length, most, hint), lookup(single(origin), extent), step)
+
+
+def _bounds(context: Context, numbers: Numbers) -> Sequence[int | Expr]:
+    return integer_elements(context, numbers) if isinstance(numbers, Tensor) else numbers
 
 
 @lowers("Slice")
@@ -67,7 +91,7 @@ def slice_(
     axes: Numbers | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    firsts, lasts = _numbers(context, starts), _numbers(context, ends)
+    firsts, lasts = _bounds(context, starts), _bounds(context, ends)
     places = normalize_axes(range(len(firsts)) if axes is None else _numbers(context, axes), x.rank)
     strides = (1,) * len(firsts) if steps is None else integers(context, steps)
     if not len(firsts) == len(lasts) == len(places) == len(strides):
@@ -76,7 +100,10 @@ def slice_(
         raise ModelError("it has a step of 0")
     spans = [_Span(extent) for extent in x.shape]
     for axis, start, end, step in zip(places, firsts, lasts, strides, strict=True):
-        spans[axis] = _span(x.shape[axis], start, end, int(step))
+        if not isinstance(start, Expr) and not isinstance(end, Expr):
+            spans[axis] = _span(x.shape[axis], start, end, int(step))
+        elif x.shape[axis]:
+            spans[axis] = _computed_span(context, x.shape[axis], start, end, int(step))
     return _take(context, x, spans)
 
 
@@ -192,7 +219,8 @@ def _continue(index: Index, extent: int, mode: str, reach: int) -> Index:
     last = extent - 1
     if reach > last:
         index %= 2 * last
-    return lookup(last - op("abs", last - op("abs", value_of(index))), extent)
+    end = operand_value(last, "int32")
+    return lookup(end - op("abs", end - op("abs", value_of(index))), extent)
 
 
 @lowers("Trilu")

@@ -5,17 +5,26 @@ A round either ranks the elements of short blocks against each other, or merges 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from ridgefuse.errors import ModelError
 from ridgefuse.importer.context import Context, lowers
-from ridgefuse.importer.ops.common import normalize_axis, one_integer, replaced, widened
+from ridgefuse.importer.ops.common import (
+    elements,
+    integer_elements,
+    normalize_axis,
+    replaced,
+    single,
+    widened,
+)
 from ridgefuse.importer.ops.reduce_rows import Indices, converted, need_one_type
-from ridgefuse.ir.expr import Expr, Tensor, cast, const, guard, lookup, op, reduce, value_of
+from ridgefuse.ir.expr import Expr, Tensor, cast, const, guard, identity, lookup, op, reduce, value_of
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.types import INT_MAX, Shape, is_float
+from ridgefuse.ir.size import capacity, is_live, typical
+from ridgefuse.ir.types import INT_MAX, DType, Shape, is_float
 
 # Forms are compared by their work, in terms of a reduction.
 LOOKUP_WORK = 4  # a read at a computed index
@@ -143,8 +152,12 @@ def _rounds(length: int, k: int, lines: int, dispatch: int) -> list[_Round]:
     return min(options, key=lambda rounds: sum(each.work(lines, dispatch) for each in rounds))
 
 
+def _lines(keys: Tensor, axis: int) -> int:
+    return math.prod(map(typical, replaced(keys.shape, axis, 1)))
+
+
 def sorting_work(keys: Tensor, axis: int, dispatch: int) -> int:
-    length, lines = keys.shape[axis], keys.size // keys.shape[axis]
+    length, lines = capacity(keys.shape[axis]), _lines(keys, axis)
     return sum(each.work(lines, dispatch) for each in _rounds(length, length, lines, dispatch))
 
 
@@ -155,10 +168,29 @@ def _greater(a: Expr, b: Expr) -> Expr:
     return op("not", op("or", op("le", a, b), op("isnan", b)))
 
 
+def _last_key(dtype: DType, *, largest: bool) -> Expr:
+    if is_float(dtype) and not largest:
+        return const(math.nan, dtype)
+    return identity("max" if largest else "min", dtype)
+
+
+def padded(context: Context, x: Tensor, axis: int, fill: Expr) -> Tensor:
+    """With a live axis filled to its capacity, since a sort's rounds are laid out for one length."""
+    length = x.shape[axis]
+    return context.stage(
+        replaced(x.shape, axis, capacity(length)), lambda *i: guard(i[axis], length, x[i], fill)
+    )
+
+
 def best(context: Context, keys: Tensor, axis: int, k: int, *, largest: bool) -> tuple[Tensor, Tensor]:
     """The first `k` keys in order, and their int32 positions. Equal keys stay in their order."""
     length, origins = keys.shape[axis], None
-    for each in _rounds(length, k, keys.size // length, context.dispatch_work()):
+    if is_live(length, k):
+        whole = padded(context, keys, axis, _last_key(keys.dtype, largest=largest))
+        found = best(context, whole, axis, min(capacity(k), capacity(length)), largest=largest)
+        keys, origins = (context.stage(replaced(t.shape, axis, k), elements(t)) for t in found)
+        return keys, origins
+    for each in _rounds(length, k, _lines(keys, axis), context.dispatch_work()):
         positions = each.positions(context, keys, axis, _greater if largest else lambda a, b: _greater(b, a))
         keys = taken(context, keys, axis, positions)
         origins = taken(context, origins, axis, positions) if origins else positions
@@ -166,9 +198,11 @@ def best(context: Context, keys: Tensor, axis: int, k: int, *, largest: bool) ->
     return keys, origins
 
 
-def _key(value: Expr) -> Expr:
-    """A float32 as an integer in the order of `_greater`, which is far cheaper to compare."""
-    bits = op("bits", value)
+def sort_key(value: Expr) -> Expr:
+    """A float of 32 bits or fewer becomes an integer in the order of `_greater`, which is far cheaper."""
+    if not is_float(value.dtype) or value.dtype == "float64":
+        return value
+    bits = op("bits", widened(value))
     size = op("and", bits, INT_MAX)
     return op("where", op("lt", _INFINITY_BITS, size), INT_MAX, op("where", op("lt", bits, 0), -size, size))
 
@@ -186,14 +220,15 @@ def top_k(
 ) -> list[Tensor]:
     need_one_type(x)
     axis = normalize_axis(axis, x.rank)
-    k = k if count is None else one_integer(context, "K", count)
+    if count is not None:
+        single(count)
+        (given,) = integer_elements(context, count)
+        k = context.new_size(given, x.shape[axis]) if isinstance(given, Expr) else given
     if not 0 <= k <= x.shape[axis]:
         raise ModelError(f"K is {k}, but axis {axis} of {list(x.shape)} has {x.shape[axis]} elements")
     if k == 0 or not x.size:
         empty = context.stage(replaced(x.shape, axis, k), lambda *i: x[i])
         return [empty, converted(context, empty, "int64")]
-    keys = x
-    if is_float(x.dtype) and x.dtype != "float64":
-        keys = context.stage(x.shape, lambda *i: _key(widened(x[i])))
+    keys = context.stage(x.shape, lambda *i: sort_key(x[i]))
     _, origins = best(context, keys, axis, k, largest=bool(largest))
     return [taken(context, x, axis, origins), converted(context, origins, "int64")]
