@@ -23,11 +23,11 @@ from ridgefuse.ir.statements import (
     Assign,
     Barrier,
     Fetch,
+    For,
     Let,
-    Loop,
     MatrixAssign,
     MatrixStore,
-    Repeat,
+    Replicate,
     Statement,
     Store,
     opened,
@@ -175,9 +175,9 @@ class _Counter:
                 case Barrier(_, subgroup):
                     self.add("shuffle" if subgroup else "barrier", self.repeats)
                     self.close_phase()
-                case Loop():
+                case For():
                     self._loop(statement)
-                case Repeat(var, inner):
+                case Replicate(var, inner):
                     self.repeats *= var.extent
                     self.statements(inner)
                     self.repeats //= var.extent
@@ -215,7 +215,7 @@ class _Counter:
             name, times * min(self.lanes, self.launch.invocation.extent) / self.launch.lane.extent, level
         )
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: For) -> None:
         self.depths.update(dict.fromkeys(opened(loop), len(self.trips)))
         var, stop = (
             (self.fix.var(loop.var), loop.stop and self.fix(loop.stop)) if self.fix else (loop.var, loop.stop)

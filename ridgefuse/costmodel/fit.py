@@ -111,7 +111,7 @@ class _Problem:
         # What was measured directly is held harder than the costs.
         # Only short kernels can tell the dispatch's cost, and a coarse clock times none.
         telling = 1e3 * self.measured_ms.min(initial=np.inf) < 4 * self.prices.dispatch_us
-        weights = _PRIOR_WEIGHT * np.array([*self.holds, 10, 10, 3 if telling else 30, 1])
+        weights = _PRIOR_WEIGHT * np.array([*self.holds, 20, 10, 3 if telling else 30, 1])
         bounds = [*[-8] * costs, -1, 0, -8, 0], [*[8] * costs, 1, headroom, 8, 1]
 
         def residuals(unknowns: Array) -> Array:

@@ -39,7 +39,7 @@ class Way:
 
 @dataclass(frozen=True, eq=False)
 class AlgorithmChoice:
-    kind: str  # convolution, padding, sum, quantised product or types
+    kind: str  # convolution, padding, sum, products, quantised product or types
     tensor: str  # the result's name
     nodes: tuple[str, ...]  # none for a choice that holds for the whole model
     ways: tuple[Way, ...]

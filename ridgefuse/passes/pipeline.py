@@ -10,16 +10,15 @@ from functools import partial
 from itertools import starmap
 
 from ridgefuse.errors import InputError
-from ridgefuse.ir.expr import Tensor
-from ridgefuse.ir.flow import Flow, flow_lines
+from ridgefuse.ir.flow import flow_lines
 from ridgefuse.ir.graph import StageGraph
-from ridgefuse.passes.algorithms import AlgorithmChoice, Bar, Chooser, Way
+from ridgefuse.passes.algorithms import Bar, Chooser, Way
 from ridgefuse.passes.decisions import Fusion, LayoutChoice
 from ridgefuse.passes.fusion.greedy import fuse
 from ridgefuse.passes.fusion.groups import Group, group_of
 from ridgefuse.passes.fusion.sequences import join_sequences
 from ridgefuse.passes.layouts import feature_axes, first_layouts, refine_layouts, relayout, unpack_ragged
-from ridgefuse.passes.memory.arenas import Arenas, plan_arenas
+from ridgefuse.passes.memory.arenas import plan_arenas
 from ridgefuse.passes.memory.limit import within_memory
 from ridgefuse.passes.memory.state import append_in_place
 from ridgefuse.passes.memory.usage import usage
@@ -27,18 +26,21 @@ from ridgefuse.passes.memory.weights import sharing
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.ordering import in_steps
 from ridgefuse.passes.overrides import Overrides, resolve
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.regions import plan_regions
 from ridgefuse.passes.rewrite import precision, simplify, splitting
 from ridgefuse.passes.rewrite.fold_affine import fold_affine
 from ridgefuse.passes.rewrite.int8_products import byte_products, choose_dots
+from ridgefuse.passes.rewrite.joined_products import join_products
 from ridgefuse.passes.rewrite.packed_weights import choose_scaled_sums, unpack_in_products
 from ridgefuse.passes.rewrite.padding import choose_padding
+from ridgefuse.passes.rewrite.panels import in_panels
 from ridgefuse.passes.rewrite.ports import pack_outputs
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from ridgefuse.passes.rewrite.winograd import choose_winograd
 from ridgefuse.passes.rewrite.within_limits import split_large
-from ridgefuse.passes.sizing import Sizing, with_sizes
-from ridgefuse.passes.tiling.pricing import Priced, Pricer, total_ms
+from ridgefuse.passes.sizing import with_sizes
+from ridgefuse.passes.tiling.pricing import Pricer, total_ms
 from ridgefuse.passes.tiling.search import THOROUGH, Tiler
 from ridgefuse.passes.tiling.tuned import with_winners
 from ridgefuse.target.schema import Target
@@ -49,21 +51,14 @@ _TYPINGS = ("float16 products", "float32 products")  # where `typings` yields bo
 Observer = Callable[[str, Callable[[], str]], None]
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    target: Target
-    options: Options
-    graph: StageGraph  # as rewritten
-    outputs: dict[str, Tensor]  # as the model declares them
-    kernels: tuple[Priced, ...]
-    steps: tuple[int, ...]  # how many of them, in turn, have no barrier between them
-    arenas: Arenas
-    fusions: tuple[Fusion, ...]
-    layouts: tuple[LayoutChoice, ...]
-    flow: Flow = ()  # the order of the kernels, if not each once
-    aliases: Mapping[Tensor, Tensor] = field(default_factory=dict)  # each lies in the other's memory
-    sizing: Sizing = field(default_factory=Sizing)
-    algorithms: tuple[AlgorithmChoice, ...] = ()
+@dataclass(frozen=True)
+class Shared:
+    """What a plan has in common with its model's other plans."""
+
+    weights: frozenset[str] = frozenset()  # the keys of those that they have packed
+    # By input, the length of a cache. With None, caches are copied instead of being appended to.
+    rooms: Mapping[str, int] | None = field(default_factory=dict)
+    in_panels: bool = False
 
 
 @contextmanager
@@ -86,21 +81,17 @@ def make_plan(
     target: Target,
     options: Options,
     observe: Observer = lambda name, text: None,
-    resident: frozenset[str] = frozenset(),
-    rooms: Mapping[str, int] | None = None,
-) -> Plan:
-    """`resident` holds the keys of packed weights that other shapes of the model have put on the device.
-
-    `rooms` has, by input, the length of a cache that it shares with them.
-    """
+    shared: Shared | None = None,
+) -> KernelPlan:
+    shared = shared or Shared()
     overrides, texts = resolve(options, source), list[tuple[str, Callable[[], str]]]()
     if options.max_memory is None:
-        return _whole(source, target, options, overrides, observe, resident, rooms)
+        return _whole(source, target, options, overrides, observe, shared)
 
-    def planned(barred: frozenset[Bar]) -> Plan:
+    def planned(barred: frozenset[Bar]) -> KernelPlan:
         texts.clear()
         own = replace(overrides, barred=barred)
-        return _whole(source, target, options, own, lambda *text: texts.append(text), resident, rooms)
+        return _whole(source, target, options, own, lambda *text: texts.append(text), shared)
 
     plan = within_memory(planned, options.max_memory)
     for name, text in texts:
@@ -114,20 +105,24 @@ def _whole(
     options: Options,
     overrides: Overrides,
     observe: Observer,
-    resident: frozenset[str],
-    rooms: Mapping[str, int] | None,
-) -> Plan:
-    def part(graph: StageGraph, number: int, packed: frozenset[str]) -> Plan:
+    shared: Shared,
+) -> KernelPlan:
+    def part(graph: StageGraph, number: int, packed: frozenset[str]) -> KernelPlan:
         def observing(name: str, text: Callable[[], str]) -> None:
             observe(f"part{number}_{name}", text)
 
-        plan = _straight(graph, target, options, overrides, observing, resident | packed)
+        plan = _straight(
+            graph, target, options, overrides, observing, replace(shared, weights=shared.weights | packed)
+        )
         nodes = tuple(dict.fromkeys(node for stage in graph.stages for node in stage.nodes))
         return replace(plan, algorithms=tuple(replace(c, nodes=c.nodes or nodes) for c in plan.algorithms))
 
-    outputs, source = dict(source.outputs), append_in_place(source, rooms or {})
+    outputs, source = (
+        dict(source.outputs),
+        source if shared.rooms is None else append_in_place(source, shared.rooms),
+    )
     if not source.flow:
-        plan = _straight(source, target, options, overrides, observe, resident)
+        plan = _straight(source, target, options, overrides, observe, shared)
         return with_sizes(replace(plan, outputs=outputs), source.live)
     plan = plan_regions(_shown(observe, "imported", source), part)
     _check_forced(overrides, [kernel.group for kernel in plan.kernels], list(plan.fusions))
@@ -143,14 +138,14 @@ def _straight(
     options: Options,
     overrides: Overrides,
     observe: Observer,
-    resident: frozenset[str],
-) -> Plan:
+    shared: Shared,
+) -> KernelPlan:
     graph = simplified(source, options, overrides, observe)
 
-    def planned(typed: StageGraph, half_sums: bool) -> tuple[Plan, dict[str, Callable[[], str]]]:
+    def planned(typed: StageGraph, half_sums: bool) -> tuple[KernelPlan, dict[str, Callable[[], str]]]:
         """With its passes' texts, since only those of the plan that is kept are observed."""
         tiler, texts = Tiler(target, half_sums=half_sums), {"types": typed.__str__}
-        return _planned(typed, tiler, options, overrides, texts.__setitem__, resident), texts
+        return _planned(typed, tiler, options, overrides, texts.__setitem__, shared), texts
 
     rivals = list(starmap(planned, typings(graph, target, options)))
     plan, texts = rivals[0]
@@ -163,7 +158,7 @@ def _straight(
     return replace(plan, outputs=dict(source.outputs))
 
 
-def _typing(name: str, plan: Plan) -> Way:
+def _typing(name: str, plan: KernelPlan) -> Way:
     used = usage(plan)
     return Way(name, total_ms(plan.kernels), used.weights, used.peak - used.weights)
 
@@ -201,10 +196,10 @@ def _planned(
     options: Options,
     overrides: Overrides,
     observe: Observer,
-    resident: frozenset[str],
-) -> Plan:
+    shared: Shared,
+) -> KernelPlan:
     target = tiler.target
-    graph, pricer = rewrite(typed, tiler, options, overrides, observe)
+    graph, pricer = rewrite(typed, tiler, options, overrides, observe, panels=shared.in_panels)
     kept = (*graph.outputs.values(), *graph.external_reads)
     groups = [group_of(stage, graph.constants) for stage in graph.stages]
     channels, free = feature_axes(graph), options.layout == "auto"
@@ -226,8 +221,8 @@ def _planned(
         fusions = _superseded(fusions, joined)
     observe("layouts", lambda: "".join(f"{choice.tensor} in {choice.chosen}\n" for choice in layouts))
     kernels = with_winners([pricer.price(group, THOROUGH) for group in groups], tiler)
-    if resident:
-        kernels = tuple(sharing(kernel, graph.constants, resident, tiler) for kernel in kernels)
+    if shared.weights:
+        kernels = tuple(sharing(kernel, graph.constants, shared.weights, tiler) for kernel in kernels)
     # A device that runs one subgroup at a time on each unit has nothing to gain from sharing a barrier.
     steps = in_steps(kernels) if target.machine.resident_subgroups > 1 else [[kernel] for kernel in kernels]
     kernels = tuple(kernel for step in steps for kernel in step)
@@ -236,18 +231,27 @@ def _planned(
     arenas = plan_arenas(steps, ports, target.device.limits.allocation_bytes)
     observe("memory", arenas.__str__)
     decisions, made = (tuple(fusions), tuple(layouts)), tuple(pricer.chooser.made)
-    return Plan(
+    return KernelPlan(
         target, options, graph, {}, kernels, tuple(map(len, steps)), arenas, *decisions, algorithms=made
     )
 
 
 def rewrite(
-    graph: StageGraph, tiler: Tiler, options: Options, overrides: Overrides, observe: Observer
+    graph: StageGraph,
+    tiler: Tiler,
+    options: Options,
+    overrides: Overrides,
+    observe: Observer,
+    *,
+    panels: bool = False,
 ) -> tuple[StageGraph, Pricer]:
     """The stages that fusion starts from, and their first layouts."""
     shown, layouts = partial(_shown, observe), first_layouts(graph, tiler) if options.layout == "auto" else {}
     pricer = Pricer(tiler, layouts, (*graph.inputs, *graph.outputs.values()))
     pricer.chooser = Chooser(overrides.barred)
+    if options.fusion == "auto":
+        graph = shown("joined", join_products(graph, pricer, overrides, always=panels))
+    graph = shown("panels", in_panels(graph)) if panels else graph
     graph = shown("concats", splitting.split_concats(graph, pricer, fusing=options.fusion == "auto"))
     graph = shown("winograd", choose_winograd(graph, pricer, options))
     graph = shown("dots", choose_dots(graph, pricer, overrides, fusing=options.fusion != "none"))

@@ -1,7 +1,7 @@
 """A graph with control flow, planned one straight part at a time and joined into one plan.
 
 What crosses a part's border is an input or an output of that part, so it lies in plain layout, and no other
-pass knows of branches or loops.
+pass knows of branches, loops or computed sizes.
 """
 
 from __future__ import annotations
@@ -10,26 +10,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor, guard
-from ridgefuse.ir.flow import Branch, Flow, Loop, Part, Straight, controls, parts, spans, within
+from ridgefuse.ir.flow import Branch, Flow, Loop, NewSize, Part, Straight, controls, parts, spans, within
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.stage import Stage, define
-from ridgefuse.passes.memory.arenas import Arenas, Block, aligned, place_blocks
+from ridgefuse.passes.memory.arenas import ArenaBlock, Arenas, aligned, place_blocks
 from ridgefuse.passes.memory.weights import packed_weights
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.rewrite.simplify import copy_constant_outputs
 
-if TYPE_CHECKING:
-    from ridgefuse.passes.pipeline import Plan
-
 # Plans a straight graph, given its number and the keys of the weights that earlier ones have packed.
-PlanPart = Callable[[StageGraph, int, frozenset[str]], "Plan"]
+PlanPart = Callable[[StageGraph, int, frozenset[str]], "KernelPlan"]
 
 
-def plan_regions(source: StageGraph, plan_part: PlanPart) -> Plan:
+def plan_regions(source: StageGraph, plan_part: PlanPart) -> KernelPlan:
     graph = copy_constant_outputs(source)
     copies = range(len(source.stages), len(graph.stages))
     return _Joiner(
@@ -40,7 +37,7 @@ def plan_regions(source: StageGraph, plan_part: PlanPart) -> Plan:
 class _Joiner:
     def __init__(self, graph: StageGraph, plan_part: PlanPart) -> None:
         self.graph, self.plan_part = graph, plan_part
-        self.plans: list[Plan] = []  # of the straight parts, in their order
+        self.plans: list[KernelPlan] = []  # of the straight parts, in their order
         self.loops: list[range] = []  # each one's numbers among those, inner loops first
         self.constants: dict[Tensor, Constant] = {}
         self.resident: frozenset[str] = frozenset()
@@ -53,7 +50,7 @@ class _Joiner:
                 for tensor in graph.stages[place].inputs:
                     self.readers[tensor].add(span)
 
-    def plan(self) -> Plan:
+    def plan(self) -> KernelPlan:
         graph, flow, plans = self.graph, self._flow(self.graph.flow), self.plans
         outputs = {name: self._owner(tensor) for name, tensor in graph.outputs.items()}
         apart = {*graph.inputs, *outputs.values(), *(word for part in parts(flow) for word in controls(part))}
@@ -86,6 +83,8 @@ class _Joiner:
                 if stage.box or stage.output in wanted or self.readers[stage.output] - {part.span}
             ]
             return self._straight(stages, outputs)
+        if isinstance(part, NewSize):
+            return part
         first = len(self.plans)
         planned = within(part, self._flow)
         if isinstance(planned, Branch):
@@ -123,7 +122,7 @@ class _Joiner:
         self.resident |= packed_weights(plan.kernels, plan.graph.constants).keys()
         return Straight(range(first, first + len(plan.kernels)))
 
-    def _kept_apart(self, plan: Plan) -> Plan:
+    def _kept_apart(self, plan: KernelPlan) -> KernelPlan:
         """Two parts may each derive a tensor from one that they share, and give it one name."""
         constants = plan.graph.constants
         clashing = [t for t in constants if self.constants.get(t, constants[t]).key != constants[t].key]
@@ -147,7 +146,7 @@ class _Joiner:
             arenas=replace(plan.arenas, places={new.get(t, t): at for t, at in plan.arenas.places.items()}),
         )
 
-    def _overwrites(self, now: Tensor, following: Tensor, body: Sequence[Plan]) -> bool:
+    def _overwrites(self, now: Tensor, following: Tensor, body: Sequence[KernelPlan]) -> bool:
         """Have a trip write the next value over this one, if nothing reads this one after that."""
         written = False
         for kernel in (kernel for plan in body for kernel in plan.kernels):
@@ -184,18 +183,18 @@ class _Joiner:
 
     def _arenas(self, apart: set[Tensor]) -> Arenas:
         """A part's own arenas are needed only while it runs. The tensors `apart` have other memory."""
-        blocks: dict[Tensor, Block] = {}
+        blocks: dict[Tensor, ArenaBlock] = {}
         inside: dict[Tensor, tuple[Tensor, int]] = {}
         for number, plan in enumerate(self.plans):
             own = [
                 Tensor(f"arena {number}.{n}", (size,), "uint8") for n, size in enumerate(plan.arenas.sizes)
             ]
-            blocks |= {arena: Block(arena.size, number, number, [arena]) for arena in own}
+            blocks |= {arena: ArenaBlock(arena.size, number, number, [arena]) for arena in own}
             inside |= {tensor: (own[arena], at) for tensor, (arena, at) in plan.arenas.places.items()}
             for tensor in map(self._owner, (*plan.graph.inputs, *plan.graph.outputs.values())):
                 if tensor not in apart:
                     whole, _ = inside[tensor] = self.members.get(tensor, (tensor, 0))
-                    blocks.setdefault(whole, Block(_room(whole), number, number, [whole])).last = number
+                    blocks.setdefault(whole, ArenaBlock(_room(whole), number, number, [whole])).last = number
         for loop in self.loops:  # what enters or leaves a loop must outlast all its trips
             for block in blocks.values():
                 if (block.first in loop) != (block.last in loop):

@@ -35,6 +35,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     loop_trips: Positive | None = 65_535
     # Subgroups in a workgroup that relies on their size, where the size can be chosen.
     subgroups: Positive | None = None
+    memory_bytes: Positive | None = None  # None where it is not known, as for a GPU that shares the host's
 
     def __post_init__(self) -> None:
         # Here it holds alike for a driver's claim and for any file, so the planner and the runtime agree.

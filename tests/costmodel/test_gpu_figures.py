@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import ridgefuse as rf
-from benchmarks.exhaustive import small_model
-from benchmarks.regret import MOST_REGRET, losses
+from benchmarks.planner.exhaustive import small_model
+from benchmarks.planner.regret import MOST_REGRET, losses
 from ridgefuse.codegen.glsl.statements import ROLLED, statement_lines
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.codegen.skeletons.schedule import BlockSchedule
 from ridgefuse.ir.expr import Tensor, op, reduce
 from ridgefuse.ir.index import Var
 from ridgefuse.ir.stage import define
-from ridgefuse.ir.statements import Loop
+from ridgefuse.ir.statements import For
 from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.builtin import builtin_target
 from tests.codegen.kernels import Bench
@@ -79,5 +79,5 @@ def test_a_blocks_prologue_keeps_no_more_uniform_values_than_a_radeon_can():
 
 @pytest.mark.parametrize(("trips", "rolled"), [(32, False), (33, True)])
 def test_a_driver_may_unroll_only_short_loops(trips, rolled):
-    (line, *_) = statement_lines([Loop(Var("k", trips), ())])
+    (line, *_) = statement_lines([For(Var("k", trips), ())])
     assert (ROLLED in line) == rolled

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from benchmarks import gpu_timings
-from benchmarks.gpu_timings import Row, product_graph
+from benchmarks.prediction import published
+from benchmarks.prediction.published import Row, product_graph
 from ridgefuse.costmodel.timing import Unpriced, estimate, moved_bytes
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.pipeline import make_plan
@@ -97,7 +97,7 @@ def test_gpus_use_shared_memory_for_a_large_product_unless_it_is_slower_than_the
 def test_the_benchmark_passes_only_times_near_its_predictions(tmp_path, tflops, status):
     lines = [f"a100,8,{n},{n},{n},{16 * n**3 / tflops / 1e9}" for n in (512, 1024, 2048)]
     (tmp_path / "matmul.csv").write_text("\n".join(["device,batch,m,n,k,latency_ms", *lines]))
-    assert gpu_timings.main([str(tmp_path)]) == status
+    assert published.main([str(tmp_path)]) == status
 
 
 @pytest.mark.parametrize(("units", "workgroups", "others"), [(1, 4, 0), (2, 2, 1), (2, 3, 0.5), (16, 16, 15)])

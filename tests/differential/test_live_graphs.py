@@ -13,7 +13,7 @@ from tests.differential import graphs
 from tests.differential.live_graphs import LiveGraph, causal
 from tests.differential.test_gpu_schedules import rescheduled
 from tests.differential.test_random_graphs import SEEDS
-from tests.harness import TARGETS, assert_close, eager, gpu_shaped, image_of, target_named
+from tests.harness import TARGETS, assert_close, eager, gpu_shaped, image_of, poison, target_named
 
 FIRST = int(os.environ.get("RIDGEFUSE_TEST_FIRST_SEED", 0))
 STARTS = [graphs.conv_3x3, causal, causal, graphs.two_products, graphs.conv_3x3]
@@ -35,7 +35,7 @@ def check(device, graph, plan, tolerance=1e-4):
             feeds = graph.feeds_at(usual | sizes)
             given = live.sizes_in({name: array.shape for name, array in feeds.items()})
             if live.takes(given) and (want := graph.wanted(feeds)) is not None:
-                executable.poison()
+                poison(executable)
                 assert_close(list(executable.run(feeds).values()), want, tolerance)
                 compared += 1
     assert compared

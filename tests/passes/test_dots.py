@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ridgefuse.codegen.glsl.support import compilable
-from ridgefuse.ir.graph import interpret
 from ridgefuse.target.builtin import builtin_target
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 from ridgefuse.target.generic import software_target
 from tests.harness import assert_close, favouring_dots, plan_of, run_plan
 from tests.importer.harness import build, run
+from tests.interpreter import interpret
 
 WITH_DOTS = DeviceInfo(Identity("dots"), Limits(storage_bindings=16), Features(int8_dot=True))
 BYTES = st.sampled_from(["int8", "uint8"])

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 import ridgefuse as rf
-from benchmarks.exhaustive import GRAPHS, gap, small_model
+from benchmarks.planner.exhaustive import GRAPHS, gap, small_model
 from ridgefuse.target.device import DeviceInfo, Features, Identity, Limits
 from ridgefuse.target.generic import software_target
 

@@ -8,7 +8,7 @@ import ridgefuse as rf
 from ridgefuse.importer import Dim, import_model, read_model
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.pipeline import make_plan
-from tests.harness import image_of, plan_of, run_plan, target_named
+from tests.harness import image_of, plan_of, poison, run_plan, target_named
 from tests.importer.harness import assert_same, build, noise, reference
 
 WRITERS = {
@@ -54,7 +54,7 @@ def test_live_extents(device, dtype):
     graph = import_model(read_model(model), dims={"h": Dim(max=3), "w": Dim(max=7)}).graph
     with device.load(image_of(make_plan(graph, target_named("software", device.info), Options()))) as loaded:
         for part in (x, x[:2, :5], x[:1, :6]):
-            loaded.poison()
+            poison(loaded)
             assert_same(list(loaded.run({"x": part}).values()), [np.hstack([part.T] * 2), part], 0, 0)
 
 

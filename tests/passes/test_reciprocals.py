@@ -3,10 +3,10 @@ import pytest
 from onnx.parser import parse_model
 
 from ridgefuse.ir.expr import Const, Op
-from ridgefuse.ir.graph import interpret
 from ridgefuse.ir.node import walk
 from ridgefuse.passes.rewrite.reciprocals import multiply_by_reciprocals
 from tests.importer.harness import lower
+from tests.interpreter import interpret
 
 FEEDS = {"x": np.float32([[41, 82, -3, 0], [1e-3, 7, 41, 5]])}
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ridgefuse.errors import InputError
 from ridgefuse.ir.flow import Loop, parts, spans
 from ridgefuse.ir.manifest import While
-from tests.harness import assert_close, eager, image_of, plan_of, target_named
+from tests.harness import assert_close, eager, image_of, plan_of, poison, target_named
 from tests.importer.control import CASES, SIGNS, Case, W, loop
 from tests.importer.harness import build, noise, reference
 
@@ -17,7 +17,7 @@ def check_runs(device, case, target, **options):
     plan = plan_of(model, case.feeds[0], target, **options)
     with device.load(image_of(plan)) as executable:
         for feeds in case.feeds:
-            executable.poison()
+            poison(executable)
             assert_close(list(executable.run(feeds).values()), reference(model, feeds))
 
 

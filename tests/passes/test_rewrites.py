@@ -10,7 +10,6 @@ from msgspec.structs import replace as changed
 
 from ridgefuse.errors import InputError
 from ridgefuse.ir.expr import Guard
-from ridgefuse.ir.graph import interpret
 from ridgefuse.ir.node import walk
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.overrides import Overrides, resolve
@@ -22,6 +21,7 @@ from ridgefuse.passes.tiling.search import Tiler
 from ridgefuse.target.store import resolve_target
 from tests.harness import assert_close, plan_of, target_named
 from tests.importer.harness import build, lower, noise
+from tests.interpreter import interpret
 
 
 def rewritten(rewrite, body, feeds, weights=None, outputs="y"):

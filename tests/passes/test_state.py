@@ -9,8 +9,8 @@ from ridgefuse.importer.ranges import Dim
 from ridgefuse.passes.memory.state import rooms_of
 from ridgefuse.passes.memory.usage import usage
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.pipeline import make_plan
-from tests.harness import assert_close, image_of, target_named
+from ridgefuse.passes.pipeline import Shared, make_plan
+from tests.harness import assert_close, image_of, poison, target_named
 from tests.importer.harness import reference
 
 DIMS = {"p": Dim(max=12, typical=4), "n": Dim(max=4)}
@@ -54,7 +54,7 @@ def test_outputs_are_right_however_they_read_the_cache(device, target, body, app
         for sizes in [(12, 4), (5, 1), (0, 3), (7, 0)]:
             past, new = (rng.standard_normal((2, size, 3), np.float32) for size in sizes)
             feeds = {"past": past, "new": new}
-            executable.poison()
+            poison(executable)
             assert_close(list(executable.run(feeds).values()), reference(model(body), feeds))
 
 
@@ -80,7 +80,7 @@ def test_a_cache_of_another_width_is_appended_to_where_rows_fill_words(device, d
 def test_a_cache_takes_the_room_that_other_plans_need_and_takes_it_once():
     graph = imported(f"{JOINED} z = Neg(new)")
     assert rooms_of(graph) == {"past": 16}
-    plan = make_plan(graph, target_named("gpu"), Options(), rooms={"past": 100})
+    plan = make_plan(graph, target_named("gpu"), Options(), shared=Shared(rooms={"past": 100}))
     manifest = image_of(plan).manifest
     (past, _), (y, _) = manifest.inputs, manifest.outputs
     assert (past.shape, y.shape, past.buffer) == ((2, 100, 3), (2, 100, 3), y.buffer)

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 import ridgefuse as rf
 from benchmarks.common import relative_l2
-from benchmarks.exhaustive import small_model
+from benchmarks.planner.exhaustive import small_model
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.evaluate import evaluate
-from ridgefuse.ir.graph import interpret
 from ridgefuse.passes.rewrite.winograd import winograd_stages
+from tests.interpreter import interpret
 
 
 def convolution(shape, weights, attributes):

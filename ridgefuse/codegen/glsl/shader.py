@@ -13,7 +13,7 @@ from ridgefuse.codegen.glsl.statements import (
     symbol_name,
     vector_type,
 )
-from ridgefuse.ir.program import Binding, Program, view_of
+from ridgefuse.ir.program import Program, RegionBinding, view_of
 from ridgefuse.ir.size import index_of, is_live
 
 # What a shader compiler must know for each feature that a Program can need.
@@ -74,7 +74,7 @@ def _launch(program: Program, per_axis: int) -> Iterator[str]:
 
 
 def _declarations(program: Program) -> Iterator[str]:
-    def accesses_of(binding: Binding) -> Iterator[tuple[str, str]]:
+    def accesses_of(binding: RegionBinding) -> Iterator[tuple[str, str]]:
         for access in program.accesses:
             if (access.region, view_of(access), access.first_word) == binding[:3]:
                 yield array_name(access), vector_type(access)

@@ -16,17 +16,17 @@ from ridgefuse.ir.expr import Const, Expr, IndexValue, Lookup, Op, Reducer, cast
 from ridgefuse.ir.index import Atom, Div, Formula, Index, Least, Mod, Var, constant, unflatten
 from ridgefuse.ir.node import Node
 from ridgefuse.ir.program import converts
-from ridgefuse.ir.size import Over, Symbol, Times, index_of, is_live
+from ridgefuse.ir.size import Over, SizeProduct, Symbol, index_of, is_live
 from ridgefuse.ir.statements import (
     Assign,
     Barrier,
     Fetch,
+    For,
     Let,
-    Loop,
     MatrixAssign,
     MatrixStore,
     Odometer,
-    Repeat,
+    Replicate,
     Statement,
     Store,
     Strips,
@@ -117,9 +117,9 @@ class _Printer:
                     self._line(f"int {var} = {self._sum(index)[0]};")
                 case Barrier(_, subgroup):
                     self._line(SUBGROUP_BARRIER if subgroup else "barrier();")
-                case Loop():
+                case For():
                     self._loop(statement)
-                case Repeat(var, inner):
+                case Replicate(var, inner):
                     for _ in self._copies([var]):
                         self.statements(inner)
                 case Fetch(over, loads):
@@ -140,7 +140,7 @@ class _Printer:
                     for _ in self._copies(statement.over):
                         self._matrix_store(statement)
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: For) -> None:
         var, stop, odometer = loop.var, self._index(index_of(loop.var.live))[0], loop.odometer
         if loop.stop:
             stop = self._named(
@@ -438,7 +438,7 @@ class _Printer:
 
     def _formula(self, atom: Formula) -> Value:
         (left, first), (right, second) = self._index(atom.left), self._index(atom.right)
-        if type(atom) in (Least, Times):
+        if type(atom) in (Least, SizeProduct):
             text = f"min({left}, {right})" if type(atom) is Least else f"{left} * {right}"
             return self._named("int", "at", text, max(first, second))
         quotient, depth = self._named("int", "at", f"int(uint({left}) / uint({right}))", max(first, second))

@@ -12,7 +12,7 @@ from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Expr, Read, Tensor, cast, const, op, substitute, substituter
 from ridgefuse.ir.index import Index, Var, constant, flatten
 from ridgefuse.ir.layout import words
-from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Binding, Region, view_of
+from ridgefuse.ir.program import FAULT_WORDS, SIZES, STATUS, Region, RegionBinding, view_of
 from ridgefuse.ir.size import capacity
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.statements import Store
@@ -35,7 +35,7 @@ def word_type(dtype: DType, packed: bool) -> DType:
     return "float32" if dtype == "float32" or (dtype == "float16" and not packed) else "int32"
 
 
-class Memory:
+class KernelMemory:
     """The regions and accesses of one Program, collected while it is built."""
 
     def __init__(self, nest: Nest, device: DeviceInfo, wide: bool) -> None:
@@ -134,11 +134,11 @@ class Memory:
         self.kept.add(tensor.name)
         self.shared(tensor.name, tensor.size, 1, tensor.dtype)
 
-    def bindings(self) -> tuple[Binding, ...]:
-        found: list[Binding] = []
+    def bindings(self) -> tuple[RegionBinding, ...]:
+        found: list[RegionBinding] = []
         for access, written in self.accesses.items():
             span = min(self.regions[access.region].words - access.first_word, self._reach(access))
-            binding = Binding(access.region, view_of(access), access.first_word, span, written)
+            binding = RegionBinding(access.region, view_of(access), access.first_word, span, written)
             # Each type of access has an address of its own, since casting a pointer crashes some drivers.
             if access.form == "address" or (access.form != "shared" and binding not in found):
                 found.append(binding)
@@ -154,7 +154,7 @@ class Memory:
         if symbols := self.nest.kernel.symbols:
             # A uniform block is as long as whole vectors of four words.
             self.regions[SIZES] = Region(max(symbol.offset for symbol in symbols) // 16 * 4 + 4)
-            found.append(Binding(SIZES, "uniform", 0, self.regions[SIZES].words, False))
+            found.append(RegionBinding(SIZES, "uniform", 0, self.regions[SIZES].words, False))
         return tuple(found)
 
     def _in_order(self, tensor: Tensor, form: Form, position: Index) -> Expr:

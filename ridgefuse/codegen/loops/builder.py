@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ridgefuse.codegen.loops.accesses import Memory, by_words, of_words
+from ridgefuse.codegen.loops.accesses import KernelMemory, by_words, of_words
 from ridgefuse.codegen.loops.nest import Nest, is_gathered
 from ridgefuse.codegen.loops.words import as_words, left_to_device
 from ridgefuse.codegen.refusal import Refused
@@ -28,7 +28,7 @@ from ridgefuse.ir.index import Index, Var, constant, flatten, least, unflatten
 from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.program import BASE_REGISTERS, FAULT_WORDS, Launch, Program, converts
 from ridgefuse.ir.size import capacity, is_live, larger
-from ridgefuse.ir.statements import Assign, Barrier, Let, Loop, Statement, Store
+from ridgefuse.ir.statements import Assign, Barrier, For, Let, Statement, Store
 from ridgefuse.ir.types import per_word
 from ridgefuse.ir.values import TRUE, Component, Fold, Load, Register, Shuffle, Unrolled, in_range
 from ridgefuse.target.device import DeviceInfo
@@ -50,7 +50,7 @@ def looped(variables: Sequence[Var], body: Sequence[Statement]) -> list[Statemen
     statements = list(body)
     for var in reversed(variables):
         if var.extent > 1 or is_live(var.live):
-            statements = [Loop(var, tuple(statements))]
+            statements = [For(var, tuple(statements))]
     return statements
 
 
@@ -61,7 +61,7 @@ def slot_of(tile: Sequence[Var]) -> Index:
 class Builder:
     def __init__(self, nest: Nest, device: DeviceInfo, forms: Forms, subgroup_size: int = 0) -> None:
         self.nest, self.device, self.forms = nest, device, forms
-        self.memory = Memory(nest, device, forms.wide)
+        self.memory = KernelMemory(nest, device, forms.wide)
         self.body: list[Statement] = []
         self.registers: dict[Register, Expr] = {}  # what each reduction's result is now
         self.across_invocations: list[Var] = []  # slowest first, as are the next
@@ -158,7 +158,7 @@ class Builder:
             stores[0].access.word == "int32"
             and (left := left_to_device(value, self.device.features)) is not value
         ):
-            return [store._replace(value=left) for store in stores]
+            return [as_words(store) or store._replace(value=left) for store in stores]
         if not converts(stores[0]):
             return [as_words(store) or store for store in stores]
         wide = cast(value, "float32")

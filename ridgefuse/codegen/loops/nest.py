@@ -10,6 +10,7 @@ from itertools import permutations
 
 from ridgefuse.codegen.loops.reductions import Sweep, sweeps_of
 from ridgefuse.ir.expr import (
+    Arranged,
     Expr,
     FaultKind,
     Guard,
@@ -24,7 +25,7 @@ from ridgefuse.ir.index import Div, Formula, Index, Mod, Var
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import WIDEST_WORDS, Layout, plain
 from ridgefuse.ir.node import Node, Rewrite, walk
-from ridgefuse.ir.size import Over, Times, is_live, value_at
+from ridgefuse.ir.size import Over, SizeProduct, is_live, value_at
 from ridgefuse.ir.stage import axes
 from ridgefuse.ir.types import BYTE_TYPES, TINY_INTEGERS, WIDE_TYPES, is_float
 from ridgefuse.ir.values import Register
@@ -130,13 +131,13 @@ def nest_of(kernel: Kernel, layouts: Sequence[Layout]) -> Nest:
     """`layouts` are those of `kernel.activations`."""
     by_name = {tensor.name: layout for tensor, layout in zip(kernel.activations, layouts, strict=True)}
     by_name |= {step.outputs[0].name: plain(len(step.shape)) for step in kernel.earlier}
-    by_name |= {tensor.name: replace(plain(tensor.rank), packed=True) for tensor in _quantised(kernel)}
+    by_name |= {tensor.name: replace(plain(tensor.rank), packed=True) for tensor in _unmoved(kernel)}
     *earlier, nest = (replace(_nest(step, by_name), kernel=kernel) for step in (*kernel.earlier, kernel))
     return replace(nest, earlier=tuple(earlier))
 
 
-def _quantised(kernel: Kernel) -> set[Tensor]:
-    """Weights in blocks, with their scales, are never repacked: one copy serves every kernel and size."""
+def _unmoved(kernel: Kernel) -> set[Tensor]:
+    """Weights in blocks with their scales, and those in panels: one copy serves every kernel and size."""
     found = {tensor for tensor in kernel.constants if tensor.dtype in TINY_INTEGERS}
     if found or any(tensor.dtype in BYTE_TYPES for tensor in kernel.constants):
         for total in kernel.reductions:
@@ -144,7 +145,7 @@ def _quantised(kernel: Kernel) -> set[Tensor]:
             tables = {r.tensor for r in reads if r.variables > r.variables.intersection(total.over) > set()}
             if len({is_float(tensor.dtype) for tensor in tables}) == 2:
                 found |= tables
-    return found
+    return found.union(tensor for tensor in kernel.constants if isinstance(tensor, Arranged))
 
 
 def _nest(kernel: Kernel, by_name: Mapping[str, Layout]) -> Nest:
@@ -195,7 +196,9 @@ def stride(index: Index, var: Var) -> int:
             if isinstance(atom, Lookup):
                 return 1 << 30
             if isinstance(atom, Formula):
-                scale = value_at(atom.left, {}) if type(atom) is Times and not atom.left.variables else 1
+                scale = (
+                    value_at(atom.left, {}) if type(atom) is SizeProduct and not atom.left.variables else 1
+                )
                 moved = factor * scale * (stride(atom.left, var) + stride(atom.right, var))
                 near, far = (near, far + factor) if type(atom) is Over else (near + int(moved), far)
                 continue

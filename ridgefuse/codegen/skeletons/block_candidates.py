@@ -28,7 +28,7 @@ _CELL = 4
 _ALONG = (1, 2, 3, 4)
 
 
-class Family:
+class BlockFamily:
     """Schedules with one kind of arithmetic. `table` is all at once, with arrays for their numbers."""
 
     def __init__(self, members: Sequence[BlockSchedule]) -> None:
@@ -42,7 +42,7 @@ class Family:
         self.depths: list[int] = depths.tolist()
 
 
-def block_families(nest: Nest, device: DeviceInfo, *, half_sums: bool) -> list[Family]:
+def block_families(nest: Nest, device: DeviceInfo, *, half_sums: bool) -> list[BlockFamily]:
     """Some members may need more shared memory than the device has."""
     found = product_of(nest)
     if found is None:
@@ -108,7 +108,7 @@ def _shapes(features: Features, operands: str) -> list[MatrixShape]:
 
 
 @lru_cache
-def _tiles(most: int, lanes: int, *, half_sums: bool) -> Family | None:
+def _tiles(most: int, lanes: int, *, half_sums: bool) -> BlockFamily | None:
     found = []
     workers = 4, 8, 16, 32
     for tile_rows, tile_columns, down, across, slices, steps, ahead in product(
@@ -127,11 +127,11 @@ def _tiles(most: int, lanes: int, *, half_sums: bool) -> Family | None:
             and _fits(each, most)
         ):
             found.append(each)
-    return Family(found) if found else None
+    return BlockFamily(found) if found else None
 
 
 @lru_cache
-def _fragments(shape: MatrixShape, subgroup_sizes: tuple[int, ...], most: int) -> Family | None:
+def _fragments(shape: MatrixShape, subgroup_sizes: tuple[int, ...], most: int) -> BlockFamily | None:
     found = []
     counts, steps = (1, 2, 4), shape.row_words if shape.of_bytes else shape.k
     for size, tall, wide, down, across, slices, products, ahead in product(
@@ -150,7 +150,7 @@ def _fragments(shape: MatrixShape, subgroup_sizes: tuple[int, ...], most: int) -
         whole_cells = each.depth >= _CELL * (2 - shape.of_bytes)
         if useful and whole_cells and tall * wide * products <= _MOST_PRODUCTS and _fits(each, most):
             found.append(each)
-    return Family(found) if found else None
+    return BlockFamily(found) if found else None
 
 
 def _fits(schedule: BlockSchedule, most: int) -> bool:

@@ -21,7 +21,7 @@ from ridgefuse.ir.expr import Expr, cast, guard, op, substitute, substituter
 from ridgefuse.ir.index import ZERO, Index, Var, constant, unflatten
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.size import steps_in
-from ridgefuse.ir.statements import Assign, Barrier, Fetch, Loop, Odometer, Statement, Store
+from ridgefuse.ir.statements import Assign, Barrier, Fetch, For, Odometer, Statement, Store
 from ridgefuse.ir.types import DType, per_word
 from ridgefuse.ir.values import Access, Load, Unrolled
 from ridgefuse.target.device import DeviceInfo
@@ -252,7 +252,7 @@ class Blocked(Builder):
             body = [*fetches, *products, *[Barrier()] * (ahead == 1), *stash, Barrier()]
         else:
             body = [*stash, Barrier(), *products, *[Barrier()] * (trips.length > 1)]
-        self.body += [Loop(loop, tuple(body), odometer, stop)] if loop.extent > 1 else body
+        self.body += [For(loop, tuple(body), odometer, stop)] if loop.extent > 1 else body
         if ahead and peeled:
             self.body += multiply(Var("last", 1), constant((trips.length - 1) % copies), True)
 

@@ -12,7 +12,7 @@ from ridgefuse.codegen.skeletons.blocks import Block
 from ridgefuse.codegen.skeletons.products import Operand
 from ridgefuse.ir.index import Index, Var, unflatten
 from ridgefuse.ir.program import Program
-from ridgefuse.ir.statements import Barrier, MatrixAssign, MatrixStore, Repeat, Statement, Sums
+from ridgefuse.ir.statements import Barrier, MatrixAssign, MatrixStore, Replicate, Statement, Sums
 from ridgefuse.ir.values import Access, Component, Fold, Fragment, Load, Place, Unrolled
 from ridgefuse.target.device import DeviceInfo, MatrixShape
 
@@ -75,7 +75,7 @@ class _MatrixTile(BlockProduct):
             MatrixAssign((self.across, self.down), sums, (loaded(left), loaded(right)))
             for (_, left, right), sums in zip(self.product.terms, self.sums, strict=True)
         ]
-        return looped([product], products) if short else [Repeat(product, tuple(products))]
+        return looped([product], products) if short else [Replicate(product, tuple(products))]
 
     def _drain(self) -> None:
         """All the subgroups that share a tile add up its slices and write it."""

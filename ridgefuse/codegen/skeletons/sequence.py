@@ -17,7 +17,7 @@ from ridgefuse.codegen.skeletons.schedule import SequenceSchedule
 from ridgefuse.ir.expr import Read, Tensor, read_replacer, substituter
 from ridgefuse.ir.index import ZERO, Index, Var
 from ridgefuse.ir.program import Program
-from ridgefuse.ir.statements import Barrier, Let, Loop
+from ridgefuse.ir.statements import Barrier, For, Let
 from ridgefuse.target.device import DeviceInfo
 
 
@@ -59,7 +59,7 @@ def build_sequence(nest: Nest, schedule: SequenceSchedule, device: DeviceInfo) -
         # A team's parts pass through the same shared memory in every trip.
         wait = [Barrier()] * any(isinstance(statement, Barrier) for statement in tiled.body)
         first = Let(part, trip.index * shares + share.index * last)
-        builder.body += [Loop(trip, (first, *tiled.body, *wait)), *[Barrier()] * (not last)]
+        builder.body += [For(trip, (first, *tiled.body, *wait)), *[Barrier()] * (not last)]
         builder.uses_subgroups |= tiled.uses_subgroups
         builder.faults |= tiled.faults
         registers = max(registers, tiled.needed_registers())

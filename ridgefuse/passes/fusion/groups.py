@@ -10,10 +10,11 @@ from itertools import product
 from operator import add
 
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.ir.expr import Expr, Read, Tensor, read_replacer, substitute
+from ridgefuse.ir.expr import Expr, Lookup, Read, Tensor, read_replacer, substitute
+from ridgefuse.ir.faults import faults
 from ridgefuse.ir.index import index_size
 from ridgefuse.ir.kernel import Kernel, Write, anonymous
-from ridgefuse.ir.node import Node
+from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.size import is_live
 from ridgefuse.ir.stage import Stage, axes
 from ridgefuse.ir.types import Shape
@@ -118,6 +119,10 @@ def in_shape(group: Group, shape: Shape) -> Group:
     return replace(group, kernel=smaller, outputs=tuple(outputs))
 
 
+def _looks_up(node: Node, tensor: Tensor) -> bool:
+    return type(node) is Read and node.tensor is tensor and Lookup in map(type, walk(node.indices))
+
+
 @lru_cache(maxsize=2048)
 def _merged(
     first: Kernel,
@@ -134,7 +139,7 @@ def _merged(
 
     def wired(kernel: Kernel, wires: tuple[int, ...]) -> list[Write]:
         pairs = zip((*kernel.inputs, *kernel.outputs), wires, strict=True)
-        names = {tensor: Tensor(str(wire), tensor.shape, tensor.dtype) for tensor, wire in pairs}
+        names = {tensor: type(tensor)(str(wire), tensor.shape, tensor.dtype) for tensor, wire in pairs}
         constants.update(names[tensor] for tensor in kernel.constants)
 
         def connect(read: Read) -> Expr:
@@ -151,6 +156,13 @@ def _merged(
     made.update((write.tensor, write.value) for write in writes if write.tensor.shape == first.shape)
     if any(write.tensor not in made and int(write.tensor.name) in second_wires for write in writes):
         return "several kernels write the tensor between them"
+    looked_up = {
+        wire
+        for tensor, wire in zip(second.inputs, second_wires, strict=False)
+        if is_live(*tensor.shape) and any(_looks_up(node, tensor) for node in second.nodes)
+    }
+    if any(int(write.tensor.name) in looked_up and faults(write.value) for write in writes):
+        return "a computed index could reach past a live extent, and raise a fault there"
     writes = [write for write in writes if int(write.tensor.name) in kept] + wired(second, second_wires)
     kernel, inputs = anonymous(second.shape, writes, constants)
     depths: dict[Node, int] = {}

@@ -92,7 +92,7 @@ def in_sequence(first: Group, second: Group) -> Group:
         if name in group.kernel.constants
     }
     names = {
-        t: Tensor(f"{'w' if t in constants else 'x'}{place}", t.shape, t.dtype)
+        t: type(t)(f"{'w' if t in constants else 'x'}{place}", t.shape, t.dtype)
         for place, t in enumerate(inputs)
     }
     shared = tuple(names.values()), frozenset(names[tensor] for tensor in constants)

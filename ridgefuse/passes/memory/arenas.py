@@ -25,7 +25,7 @@ class Arenas:
 
 
 @dataclass(eq=False)
-class Block:
+class ArenaBlock:
     """Tensors that overwrite each other in place."""
 
     bytes: int
@@ -45,7 +45,7 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def place_blocks(blocks: Sequence[Block], steps: int, allocation_bytes: int) -> Arenas:
+def place_blocks(blocks: Sequence[ArenaBlock], steps: int, allocation_bytes: int) -> Arenas:
     if too_large := next((block for block in blocks if block.bytes > allocation_bytes), None):
         name = too_large.tensors[0].name
         raise UnsupportedError(
@@ -65,11 +65,11 @@ def place_blocks(blocks: Sequence[Block], steps: int, allocation_bytes: int) -> 
     return min(placements, key=lambda arenas: sum(arenas.sizes))
 
 
-def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list[Block]:
+def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list[ArenaBlock]:
     kernels = [(step, kernel) for step, together in enumerate(steps) for kernel in together]
     last = {tensor: step for step, kernel in kernels for tensor in kernel.group.activations}
     uses = Counter((step, tensor) for step, kernel in kernels for tensor in set(kernel.group.activations))
-    blocks: dict[Tensor, Block] = {}
+    blocks: dict[Tensor, ArenaBlock] = {}
     for step, kernel in kernels:
         group = kernel.group
         inputs = dict(zip(group.kernel.inputs, group.inputs, strict=True))
@@ -80,15 +80,15 @@ def _blocks(steps: Sequence[Sequence[Priced]], ports: Container[Tensor]) -> list
                 size = aligned(layout.bytes(tensor))
                 reusable = (blocks[t] for t in spent if t in blocks and blocks[t].bytes == size)
                 block = next(reusable, None) if tensor in group.outputs else None
-                block = blocks[tensor] = block or Block(size, step, step)
+                block = blocks[tensor] = block or ArenaBlock(size, step, step)
                 block.last = last[tensor]
                 block.tensors.append(tensor)
     return list(dict.fromkeys(blocks.values()))
 
 
-def _place(blocks: Sequence[Block], steps: int, allocation_bytes: int, live_bytes: int) -> Arenas:
+def _place(blocks: Sequence[ArenaBlock], steps: int, allocation_bytes: int, live_bytes: int) -> Arenas:
     """Give each block in turn the lowest free range of its lifetime."""
-    placed: list[list[Block]] = [[] for _ in range(steps)]
+    placed: list[list[ArenaBlock]] = [[] for _ in range(steps)]
     sizes: dict[int, int] = {}
     for block in blocks:
         lifetime = placed[block.first : block.last + 1]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ridgefuse.errors import InputError
 from ridgefuse.passes.algorithms import AlgorithmChoice, Bar
 from ridgefuse.passes.memory.usage import Usage, usage
-
-if TYPE_CHECKING:
-    from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 
 
 class _Trade(NamedTuple):
@@ -23,7 +21,7 @@ class _Trade(NamedTuple):
     scratch: int  # the bytes that the layers use in turn, so that only the greatest counts
 
 
-def within_memory(planner: Callable[[frozenset[Bar]], Plan], most_bytes: int) -> Plan:
+def within_memory(planner: Callable[[frozenset[Bar]], KernelPlan], most_bytes: int) -> KernelPlan:
     """The last plan that `planner` made."""
     barred, tried = set[Bar](), list[Usage]()
     while True:

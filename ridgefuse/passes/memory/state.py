@@ -25,13 +25,13 @@ class Append(NamedTuple):
     new: Expr  # in the stage's variables
 
 
-def appends(graph: StageGraph) -> list[Append]:
+def appends(graph: StageGraph, *, fixed_too: bool = False) -> list[Append]:
     """The outputs that go on from an input along a live axis, and at most one for each input."""
     outputs, found = list(graph.outputs.values()), dict[Tensor, Append]()
     unreturned = set(graph.inputs).difference(outputs)
     for stage in graph.stages:
         append = _append(stage) if not stage.box and outputs.count(stage.output) == 1 else None
-        if append and append.past in unreturned and _fills_words(append):
+        if append and append.past in unreturned and (fixed_too or _in_place(append)):
             found.setdefault(append.past, append)
     return list(found.values())
 
@@ -76,7 +76,7 @@ def _append(stage: Stage) -> Append | None:
     holds: Expr = TRUE
     if isinstance(body, Op) and body.name == "where" and not body.args[0].variables:
         holds, body, _ = body.args  # a Concat unless a sequence is padded, as GroupQueryAttention has it
-    if not (isinstance(body, Guard) and body.index in own and is_live(body.extent)):
+    if not (isinstance(body, Guard) and body.index in own):
         return None
     old, axis = body.inside, own.index(body.index)
     if isinstance(old, Read) and (old.indices, old.tensor.shape) == (
@@ -87,10 +87,11 @@ def _append(stage: Stage) -> Append | None:
     return None
 
 
-def _fills_words(append: Append) -> bool:
-    """Whether the new part shares no word with the old."""
+def _in_place(append: Append) -> bool:
+    """Whether its length is live, and the new part shares no word with the old."""
     sharing, row = per_word(append.past.dtype), append.past.shape[-1]
-    return sharing == 1 or (not is_live(row) and row % sharing == 0)
+    fills_words = sharing == 1 or (not is_live(row) and row % sharing == 0)
+    return is_live(append.past.shape[append.axis]) and fills_words
 
 
 def _with(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ...]:

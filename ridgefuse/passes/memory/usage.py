@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ridgefuse.ir.layout import port_bytes
 from ridgefuse.passes.memory.weights import packed_weights
-
-if TYPE_CHECKING:
-    from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 
 
 class Usage(NamedTuple):
@@ -23,7 +21,7 @@ class Usage(NamedTuple):
         return self.weights + self.arena + self.ports
 
 
-def usage(plan: Plan) -> Usage:
+def usage(plan: KernelPlan) -> Usage:
     copies = packed_weights(plan.kernels, plan.graph.constants).values()
     weights, arena = 4 * sum(packed.words for packed in copies), sum(plan.arenas.sizes)
     outputs = (tensor for name, tensor in plan.graph.outputs.items() if name not in plan.graph.appended)

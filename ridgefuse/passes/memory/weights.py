@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgefuse.ir.constants import Computed, Constant, digest
-from ridgefuse.ir.expr import Tensor
+from ridgefuse.ir.expr import Read, Tensor
+from ridgefuse.ir.index import flatten
 from ridgefuse.ir.manifest import WORTH_SHARING_BYTES
 from ridgefuse.ir.program import Region
+from ridgefuse.ir.stage import axes
 from ridgefuse.ir.types import TINY_INTEGERS, Array, bytes_of
 from ridgefuse.passes.fusion.groups import Group
 from ridgefuse.passes.tiling.pricing import Priced
@@ -30,7 +32,7 @@ class Packed:
 
     @property
     def key(self) -> str:
-        return digest(*(f"{first} {constant.key}" for first, constant in self.parts))
+        return digest(*(f"{first} {_bytes_key(constant)}" for first, constant in self.parts))
 
     def value(self) -> Array:
         arrays = [(first, _stored(constant.value())) for first, constant in self.parts]
@@ -77,6 +79,15 @@ def sharing(
         choice for choice in rivals if choice.estimate.ms <= _SHARING_SLOWDOWN * kernel.ms and shares(choice)
     )
     return replace(kernel, choice=next(usable, kernel.choice))
+
+
+def _bytes_key(constant: Computed) -> str:
+    """The same for all shapes that leave a constant's elements in their order."""
+    read, shape = constant.stage.body, constant.shape
+    place = flatten([var.index for var in axes(shape)], shape)
+    if type(read) is Read and flatten(read.indices, read.tensor.shape) is place:
+        return f"{constant.stage.output.size} of {constant.operands[0].key}"
+    return constant.key
 
 
 def _stored(array: Array) -> Array:

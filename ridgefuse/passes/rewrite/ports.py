@@ -20,7 +20,9 @@ def pack_outputs(graph: StageGraph, pricer: Pricer) -> StageGraph:
     """
     for tensor in dict.fromkeys(graph.outputs.values()):
         writers = [stage for stage in graph.stages if stage.output is tensor]
-        appends = len(writers) == 1 and writers[0].box  # a copy would overwrite what is there
+        appends = (
+            len(writers) == 1 and writers[0].shape != tensor.shape
+        )  # a copy would overwrite what is there
         if writers and not appends and pricer.layout(tensor).packed:
             loose = Tensor(f"{tensor.name}:words", tensor.shape, tensor.dtype)
             copy = _flat_copy(loose, f"{tensor.name}:packed", writers[-1])

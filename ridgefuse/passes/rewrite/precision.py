@@ -17,7 +17,7 @@ import numpy as np
 
 from ridgefuse.codegen.skeletons.products import core_of, is_half
 from ridgefuse.errors import UnsupportedError
-from ridgefuse.ir.constants import Constant, Source, digest
+from ridgefuse.ir.constants import Constant, Loadable, digest
 from ridgefuse.ir.expr import (
     Const,
     Expr,
@@ -180,7 +180,7 @@ def widen_weights(graph: StageGraph) -> StageGraph:
         if read.tensor not in multiplied and read.tensor.room >= _FEWEST_ELEMENTS:
             return node
         wide, half = retyped(read.tensor, "float32", ":fp32"), graph.constants[read.tensor]
-        constants[wide] = Source(
+        constants[wide] = Loadable(
             digest(half.key, "fp32"), wide.shape, wide.dtype, lambda: half.value().astype(np.float32)
         )
         return Read(wide, read.indices)
@@ -193,7 +193,7 @@ def widen_weights(graph: StageGraph) -> StageGraph:
 def halved(tensor: Tensor, constant: Constant) -> tuple[Tensor, Constant]:
     """A weight as float16. One that does not fit is refused when it is read."""
     half = retyped(tensor, "float16", ":fp16")
-    return half, Source(
+    return half, Loadable(
         digest(constant.key, "fp16"), half.shape, half.dtype, partial(_halves, tensor, constant)
     )
 

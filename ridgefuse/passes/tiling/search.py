@@ -21,7 +21,7 @@ from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.layout import Layout
 from ridgefuse.ir.program import Program
 from ridgefuse.passes.tiling.shortlist.ranking import kinds_of, ranked
-from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, load_counts
+from ridgefuse.passes.tiling.shortlist.rough import Ranking, SkeletonKind, load_counts
 from ridgefuse.target.classes import store_class
 from ridgefuse.target.schema import Counts, Target
 
@@ -124,7 +124,7 @@ class _Search:
         self.tiler, self.built, self.refusal = tiler, list[Choice](), ""
         self.waiting: list[tuple[float, AnySchedule]] = []  # shortlisted and not yet built, likeliest first
         self.leaders: list[tuple[float, AnySchedule]] = []  # the likeliest of each kind
-        self.unranked: list[Kind] = []
+        self.unranked: list[SkeletonKind] = []
         self.ordered: dict[Choice, Choice] = {}
         try:
             self.nest = nest_of(kernel, layouts)

@@ -19,21 +19,21 @@ from ridgefuse.ir.node import walk
 from ridgefuse.ir.size import typical
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
-    Kind,
     Ranking,
-    Work,
+    RoughWork,
+    SkeletonKind,
     read_bytes,
     rough_ms,
 )
 from ridgefuse.target.classes import matrix_classes
 
 
-def attention_kinds(sketch: BlockSketch) -> Iterator[Kind]:
+def attention_kinds(sketch: BlockSketch) -> Iterator[SkeletonKind]:
     """Those for which the Target has costs."""
     offered = attention_schedules(sketch.nest, sketch.target.device)
     for shape, members in groupby(offered, lambda each: each.schedule.shape):
         if not shape or sketch.target.costs_ns.keys() >= set(matrix_classes(shape)):
-            yield Kind(0, partial(_ranked, sketch, list(members)))
+            yield SkeletonKind(0, partial(_ranked, sketch, list(members)))
 
 
 def _ranked(sketch: BlockSketch, blockings: Sequence[AttentionBlocking]) -> Ranking:
@@ -50,9 +50,9 @@ def _attention_ms(sketch: BlockSketch, blocking: AttentionBlocking) -> float:
     shape, length, work, multiply, trip = (
         schedule.shape,
         typical(attention.sweep.live),
-        Work(),
-        Work(),
-        Work(),
+        RoughWork(),
+        RoughWork(),
+        RoughWork(),
     )
     blocks = -(-typical(extent_of(attention.queries)) // schedule.rows)
     trips: float = -(-length // schedule.keys)

@@ -20,7 +20,7 @@ from ridgefuse.ir.node import Node, walk
 from ridgefuse.passes.tiling.shortlist.rough import (
     NARROWING,
     Ranking,
-    Work,
+    RoughWork,
     load_counts,
 )
 from ridgefuse.target.classes import LINE_BYTES, MATRIX_PRODUCT, MATRIX_VALUES, matrix_classes
@@ -39,14 +39,14 @@ class BlockSketch:
                 yield float(times_ms[row]), replace(schedules[row], forms=self.forms)
 
     def add_matrices(
-        self, work: Work, shape: MatrixShape, schedule: Any, products: Any, loaded: Any, stored: Any
+        self, work: RoughWork, shape: MatrixShape, schedule: Any, products: Any, loaded: Any, stored: Any
     ) -> None:
         """Each in values, for one subgroup."""
         amounts = products / MATRIX_PRODUCT, loaded / MATRIX_VALUES, stored / MATRIX_VALUES
         scale = np.minimum(self.target.machine.lanes, schedule.invocations) / schedule.subgroup_size
         work.add(dict(zip(matrix_classes(shape), amounts, strict=True)), scale)
 
-    def add_fill(self, work: Work, operand: Operand, block: Block, invocations: Any, along: Var) -> None:
+    def add_fill(self, work: RoughWork, operand: Operand, block: Block, invocations: Any, along: Var) -> None:
         """`along` is the variable in which each piece should be contiguous."""
         values = block.rounds(invocations) * math.prod(block.piece)
         run = block.piece[0] if block.across else block.piece[1]
@@ -93,7 +93,7 @@ class BlockSketch:
             work.add({"alu": (operand.sharing > 1) + (NARROWING if block.dtype == "float16" else 0)}, values)
         work.add({"store.shared4": 1, "index": 1}, values / math.prod(block.vector))
 
-    def add_results(self, work: Work, results: Any, run: int, *known: Node) -> Any:
+    def add_results(self, work: RoughWork, results: Any, run: int, *known: Node) -> Any:
         """The epilogue and the stores. Returns their length."""
         own, fastest = (
             self.per_element([output.value for output in self.nest.outputs], *known),
@@ -110,15 +110,15 @@ class BlockSketch:
         work.add(own, results)
         return sum(own.values()) * results
 
-    def per_element(self, roots: Sequence[Expr], *known: Node) -> Work:
+    def per_element(self, roots: Sequence[Expr], *known: Node) -> RoughWork:
         work = self._arithmetic(roots)
         for read in (node for node in walk(roots) if type(node) is Read and node not in known):
             # What varies along few axes is shared by a tile's rows or columns.
             work.add(load_counts(self.target, self.forms, 4, False), 1 if len(read.variables) > 1 else 1 / 4)
         return work
 
-    def _arithmetic(self, roots: Sequence[Expr]) -> Work:
-        work = Work()
+    def _arithmetic(self, roots: Sequence[Expr]) -> RoughWork:
+        work = RoughWork()
         for node in walk(roots):
             if type(node) is Op:
                 work.add(counts_of(node))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ridgefuse.codegen.skeletons.block_candidates import (
-    Family,
+    BlockFamily,
     block_families,
 )
 from ridgefuse.codegen.skeletons.block_product import Blocking
@@ -20,9 +20,9 @@ from ridgefuse.ir.size import typical
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
     UNFIT,
-    Kind,
     Ranking,
-    Work,
+    RoughWork,
+    SkeletonKind,
     products_ms,
     read_bytes,
     rough_ms,
@@ -33,7 +33,7 @@ from ridgefuse.target.classes import MATRIX_PRODUCT, matrix_classes
 _FEWEST_SHARED_LOADS = 1 / 24
 
 
-def product_kinds(sketch: BlockSketch, *, half_sums: bool) -> Iterator[Kind]:
+def product_kinds(sketch: BlockSketch, *, half_sums: bool) -> Iterator[SkeletonKind]:
     """Those for which the Target has costs."""
     nest, target = sketch.nest, sketch.target
     product, priced = product_of(nest), target.costs_ns.keys()
@@ -49,14 +49,14 @@ def product_kinds(sketch: BlockSketch, *, half_sums: bool) -> Iterator[Kind]:
                 "load.shared4": _FEWEST_SHARED_LOADS / (1 + family.table.half_sums),
             }
         if priced >= work.keys():
-            yield Kind(products_ms(nest, target, work), partial(_ranked, sketch, product, family))
+            yield SkeletonKind(products_ms(nest, target, work), partial(_ranked, sketch, product, family))
 
 
-def _ranked(sketch: BlockSketch, product: Product, family: Family) -> Ranking:
+def _ranked(sketch: BlockSketch, product: Product, family: BlockFamily) -> Ranking:
     return sketch.ranked(family.members, _product_ms(sketch, product, family))
 
 
-def _product_ms(sketch: BlockSketch, product: Product, family: Family) -> Any:
+def _product_ms(sketch: BlockSketch, product: Product, family: BlockFamily) -> Any:
     each, blocking = family.table, Blocking(sketch.nest, product, family.table)
     shape, invocations, terms = each.shape, each.invocations, len(product.terms)
     walks = [product.typical_walk(depth, blocking.cell) for depth in family.depths]
@@ -68,7 +68,7 @@ def _product_ms(sketch: BlockSketch, product: Product, family: Family) -> Any:
     workgroups = counts[0] * counts[1] * typical(extent_of(product.sides.batch))
     ahead = each.ahead * (trips > 1)
 
-    multiply, trip, work, again_bytes = Work(), Work(), Work(), 0.0
+    multiply, trip, work, again_bytes = RoughWork(), RoughWork(), RoughWork(), 0.0
     steps, tile = each.depth // each.slices, each.tile_rows * each.tile_columns
     edges = sum((each.tile_rows, each.tile_columns)[operand.side] for operand in product.operands)
     if shape:

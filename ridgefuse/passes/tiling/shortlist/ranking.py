@@ -10,18 +10,18 @@ from ridgefuse.codegen.skeletons.schedule import Forms
 from ridgefuse.passes.tiling.shortlist.attentions import attention_kinds
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.products import product_kinds
-from ridgefuse.passes.tiling.shortlist.rough import Kind, Ranking, products_ms
+from ridgefuse.passes.tiling.shortlist.rough import Ranking, SkeletonKind, products_ms
 from ridgefuse.passes.tiling.shortlist.sequences import ranked_sequences
 from ridgefuse.passes.tiling.shortlist.tiles import ranked_tiles
 from ridgefuse.passes.tiling.shortlist.transposes import transpose_kinds
 from ridgefuse.target.schema import Target
 
 
-def kinds_of(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> list[Kind]:
+def kinds_of(nest: Nest, target: Target, forms: Forms, *, half_sums: bool = False) -> list[SkeletonKind]:
     """The one that could be quickest comes first."""
     if nest.earlier:
-        return [Kind(0, partial(ranked_sequences, nest, target, forms))]
-    in_registers = Kind(products_ms(nest, target), partial(ranked_tiles, nest, target, forms))
+        return [SkeletonKind(0, partial(ranked_sequences, nest, target, forms))]
+    in_registers = SkeletonKind(products_ms(nest, target), partial(ranked_tiles, nest, target, forms))
     sketch = BlockSketch(nest, target, forms)
     kinds = [in_registers, *product_kinds(sketch, half_sums=half_sums)]
     kinds += [*attention_kinds(sketch), *transpose_kinds(sketch)]

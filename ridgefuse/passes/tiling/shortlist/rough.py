@@ -31,14 +31,14 @@ NARROWING = 6.5
 Ranking = Iterator[tuple[float, AnySchedule]]
 
 
-class Kind(NamedTuple):
+class SkeletonKind(NamedTuple):
     """The schedules of one skeleton and arithmetic. They are ranked only where they could be the quickest."""
 
     floor_ms: float
     ranked: Callable[[], Ranking]
 
 
-class Work(defaultdict[str, Any]):
+class RoughWork(defaultdict[str, Any]):
     """Instructions by class, as numbers or as arrays with a row for each schedule."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ def read_bytes(nest: Nest, read: Read) -> float:
     return bytes_of(min(elements, tensor.size), tensor.dtype, packed)
 
 
-def rough_ms(nest: Nest, target: Target, work: Work, again_bytes: Any, **fields: Any) -> Any:
+def rough_ms(nest: Nest, target: Target, work: RoughWork, again_bytes: Any, **fields: Any) -> Any:
     """Without the dispatch. `again_bytes` are those that workgroups fetch after another has."""
     sizes: dict[tuple[bool, str], float] = {}
     for read in (node for node in nest.nodes if type(node) is Read):

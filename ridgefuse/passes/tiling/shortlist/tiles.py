@@ -30,7 +30,7 @@ from ridgefuse.passes.tiling.shortlist.rough import (
     MOST_CODE,
     NARROWING,
     UNFIT,
-    Work,
+    RoughWork,
     load_counts,
     read_bytes,
     rough_ms,
@@ -158,7 +158,7 @@ class _Sketch:
         self.products: dict[frozenset[Var], Array] = {}
         self.coarse: dict[Var, tuple[Var, int]] = {}  # stand-ins for a variable divided by a step
         self.code = np.zeros(len(candidates.rows))  # the printed kernel's length, in instructions
-        self.work = Work()
+        self.work = RoughWork()
         self.again_bytes: Any = 0
         self.results: dict[Expr, frozenset[Var]] = dict(nest.result_axes.items())
 

@@ -12,19 +12,21 @@ from ridgefuse.codegen.skeletons.schedule import TransposeSchedule
 from ridgefuse.codegen.skeletons.transpose import TRANSPOSE_REGISTERS, transpose_of
 from ridgefuse.passes.tiling.shortlist.blocks import BlockSketch
 from ridgefuse.passes.tiling.shortlist.rough import (
-    Kind,
-    Work,
+    RoughWork,
+    SkeletonKind,
     rough_ms,
 )
 
 
-def transpose_kinds(sketch: BlockSketch) -> Iterator[Kind]:
+def transpose_kinds(sketch: BlockSketch) -> Iterator[SkeletonKind]:
     if schedules := transpose_schedules(sketch.nest, sketch.target.device):
-        yield Kind(0, lambda: sketch.ranked(schedules, [_transpose_ms(sketch, each) for each in schedules]))
+        yield SkeletonKind(
+            0, lambda: sketch.ranked(schedules, [_transpose_ms(sketch, each) for each in schedules])
+        )
 
 
 def _transpose_ms(sketch: BlockSketch, schedule: TransposeSchedule) -> float:
-    transpose, work = transpose_of(sketch.nest), Work()
+    transpose, work = transpose_of(sketch.nest), RoughWork()
     assert transpose is not None
     block, axes = transpose.block(schedule.side), (transpose.read, transpose.written)
     results = schedule.side**2 / schedule.invocations
