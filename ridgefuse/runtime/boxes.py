@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ridgefuse.ir.manifest import Port
 from ridgefuse.ir.types import Array, Shape
 from ridgefuse.runtime.loader import Handle, vk
-from ridgefuse.runtime.memory import Region
+from ridgefuse.runtime.memory import DeviceRange
 
 WHOLE_BYTES = 1 << 16  # up to here, copying all of a tensor costs less than recording a copy of a part
 GAP_BYTES = 1 << 12  # a shorter gap is copied along, since each range of a copy has a cost too
@@ -43,10 +43,10 @@ class Storage(NamedTuple):
         return shape
 
 
-class Box(NamedTuple):
+class CopyBox(NamedTuple):
     """The first `shape` elements of a tensor, along each axis."""
 
-    region: Region
+    region: DeviceRange
     storage: Storage
     shape: Shape
 
@@ -54,22 +54,22 @@ class Box(NamedTuple):
     def bytes(self) -> int:
         return self.storage.bytes(self.shape)
 
-    def packed(self, region: Region) -> Box:
+    def packed(self, region: DeviceRange) -> CopyBox:
         """The same elements with no gaps, somewhere else."""
-        return Box(region, self.storage._replace(capacity=self.shape), self.shape)
+        return CopyBox(region, self.storage._replace(capacity=self.shape), self.shape)
 
     def host(self) -> Array:
         """The mapped elements. They must not be touched once the block's scope has closed."""
         capacity, element, _ = self.storage
         return corner(np.ndarray(capacity, element, self.region.host()), self.shape)
 
-    def reach(self) -> Region:
+    def reach(self) -> DeviceRange:
         """The bytes up to its last element."""
         strides = _strides(self.storage)
         last = sum((extent - 1) * stride for extent, stride in zip(self.shape, strides, strict=True))
         return self.region.part(0, max(last, 0) + self.storage.element.itemsize)
 
-    def record_copy(self, commands: Handle, to: Box) -> None:
+    def record_copy(self, commands: Handle, to: CopyBox) -> None:
         ranges = _ranges(self, to)
         source, target = self.region.block.buffer, to.region.block.buffer
         for start in range(0, len(ranges), MOST_RANGES):
@@ -87,7 +87,7 @@ def _strides(storage: Storage) -> list[int]:
     return [storage.bytes(storage.capacity[axis + 1 :]) for axis in range(len(storage.capacity))]
 
 
-def _ranges(source: Box, target: Box) -> NDArray[np.int64]:
+def _ranges(source: CopyBox, target: CopyBox) -> NDArray[np.int64]:
     """The rows of a VkBufferCopy array: where from, where to, and how many bytes."""
     shape, cut = source.shape, len(source.shape) - 1
     while cut > 0 and shape[cut] == source.storage.capacity[cut] == target.storage.capacity[cut]:

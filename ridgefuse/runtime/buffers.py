@@ -12,18 +12,18 @@ from ridgefuse.errors import ModelError
 from ridgefuse.ir.manifest import Image, Manifest
 from ridgefuse.runtime.boxes import Storage
 from ridgefuse.runtime.commands import Stream
-from ridgefuse.runtime.context import Context, Scope
-from ridgefuse.runtime.memory import Region, Use, aligned, allocate
+from ridgefuse.runtime.context import DeviceContext, Scope
+from ridgefuse.runtime.memory import DeviceRange, Use, aligned, allocate
 from ridgefuse.runtime.tensors import Lease, Slot, StateTable
 from ridgefuse.runtime.transfer import upload
 
 # The constants on a device, by key and size. An entry lasts as long as its block has a holder.
-ConstantTable = dict[tuple[str, int], Region]
+ConstantTable = dict[tuple[str, int], DeviceRange]
 
 
 def place_buffers(
     scope: Scope, stream: Stream, image: Image, shared: ConstantTable, table: StateTable, *, staging: bool
-) -> tuple[list[Region], dict[int, Slot]]:
+) -> tuple[list[DeviceRange], dict[int, Slot]]:
     """Every buffer's region, and the slots of the state buffers. Call it under `Context.sharing`."""
     manifest, context = image.manifest, scope.context
     regions = _place_constants(scope, stream, image, shared, staging=staging)
@@ -37,7 +37,7 @@ def place_buffers(
         (("input", "output", "status", "sizes"), for_ports),
         (("state",), for_ports),
     ]
-    fresh: dict[int, Region] = {}
+    fresh: dict[int, DeviceRange] = {}
     for roles, use in groups:
         sizes = {
             n: each.bytes for n, each in enumerate(manifest.buffers) if each.role in roles and n not in state
@@ -48,7 +48,7 @@ def place_buffers(
     # New memory may hold anything, and a stray NaN in a padding lane would spread.
     with stream.once() as commands:
         for block in dict.fromkeys(region.block for region in fresh.values()):
-            Region(block, 0, block.bytes).record_fill(commands)
+            DeviceRange(block, 0, block.bytes).record_fill(commands)
     if missing := keys.keys() - state.keys():
         lease = Lease(context, {fresh[number].block for number in missing})
         for number in missing:
@@ -59,7 +59,7 @@ def place_buffers(
     return [regions[number] for number in range(len(manifest.buffers))], state
 
 
-def _state_keys(context: Context, manifest: Manifest) -> dict[int, Hashable]:
+def _state_keys(context: DeviceContext, manifest: Manifest) -> dict[int, Hashable]:
     """Plans share a state buffer only if they also lay it out alike."""
     layouts: dict[int, set[Storage]] = {}
     for port in (*manifest.inputs, *manifest.outputs):
@@ -73,13 +73,13 @@ def _state_keys(context: Context, manifest: Manifest) -> dict[int, Hashable]:
 
 def _place_constants(
     scope: Scope, stream: Stream, image: Image, shared: ConstantTable, *, staging: bool
-) -> dict[int, Region]:
+) -> dict[int, DeviceRange]:
     buffers = image.manifest.buffers
     keys = {n: (buffer.key, buffer.bytes) for n, buffer in enumerate(buffers) if buffer.role == "constant"}
     missing = {key: number for number, key in keys.items() if key[0] and key not in shared}
     private = [number for number, key in keys.items() if not key[0]]
 
-    regions: dict[int, Region] = {}
+    regions: dict[int, DeviceRange] = {}
     for numbers in (list(missing.values()), private):  # apart, so that a shared block pins nothing private
         placed = allocate(scope, [buffers[number].bytes for number in numbers], "device", mapped=not staging)
         regions.update(zip(numbers, placed, strict=True))
@@ -94,7 +94,9 @@ def _place_constants(
     return regions
 
 
-def _contents(image: Image, regions: dict[int, Region]) -> Iterator[tuple[Region, NDArray[np.uint8]]]:
+def _contents(
+    image: Image, regions: dict[int, DeviceRange]
+) -> Iterator[tuple[DeviceRange, NDArray[np.uint8]]]:
     for number, region in regions.items():
         data = np.ascontiguousarray(image.constant(number)).reshape(-1).view(np.uint8)
         if data.size > region.bytes:

@@ -32,7 +32,7 @@ class Copies:
     on_device: int = 0  # how many tensors, moved out of a run's way or into its inputs
 
 
-class Context:
+class DeviceContext:
     def __init__(self, physical: PhysicalDevice) -> None:
         forks.refuse_inherited()
         self.physical = physical
@@ -128,7 +128,7 @@ class Context:
 class Scope:
     """Owns Vulkan objects, and destroys them in reverse order."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: DeviceContext) -> None:
         self.context = context
         self._cleanups: list[Callable[[], object]] = []
         self._holders = 0

@@ -12,7 +12,7 @@ from ridgefuse.ir.manifest import Image
 from ridgefuse.ir.types import Array
 from ridgefuse.runtime.buffers import ConstantTable, place_buffers
 from ridgefuse.runtime.commands import Stream
-from ridgefuse.runtime.context import Context, Copies, Scope
+from ridgefuse.runtime.context import Copies, DeviceContext, Scope
 from ridgefuse.runtime.executable import Executable
 from ridgefuse.runtime.physical import PhysicalDevice
 from ridgefuse.runtime.pipelines import Pipeline, Progress, Recipe, acquiring, recipes
@@ -29,7 +29,7 @@ class Device:
     def __init__(self, physical: PhysicalDevice) -> None:
         self.identity = physical.identity
         self.validating = physical.instance.validation_api > 0
-        self._context = Context(physical)
+        self._context = DeviceContext(physical)
         self._constants: ConstantTable = {}
         self._pipelines: dict[Recipe, Pipeline] = {}
 

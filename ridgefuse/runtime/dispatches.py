@@ -9,7 +9,7 @@ from ridgefuse.ir.manifest import Binding, Dispatch, Manifest
 from ridgefuse.runtime.commands import compute_barrier
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle, array, struct, vk
-from ridgefuse.runtime.memory import Region
+from ridgefuse.runtime.memory import DeviceRange
 from ridgefuse.runtime.pipelines import Pipeline, descriptor_type
 from ridgefuse.runtime.requirements import TEXEL_BYTES
 from ridgefuse.runtime.steps import Piece
@@ -45,7 +45,7 @@ class BoundDispatches:
         scope: Scope,
         manifest: Manifest,
         pipelines: Sequence[Pipeline],
-        regions: Sequence[Region],
+        regions: Sequence[DeviceRange],
     ) -> None:
         self.dispatches = dispatches = manifest.dispatches
         self._sizes = [number for number, buffer in enumerate(manifest.buffers) if buffer.role == "sizes"]
@@ -137,6 +137,8 @@ class BoundDispatches:
         else:
             for column, row, count in _rows(dispatch, piece.number):
                 vk.vkCmdDispatchBase(commands, column, row, 0, count, 1, dispatch.workgroups[2])
+            # Some drivers keep the base for later indirect dispatches, unless a plain one resets it.
+            vk.vkCmdDispatch(commands, 0, 0, 0)
         if self._end_label:
             self._end_label(commands)
 

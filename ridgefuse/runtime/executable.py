@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
-
 from ridgefuse.errors import InputError
 from ridgefuse.ir.manifest import Image
 from ridgefuse.runtime import forks
@@ -17,7 +15,7 @@ from ridgefuse.runtime.commands import Stream
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.dispatches import BoundDispatches
 from ridgefuse.runtime.loader import Handle
-from ridgefuse.runtime.memory import Region
+from ridgefuse.runtime.memory import DeviceRange
 from ridgefuse.runtime.pipelines import Pipeline
 from ridgefuse.runtime.ports import Ports, Tensors
 from ridgefuse.runtime.statistics import shader_statistics
@@ -27,7 +25,6 @@ from ridgefuse.runtime.timing import Timer, Timing
 from ridgefuse.runtime.transfer import download
 
 _MOST_QUEUED = 32  # submissions in flight, so that a long loop neither fills memory nor outlasts Ctrl-C
-_POISON = 0x7FC07FC0  # NaN as one float32, and as two float16
 _UNSHARED = nullcontext()
 
 
@@ -38,7 +35,7 @@ class Executable:
         self,
         scope: Scope,
         image: Image,
-        regions: Sequence[Region],
+        regions: Sequence[DeviceRange],
         state: Mapping[int, Slot],
         pipelines: Sequence[Pipeline],
     ) -> None:
@@ -170,18 +167,9 @@ class Executable:
                 raise InputError(f"buffer {buffer} has no bytes {offset} to {offset + bytes}")
             return download(self._scope, self._stream, regions[buffer].part(offset, bytes))
 
-    def poison(self) -> None:
-        """Fill the arenas and ports with NaN, which shows up a kernel that relies on dead elements."""
-        with self._turn, self._guard():
-            self._stream.settle()
-            self._runs += 1
-            for room in self._ports.vacate():
-                room.host().view(np.uint32)[:] = _POISON
-                room.flush()
-            with self._stream.once() as commands:
-                for region, buffer in zip(self._regions, self.manifest.buffers, strict=True):
-                    if buffer.role in ("arena", "input", "output", "state"):
-                        region.record_fill(commands, _POISON)
+    def size(self, offset: int) -> int:
+        """A word of the sizes buffer, as the last run left it."""
+        return self._ports.words.size(offset)
 
     def statistics(self) -> list[dict[str, int]] | None:
         """The driver's figures for each shader, or None where it gives none."""

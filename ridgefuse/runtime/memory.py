@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgefuse.errors import DeviceError
-from ridgefuse.runtime.context import Context, Scope
+from ridgefuse.runtime.context import DeviceContext, Scope
 from ridgefuse.runtime.loader import Handle, OutOfMemoryError, fetch, struct, version, vk
 
 Use = Literal["device", "unified", "upload", "readback"]
@@ -49,7 +49,7 @@ def memory_types(flags_by_type: Sequence[int], allowed_bits: int, use: Use) -> l
     return sorted(scores, key=scores.__getitem__)
 
 
-def _allocate_memory(context: Context, needs: Handle, use: Use, flags: Handle) -> tuple[Handle, int]:
+def _allocate_memory(context: DeviceContext, needs: Handle, use: Use, flags: Handle) -> tuple[Handle, int]:
     """An allocation and its type."""
 
     def attempt(index: int) -> tuple[Handle, int]:
@@ -69,7 +69,7 @@ def _allocate_memory(context: Context, needs: Handle, use: Use, flags: Handle) -
     return attempt(types[-1])
 
 
-class Block:
+class Allocation:
     """One allocation. With `mapped` false it is treated as hidden from the host, whatever its type."""
 
     def __init__(self, scope: Scope, size_bytes: int, use: Use, *, mapped: bool = True) -> None:
@@ -110,13 +110,13 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Region:
-    block: Block
+class DeviceRange:
+    block: Allocation
     offset: int
     bytes: int
 
-    def part(self, offset: int, size_bytes: int) -> Region:
-        return Region(self.block, self.offset + offset, size_bytes)
+    def part(self, offset: int, size_bytes: int) -> DeviceRange:
+        return DeviceRange(self.block, self.offset + offset, size_bytes)
 
     def host(self) -> NDArray[np.uint8]:
         """The mapped bytes. They must not be touched once the block's scope has closed."""
@@ -138,7 +138,7 @@ class Region:
         size_bytes = aligned(self.offset + self.bytes) - start
         return struct("VkMappedMemoryRange", memory=self.block.memory, offset=start, size=size_bytes)
 
-    def record_copy(self, commands: Handle, to: Region) -> None:
+    def record_copy(self, commands: Handle, to: DeviceRange) -> None:
         span = struct("VkBufferCopy", srcOffset=self.offset, dstOffset=to.offset, size=self.bytes)
         vk.vkCmdCopyBuffer(commands, self.block.buffer, to.block.buffer, 1, span)
 
@@ -146,7 +146,9 @@ class Region:
         vk.vkCmdFillBuffer(commands, self.block.buffer, self.offset, self.bytes, word)
 
 
-def allocate(holder: Scope, sizes_bytes: Sequence[int], use: Use, *, mapped: bool = True) -> list[Region]:
+def allocate(
+    holder: Scope, sizes_bytes: Sequence[int], use: Use, *, mapped: bool = True
+) -> list[DeviceRange]:
     """A region for each size, in blocks that other scopes may come to hold too."""
     groups: list[list[int]] = []
     room_bytes = 0
@@ -159,9 +161,9 @@ def allocate(holder: Scope, sizes_bytes: Sequence[int], use: Use, *, mapped: boo
 
     regions = []
     for group in groups:
-        block = Block(holder.hold(Scope(holder.context)), sum(map(aligned, group)), use, mapped=mapped)
+        block = Allocation(holder.hold(Scope(holder.context)), sum(map(aligned, group)), use, mapped=mapped)
         offset = 0
         for size_bytes in group:
-            regions.append(Region(block, offset, size_bytes))
+            regions.append(DeviceRange(block, offset, size_bytes))
             offset += aligned(size_bytes)
     return regions

@@ -100,6 +100,7 @@ class PhysicalDevice:
         self.memory_flags: list[int] = [
             memory.memoryTypes[index].propertyFlags for index in range(memory.memoryTypeCount)
         ]
+        self._heaps = [(heap.size, heap.flags) for heap in memory.memoryHeaps[0 : memory.memoryHeapCount]]
 
     def _has(self, extension: str, core_minor: int | None) -> bool:
         return extension in self._extensions or (
@@ -210,6 +211,7 @@ class PhysicalDevice:
         texel_bindings = min(
             limits.maxPerStageDescriptorSampledImages, limits.maxDescriptorSetSampledImages, resources // 2
         )
+        local, shares = vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT, self.identity.kind == "integrated"
         return Limits(
             workgroups_per_axis=min(limits.maxComputeWorkGroupCount),
             invocations=invocations,
@@ -227,6 +229,8 @@ class PhysicalDevice:
                 limits.minStorageBufferOffsetAlignment, limits.minTexelBufferOffsetAlignment
             ),
             subgroups=subgroups,
+            memory_bytes=max((size for size, flags in self._heaps if flags & local or shares), default=0)
+            or None,
         )
 
     def _features(self) -> Features:

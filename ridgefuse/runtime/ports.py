@@ -12,11 +12,11 @@ import numpy as np
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.ir.manifest import Manifest, Port
 from ridgefuse.ir.types import Array, Shape, past_word
-from ridgefuse.runtime.boxes import Box, Storage, corner
+from ridgefuse.runtime.boxes import CopyBox, Storage, corner
 from ridgefuse.runtime.commands import Stream
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle
-from ridgefuse.runtime.memory import Region
+from ridgefuse.runtime.memory import DeviceRange
 from ridgefuse.runtime.sizes import InputShapes
 from ridgefuse.runtime.staging import Staging
 from ridgefuse.runtime.tensors import DeviceTensor, Lease, Mover, Slot
@@ -40,20 +40,20 @@ class _Placed:
     def __init__(self, port: Port, slot: Slot, *, appends: bool) -> None:
         self.port, self.name, self.slot, self.storage = port, port.name, slot, Storage.of(port)
         self.appends = appends  # it is one of a state buffer's two ports
-        self.whole = Box(slot.region, self.storage, port.shape)
+        self.whole = CopyBox(slot.region, self.storage, port.shape)
         self.mapped = self.whole.host() if slot.region.block.cached else None
         # Whether its copy through staging memory is the same at every size.
         self.fixed = not port.live or self.storage.hull((0,) * len(port.shape)) == port.shape
 
-    def box(self, shape: Shape) -> Box:
-        return Box(self.slot.region, self.storage, shape)
+    def box(self, shape: Shape) -> CopyBox:
+        return CopyBox(self.slot.region, self.storage, shape)
 
-    def hull(self, shape: Shape) -> Box:
+    def hull(self, shape: Shape) -> CopyBox:
         return self.whole if self.fixed else self.box(self.storage.hull(shape))
 
 
 @dataclass(eq=False)
-class Choice:
+class OutputChoice:
     """The outputs that a run is asked for. Each comes with the number of its shape among `shaped`."""
 
     names: dict[str, Any]  # in the model's order
@@ -62,8 +62,8 @@ class Choice:
     mapped: list[tuple[_Placed, int]]
     staged: list[tuple[_Placed, int]]
     # The copies that go with the run. Those of live outputs do only while they stay the same.
-    expected: tuple[Box, ...] | None
-    needed: tuple[Box, ...] | None = None
+    expected: tuple[CopyBox, ...] | None
+    needed: tuple[CopyBox, ...] | None = None
 
 
 def _appended(manifest: Manifest) -> set[int]:
@@ -84,7 +84,7 @@ class Ports:
         scope: Scope,
         stream: Stream,
         manifest: Manifest,
-        regions: Sequence[Region],
+        regions: Sequence[DeviceRange],
         state: Mapping[int, Slot],
     ) -> None:
         self._context, self._stream = scope.context, stream
@@ -109,7 +109,7 @@ class Ports:
         written.update(number for number in slots if manifest.buffers[number].role == "output")
         self._overwritten = [slots[number] for number in written.intersection(slots) - appended]
         self._steady = set(self._own.values()).difference(self._overwritten)  # they keep what they are fed
-        self._choices: dict[tuple[object, ...], Choice] = {}
+        self._choices: dict[tuple[object, ...], OutputChoice] = {}
 
         self._uploads.reserve(p.whole for p in self._inputs if p.fixed and p.mapped is None)
         self._uploads.prepare(())  # timing may come before any inputs
@@ -215,14 +215,14 @@ class Ports:
             if leaving:
                 self._mover.move(leaving)
 
-    def vacate(self) -> list[Region]:
+    def vacate(self) -> list[DeviceRange]:
         """Move every device tensor away, and give the staging memory."""
         slots = {placed.slot for placed in (*self._inputs, *self._outputs)}
         if leaving := [tensor for slot in slots for tensor in slot.endangered()]:
             self._mover.move(leaving)
         return [*self._uploads.rooms(), *self._downloads.rooms()]
 
-    def choose(self, outputs: Collection[str] | None, on_device: Collection[str]) -> Choice:
+    def choose(self, outputs: Collection[str] | None, on_device: Collection[str]) -> OutputChoice:
         key = outputs if outputs is None else tuple(outputs), tuple(on_device)
         if not (choice := self._choices.get(key)):
             if len(self._choices) >= _MOST_CHOICES:
@@ -230,11 +230,11 @@ class Ports:
             choice = self._choices[key] = self._choice(outputs, set(on_device))
         return choice
 
-    def _choice(self, outputs: Collection[str] | None, on_device: set[str]) -> Choice:
+    def _choice(self, outputs: Collection[str] | None, on_device: set[str]) -> OutputChoice:
         known = [placed.name for placed in self._outputs]
         for name in on_device.difference(known):
             raise InputError(f"the model has no output named {name!r}. It has {', '.join(map(repr, known))}.")
-        choice, numbers = Choice({}, [], [], [], [], None), dict[object, int]()
+        choice, numbers = OutputChoice({}, [], [], [], [], None), dict[object, int]()
         for placed in self._outputs:
             if outputs is not None and placed.name not in outputs:
                 continue
@@ -250,14 +250,14 @@ class Ports:
             choice.expected = choice.needed = tuple(placed.whole for placed, _ in choice.staged)
         return choice
 
-    def after(self, choice: Choice) -> Handle:
+    def after(self, choice: OutputChoice) -> Handle:
         """The commands that end a run."""
         if not choice.expected:
             return self.peek
         self._downloads.prepare(choice.expected)
         return self._downloads.commands
 
-    def read(self, choice: Choice) -> dict[str, Any]:
+    def read(self, choice: OutputChoice) -> dict[str, Any]:
         """Call it once a run that ended with `after` has been looked at."""
         shapes = [_live_shape(port, self.words.size) if port.live else port.shape for port in choice.shaped]
         result, copies = choice.names.copy(), self._context.copies
@@ -280,7 +280,7 @@ class Ports:
             result[name] = slot.hand_out(storage, shapes[number], longest)
         return result
 
-    def _download(self, choice: Choice, shapes: Sequence[Shape]) -> list[Array]:
+    def _download(self, choice: OutputChoice, shapes: Sequence[Shape]) -> list[Array]:
         downloads, copies = self._downloads, self._context.copies
         needed = tuple([placed.hull(shapes[number]) for placed, number in choice.staged])
         copies.to_host_bytes += downloads.bytes if choice.expected else 0

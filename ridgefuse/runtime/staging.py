@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Literal
 
 from ridgefuse.ir.types import Array
-from ridgefuse.runtime.boxes import Box, Storage
+from ridgefuse.runtime.boxes import CopyBox, Storage
 from ridgefuse.runtime.commands import Stream, full_barrier
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle
-from ridgefuse.runtime.memory import Region, aligned, allocate
+from ridgefuse.runtime.memory import DeviceRange, aligned, allocate
 from ridgefuse.runtime.words import Words
 
 
@@ -26,14 +26,14 @@ class Staging:
         self._stream, self._use, self._words = stream, use, words
         self._memory = Scope(scope.context)
         scope.defer(self._memory.close)
-        self._rooms: dict[tuple[Region, Storage], Region] = {}
-        self.boxes: tuple[Box, ...] | None = None
+        self._rooms: dict[tuple[DeviceRange, Storage], DeviceRange] = {}
+        self.boxes: tuple[CopyBox, ...] | None = None
         self.commands: Handle = None
         self.bytes = 0
-        self.copies: list[Region] = []  # for each box
+        self.copies: list[DeviceRange] = []  # for each box
         self.arrays: list[Array] = []
 
-    def reserve(self, boxes: Iterable[Box]) -> None:
+    def reserve(self, boxes: Iterable[CopyBox]) -> None:
         """Make room for them, and for twice their size where they may grow."""
         wanted = {key: room.bytes for key, room in self._rooms.items()}
         short = {box[:2]: box for box in boxes if box.bytes > wanted.get(box[:2], -1)}
@@ -45,7 +45,7 @@ class Staging:
                 zip(wanted, allocate(self._memory, [*wanted.values()], self._use), strict=True)
             )
 
-    def prepare(self, boxes: tuple[Box, ...]) -> None:
+    def prepare(self, boxes: tuple[CopyBox, ...]) -> None:
         """Have `commands` copy these. None of the earlier ones may be in flight."""
         if boxes == self.boxes:
             return
@@ -60,7 +60,7 @@ class Staging:
         self.arrays = [packed[box].host() for box in boxes]
         self.boxes, self.bytes = boxes, sum(box.bytes for box in packed)
 
-    def _record(self, packed: dict[Box, Box]) -> Handle:
+    def _record(self, packed: dict[CopyBox, CopyBox]) -> Handle:
         words, inwards = self._words, self._use == "upload"
         with self._stream.record() as commands:
             full_barrier(commands)
@@ -73,5 +73,5 @@ class Staging:
                 full_barrier(commands)
         return commands
 
-    def rooms(self) -> list[Region]:
+    def rooms(self) -> list[DeviceRange]:
         return list(self._rooms.values())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ridgefuse.ir.manifest import Manifest
-from ridgefuse.runtime.context import Context, Scope
+from ridgefuse.runtime.context import DeviceContext, Scope
 from ridgefuse.runtime.loader import fetch_all, struct, text
 from ridgefuse.runtime.pipelines import Recipe, create_pipeline, recipes, workers
 
@@ -29,7 +29,7 @@ def normalise(raw: dict[str, int]) -> dict[str, int]:
 
 
 def shader_statistics(
-    context: Context, manifest: Manifest, spirv: Sequence[bytes]
+    context: DeviceContext, manifest: Manifest, spirv: Sequence[bytes]
 ) -> list[dict[str, int]] | None:
     """One entry for each shader; that of a shader which no dispatch uses is empty."""
     if "pipelineExecutableInfo" not in context.physical.enabled:
@@ -41,7 +41,7 @@ def shader_statistics(
     return [found.get(number, {}) for number in range(len(manifest.shaders))]
 
 
-def _compile(context: Context, recipe: Recipe) -> dict[str, int]:
+def _compile(context: DeviceContext, recipe: Recipe) -> dict[str, int]:
     # A pipeline of its own, since capturing statistics may turn a driver's cache off.
     with Scope(context) as scope:
         pipeline = create_pipeline(scope, recipe, statistics=True).handle

@@ -20,10 +20,10 @@ from numpy.typing import DTypeLike
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array, Shape
 from ridgefuse.runtime import forks
-from ridgefuse.runtime.boxes import Box, Storage, corner
+from ridgefuse.runtime.boxes import CopyBox, Storage, corner
 from ridgefuse.runtime.commands import Stream, full_barrier
-from ridgefuse.runtime.context import Context, Scope
-from ridgefuse.runtime.memory import BLOCK_BYTES, Block, Region, aligned
+from ridgefuse.runtime.context import DeviceContext, Scope
+from ridgefuse.runtime.memory import BLOCK_BYTES, Allocation, DeviceRange, aligned
 from ridgefuse.runtime.staging import Staging
 from ridgefuse.runtime.transfer import upload
 
@@ -99,14 +99,14 @@ class DeviceTensor:
             raise InputError(f"{what} has been closed. Run the model that made it again.")
         return slot
 
-    def _context(self, what: str) -> Context:
+    def _context(self, what: str) -> DeviceContext:
         return self._open(what).region.block.scope.context
 
-    def _box(self) -> Box:
-        return Box(self._open("this device tensor").region, self._storage, self.shape)
+    def _box(self) -> CopyBox:
+        return CopyBox(self._open("this device tensor").region, self._storage, self.shape)
 
 
-def _read(context: Context, box: Box) -> Array:
+def _read(context: DeviceContext, box: CopyBox) -> Array:
     if box.region.block.cached:
         box.reach().invalidate()
         context.copies.to_host_bytes += box.bytes
@@ -122,12 +122,12 @@ def _read(context: Context, box: Box) -> Array:
         return corner(staging.arrays[0], box.shape).astype(box.storage.dtype, order="C")
 
 
-def uploaded(context: Context, array: Array) -> DeviceTensor:
+def uploaded(context: DeviceContext, array: Array) -> DeviceTensor:
     forks.refuse_inherited()
     context.check_usable()
     lease, data = Lease(context), np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    block = Block(lease.scope, max(data.size, 1), "device", mapped=False)
-    region = Region(block, 0, block.bytes)
+    block = Allocation(lease.scope, max(data.size, 1), "device", mapped=False)
+    region = DeviceRange(block, 0, block.bytes)
     with Scope(context) as scope:
         upload(scope, Stream(scope), [(region, data)], region.bytes)
     context.copies.to_device_bytes += data.size
@@ -143,7 +143,7 @@ class Slot:
 
     __slots__ = ("__weakref__", "_handed", "_most", "holds", "owner", "region")
 
-    def __init__(self, region: Region, owner: object) -> None:
+    def __init__(self, region: DeviceRange, owner: object) -> None:
         self.region, self.owner = region, owner
         # The tensor that can be fed to its input with no copy, and with no danger to any other.
         self.holds: Callable[[], DeviceTensor | None] = _nothing
@@ -164,7 +164,7 @@ class Slot:
         self._handed, self._most = list(map(weakref.ref, tensors)), 2 * len(tensors) + 16
         return tensors
 
-    def endangered(self, kept: Box | None = None) -> Sequence[DeviceTensor]:
+    def endangered(self, kept: CopyBox | None = None) -> Sequence[DeviceTensor]:
         """Call it before writing here, anywhere but in `kept`. It gives the tensors that must move first."""
         self.holds = _nothing
         if not self._handed:
@@ -183,7 +183,7 @@ StateTable = weakref.WeakValueDictionary[Hashable, Slot]
 class Lease:
     """Keeps blocks allocated until it is collected or ended. To take shared ones, hold `Context.sharing`."""
 
-    def __init__(self, context: Context, blocks: Iterable[Block] = ()) -> None:
+    def __init__(self, context: DeviceContext, blocks: Iterable[Allocation] = ()) -> None:
         self.scope = Scope(context)
         context.roots.add(self.scope)
         self.end = weakref.finalize(self, context.release, self.scope)
@@ -203,23 +203,23 @@ class _Tenancy:
 @dataclass
 class _SpareBlock:
     lease: Lease
-    block: Block
+    block: Allocation
     tenancy: Callable[[], _Tenancy | None] = _nothing
 
 
 class Mover:
     """Copies tensors on the device: out of a run's way, and into its inputs."""
 
-    def __init__(self, context: Context, stream: Stream) -> None:
+    def __init__(self, context: DeviceContext, stream: Stream) -> None:
         self._context, self._stream = context, stream
         self._spare: list[_SpareBlock] = []
 
     def move(
-        self, leaving: Iterable[DeviceTensor], arriving: Sequence[tuple[DeviceTensor, Box]] = ()
+        self, leaving: Iterable[DeviceTensor], arriving: Sequence[tuple[DeviceTensor, CopyBox]] = ()
     ) -> None:
         """Nothing changes for the tensors unless all goes well."""
         # Prefixes of one tensor move together, as the longest of them.
-        groups: dict[Box, list[DeviceTensor]] = {}
+        groups: dict[CopyBox, list[DeviceTensor]] = {}
         for tensor in dict.fromkeys(leaving):
             groups.setdefault(tensor._box()._replace(shape=()), []).append(tensor)
         boxes = [
@@ -261,11 +261,11 @@ class Mover:
             lease = Lease(self._context)
             # A quarter more lets a cache that grows by a token use the block again.
             block_bytes = max(size_bytes, _SPARE_BYTES, min(left_bytes * 5 // 4, BLOCK_BYTES))
-            spare = _SpareBlock(lease, Block(lease.scope, block_bytes, "device", mapped=False))
+            spare = _SpareBlock(lease, Allocation(lease.scope, block_bytes, "device", mapped=False))
             self._spare, tenancy = [spare, *self._spare][:_SPARE_BLOCKS], _Tenancy(lease)
         spare.tenancy = weakref.ref(tenancy)
         tenancy.used_bytes += size_bytes
-        return Slot(Region(spare.block, tenancy.used_bytes - size_bytes, size_bytes), tenancy)
+        return Slot(DeviceRange(spare.block, tenancy.used_bytes - size_bytes, size_bytes), tenancy)
 
     def close(self) -> None:
         self._spare = []

@@ -10,7 +10,7 @@ from ridgefuse.errors import InputError
 from ridgefuse.ir.manifest import Fault, Manifest
 from ridgefuse.runtime.context import Scope
 from ridgefuse.runtime.loader import Handle
-from ridgefuse.runtime.memory import Region, allocate
+from ridgefuse.runtime.memory import DeviceRange, allocate
 
 
 class RunFault(InputError):
@@ -24,7 +24,7 @@ class RunFault(InputError):
 
 
 class Words:
-    def __init__(self, scope: Scope, manifest: Manifest, regions: Sequence[Region]) -> None:
+    def __init__(self, scope: Scope, manifest: Manifest, regions: Sequence[DeviceRange]) -> None:
         self._status, self._sizes = (
             [region for region, buffer in zip(regions, manifest.buffers, strict=True) if buffer.role == role]
             for role in ("status", "sizes")

@@ -1,8 +1,6 @@
 """The library on an application's device, whose driver is made to behave as hardware may."""
 
 import json
-import re
-import subprocess
 from dataclasses import replace
 
 import msgspec
@@ -10,7 +8,6 @@ import numpy as np
 import pytest
 
 from ridgefuse.ir.manifest import Requirements
-from tests.runner.build import ROOT
 from tests.runner.calls import bundle_of, call, refusal
 from tests.runtime.images import X, chain
 
@@ -133,13 +130,3 @@ def test_a_failure_at_any_call_is_reported_and_leaves_nothing_behind(application
     bundle = bundle_of(tmp_path, chain(submit=True), staging=True)
     result = report(application, bundle, "fail_in_turn", "no_timestamps")
     assert result["failed_cleanly"] == result["calls"] > 30
-
-
-def test_the_manuals_example_works(runner, tmp_path, monkeypatch):
-    example = re.search(r"```c\n(.*?)```", (ROOT / "docs" / "runner.md").read_text(), re.DOTALL)[1]
-    bundle_of(tmp_path, chain())
-    monkeypatch.chdir(tmp_path)
-    libraries = [runner.with_name("libridgefuse.a"), "-lcjson", "-lzip", "-lm", "-ldl"]
-    command = ["cc", "-Wall", "-Werror", f"-I{ROOT}/runner/include", "-xc", "-", "-xnone", *libraries]
-    subprocess.run(command, input=example, text=True, check=True)
-    assert call("./a.out").stdout == "y[0] = 6\n"

@@ -17,6 +17,8 @@ from models.catalog import image
 from ridgefuse.ir.manifest import Binding, Buffer, Dispatch, Manifest, Port, Requirements, Shader
 from ridgefuse.target.device import MatrixShape
 from tests.api import tiny
+from tests.api.test_sizes import WIDE, wide
+from tests.importer.computed import COMPUTED
 from tests.runner.calls import bundle_of, call, input_options, outputs_of, refusal
 from tests.runtime.images import GRIDS, X, chain, image_of, numbered, numbered_result, spins
 
@@ -65,6 +67,25 @@ def test_outputs_equal_pythons(sanitized, tmp_path, network, options):
     assert expected.std() > 0.01
     actual = outputs_of(sanitized, tmp_path / "model.rfz", inputs)["output"]
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["suppression", "range, fill and expand", "rows of a loop that stops"])
+def test_computed_shapes_equal_pythons(sanitized, tmp_path, name):
+    with rf.compile(COMPUTED[name].model()) as model:
+        model.save(tmp_path / "model.rfz")
+        for feeds in COMPUTED[name].feeds:
+            actual = outputs_of(sanitized, tmp_path / "model.rfz", feeds)["y"]
+            np.testing.assert_array_equal(actual, model.run(feeds)["y"], strict=True)
+
+
+def test_a_range_with_several_plans_equals_pythons(sanitized, tmp_path):
+    with rf.compile(wide(), dims={"rows": rf.Dim(max=512)}) as model:
+        model.save(tmp_path / "model.rfz")
+        for rows in (512, 1, 0, 33):
+            actual = outputs_of(sanitized, tmp_path / "model.rfz", {"x": WIDE[:rows]})["y"]
+            np.testing.assert_array_equal(actual, model.run(WIDE[:rows])["y"], strict=True)
+    options = input_options(tmp_path, {"x": np.zeros((513, 512), np.float32)})
+    assert "512" in refusal(sanitized, "run", tmp_path / "model.rfz", *options, "-o", tmp_path / "y")
 
 
 def test_a_bad_index_is_reported_in_pythons_words(sanitized, tmp_path):

@@ -12,6 +12,7 @@ from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.runtime import RunFault, boxes
 from ridgefuse.runtime.loader import vk
 from ridgefuse.runtime.sizes import InputShapes, PastBound
+from tests.harness import poison
 from tests.runtime.images import chain, image_of, passing, widened, widened_case
 
 pytestmark = pytest.mark.device
@@ -31,14 +32,14 @@ def test_every_size_runs_with_nothing_dispatched_anew(device, monkeypatch, stagi
     with device.load(widened(*most), staging=staging) as executable:
         monkeypatch.setattr(vk, "vkCmdBindPipeline", lambda *_: pytest.fail("it recorded a kernel"))
         for size in (most, (0, 5), (3, 33), (3, 33), (3, 33), (3, 31), (5, 0), (1, 1), most):
-            executable.poison()
+            poison(executable)
             check(executable, *size)
 
 
 @both_paths
 def test_only_the_live_workgroups_run_and_poison_fills_the_rest(device, staging):
     with device.load(widened(), staging=staging) as executable:
-        executable.poison()
+        poison(executable)
         check(executable, 3, 10)
         assert np.frombuffer(executable.read(0, 0, 24), np.int32).tolist() == [3, 10, 20, 3, 1, 1]
         x, y = (np.frombuffer(executable.read(n, 0, size), np.float32) for n, size in ((2, 3200), (4, 6400)))
@@ -178,6 +179,6 @@ def test_timing_and_stepping_run_at_the_live_size(device, staging):
         for fed in (inputs, None):
             assert min(executable.time(fed).kernel_ms) > 0
             assert sizes() == [1, 7, 14]
-        executable.poison()
+        poison(executable)
         assert [(index, sizes()) for index in executable.step(inputs)] == [(0, [1, 7, 14]), (1, [1, 7, 14])]
         assert executable.read(4, 0, expected.nbytes) == expected.tobytes()

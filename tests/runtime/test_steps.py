@@ -7,6 +7,7 @@ from ridgefuse.ir.manifest import If, Repeat, Run, While
 from ridgefuse.runtime import RunFault, steps
 from ridgefuse.runtime.loader import vk
 from ridgefuse.runtime.readings import Readings
+from tests.harness import poison
 from tests.runtime.images import (
     COUNT,
     COUNT_DOWN,
@@ -39,11 +40,11 @@ def test_running_timing_and_stepping_follow_the_steps(device, monkeypatch, stagi
         for given, expected in results.items():
             inputs = stepped_inputs(*given)
             assert executable.run(inputs)["y"] == expected
-            executable.poison()
+            poison(executable)
             order = list(executable.step(inputs))
             assert left() == expected
             for executable._timer.trusts_stamps in (stamps, False):
-                executable.poison()
+                poison(executable)
                 result = executable.time(inputs)
                 assert left() == expected
                 assert result.executions == tuple(map(order.count, range(4)))

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from ridgefuse.errors import DeviceError, InputError
 from ridgefuse.runtime import Device, RunFault, StateTable
 from ridgefuse.runtime.loader import vk
+from tests.harness import poison
 from tests.runtime.images import (
     X,
     appending,
@@ -58,7 +59,7 @@ def kept(executable, x, name="y"):
 def test_plans_of_one_model_append_with_no_copy_while_every_version_lives(device, staging):
     load = {"staging": staging, "state": StateTable()}
     with device.load(appending(9000, 8), **load) as prompt, device.load(appending(9000, 1), **load) as step:
-        prompt.poison()
+        poison(prompt)
         versions, before = [append(prompt, EMPTY, EMPTY, tokens(5))], device.copies
         for seed in range(40):
             versions.append(append(step, *versions[-1], tokens(1, seed)))

@@ -30,6 +30,15 @@ static const struct {
     FLAG(float16_rounding),
 };
 
+static uint64_t memory_bytes(const rf_physical *physical) {
+    bool integrated = physical->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < physical->memory.memoryHeapCount; i++)
+        if (integrated || physical->memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+            largest = rf_max(largest, physical->memory.memoryHeaps[i].size);
+    return largest;
+}
+
 static rf_limits claimed_limits(const rf_physical *physical) {
     const VkPhysicalDeviceLimits *limits = &physical->properties.limits;
     uint64_t allocation_bytes = physical->maintenance_3.maxMemoryAllocationSize;
@@ -63,6 +72,7 @@ static rf_limits claimed_limits(const rf_physical *physical) {
         .offset_alignment =
             rf_max(limits->minStorageBufferOffsetAlignment, limits->minTexelBufferOffsetAlignment),
         .subgroups = subgroups,
+        .memory_bytes = memory_bytes(physical),
     };
 }
 
@@ -186,7 +196,8 @@ static bool describe_limits(cJSON *object, const rf_limits *limits) {
 #define ADD_OR_NULL(name) (limits->name ? ADD(name) : cJSON_AddNullToObject(object, #name) != NULL)
     return ADD(workgroups_per_axis) && ADD(invocations) && ADD(shared_bytes) && ADD(storage_bindings) &&
            ADD(texel_bindings) && ADD(binding_bytes) && ADD(texel_elements) && ADD(allocation_bytes) &&
-           ADD(offset_alignment) && ADD_OR_NULL(loop_trips) && ADD_OR_NULL(subgroups);
+           ADD(offset_alignment) && ADD_OR_NULL(loop_trips) && ADD_OR_NULL(subgroups) &&
+           ADD_OR_NULL(memory_bytes);
 #undef ADD_OR_NULL
 #undef ADD
 }

@@ -8,7 +8,7 @@ enum { RF_MOST_ADDRESSES = 16 }; // they fill the 128 bytes of push constants th
 
 typedef struct {
     uint64_t workgroups_per_axis, invocations, shared_bytes, storage_bindings, texel_bindings;
-    uint64_t binding_bytes, texel_elements, allocation_bytes, offset_alignment;
+    uint64_t binding_bytes, texel_elements, allocation_bytes, offset_alignment, memory_bytes;
     uint64_t loop_trips; // 0 where loops have no cap
     uint64_t subgroups;  // in a workgroup that relies on their size; 0 where that cannot be chosen
 } rf_limits;

@@ -89,6 +89,8 @@ static void record_rows(const rf_vk *vk, VkCommandBuffer commands, const rf_disp
         vk->CmdDispatchBase(commands, (uint32_t)(at % columns), (uint32_t)(at / columns), 0, (uint32_t)count,
                             1, (uint32_t)dispatch->workgroups[2]);
     }
+    // Some drivers keep the base for later indirect dispatches, unless a plain one resets it.
+    vk->CmdDispatch(commands, 0, 0, 0);
 }
 
 void rf_record_piece(const rf_setup *setup, VkCommandBuffer commands, rf_piece piece) {
