@@ -30,3 +30,13 @@ def no_validation_messages():
     yield
     if messages := take_validation_messages():
         pytest.fail("the validation layers reported:\n" + "\n".join(messages), pytrace=False)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The sources that Models compile from now on."""
+    from ridgefuse.engine import specialise
+
+    sources, real = [], specialise.compile_cached
+    monkeypatch.setattr(specialise, "compile_cached", lambda *given: sources.append(given[0]) or real(*given))
+    return sources

@@ -108,3 +108,18 @@ def assert_close(got, want, tolerance=1e-4):
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, strict=True)
         else:
             np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def poison(executable):
+    """Fill the arenas and ports with NaN, which shows up a kernel that relies on dead elements."""
+    nan = 0x7FC07FC0  # as one float32, and as two float16
+    with executable._turn, executable._guard():
+        executable._stream.settle()
+        executable._runs += 1
+        for room in executable._ports.vacate():
+            room.host().view(np.uint32)[:] = nan
+            room.flush()
+        with executable._stream.once() as commands:
+            for region, buffer in zip(executable._regions, executable.manifest.buffers, strict=True):
+                if buffer.role in ("arena", "input", "output", "state"):
+                    region.record_fill(commands, nan)

@@ -88,7 +88,7 @@ class _Result(Struct):
 
 
 @dataclass(frozen=True)
-class Limits:
+class TimeLimits:
     key: str  # of the kernels' total: predicted or measured
     max_ms: float | None
     baseline: _Result | None
@@ -97,14 +97,14 @@ class Limits:
     @staticmethod
     def read(
         key: str, max_ms: float | None, baseline: Path | None, tolerance_percent: float | None
-    ) -> Limits:
+    ) -> TimeLimits:
         for option, value in (("--max-ms", max_ms), ("--tolerance", tolerance_percent)):
             if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"{option} must be a number that is not negative, but is {value}")
         if tolerance_percent is not None and baseline is None:
             raise InputError("--tolerance is the allowance over a baseline. Give one: --baseline FILE.json")
         tolerance = TOLERANCE_PERCENT[key] if tolerance_percent is None else tolerance_percent
-        return Limits(key, max_ms, _read_baseline(baseline, key) if baseline else None, tolerance)
+        return TimeLimits(key, max_ms, _read_baseline(baseline, key) if baseline else None, tolerance)
 
     def failures(self, document: dict[str, Any], *, chosen_target: bool = True) -> list[str]:
         """`document` is what `--json` prints. A baseline of something else is refused."""

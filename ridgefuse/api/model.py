@@ -131,6 +131,7 @@ def compile(
     fuse: Overrides | None = None,
     split: Overrides | None = None,
     fast_math: bool | None = None,
+    max_memory: int | str | None = None,
     device: DeviceLike = None,
     dump: str | PathLike[str] | None = None,
 ) -> Model:
@@ -141,7 +142,7 @@ def compile(
     run, so that a bundle can be saved for any target anywhere.
     `images` makes inputs take frames of bytes, which the device resizes and normalises.
     """
-    options = options_for(model, fusion, layout, precision, fuse, split, fast_math)
+    options = options_for(model, fusion, layout, precision, fuse, split, fast_math, max_memory=max_memory)
     source = (
         (model if isinstance(model, Source) else source_of(model)).bound(dims, shapes).cut(values, outputs)
     )

@@ -21,7 +21,7 @@ from ridgefuse.measure.results import Progress, silent
 from ridgefuse.measure.verify.reference import require_runtime
 from ridgefuse.measure.verify.samples import checked_samples
 from ridgefuse.optimizer.goal import Goal, Measure, Split
-from ridgefuse.optimizer.result import LayerChoice, Optimization, Trial
+from ridgefuse.optimizer.result import LayerChoice, Optimization, TriedModel
 from ridgefuse.optimizer.saving import save_variant, sign
 from ridgefuse.optimizer.search import search
 
@@ -38,7 +38,7 @@ class Optimized:
         self.error: float = found.error
         self.top1_agreement: float | None = found.top1_agreement
         self.layers: tuple[LayerChoice, ...] = found.layers
-        self.trials: tuple[Trial, ...] = found.trials
+        self.trials: tuple[TriedModel, ...] = found.trials
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the ONNX file. Of the files that exist, only one that `optimize` wrote is replaced."""

@@ -16,9 +16,11 @@ from ridgefuse.api.targets import TargetLike, named_target, offline_target
 from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.prediction import (
     AlgorithmDecision,
+    ComputedSize,
     Control,
     Curve,
     Decision,
+    Generation,
     KernelPrediction,
     LayoutDecision,
     Memory,
@@ -58,6 +60,12 @@ class Plan:
         self.unsupported: tuple[UnsupportedNode, ...] = prediction.unsupported
         self.dims: tuple[Span, ...] = prediction.dims
         self.pins: tuple[Pinned, ...] = prediction.pins
+        self.computed: tuple[ComputedSize, ...] = prediction.computed
+
+    @property
+    def generation(self) -> Generation | None:
+        """For a model with a cache: the time to the first token, and of a step at several contexts."""
+        return self._planned.with_curves.generation
 
     @property
     def curves(self) -> tuple[Curve, ...]:
@@ -78,7 +86,9 @@ class Plan:
         from ridgefuse.report.model import Report
 
         whole = self._planned.with_curves
-        prediction = structs.replace(self._prediction, splits=whole.splits, curves=whole.curves)
+        prediction = structs.replace(
+            self._prediction, splits=whole.splits, curves=whole.curves, generation=whole.generation
+        )
         return Report(prediction).to_json(decisions=True)
 
     def __repr__(self) -> str:

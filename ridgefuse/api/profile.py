@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,8 +19,8 @@ from ridgefuse.costmodel.timing import Unpriced
 from ridgefuse.engine.arrays import Inputs, named_arrays
 from ridgefuse.engine.bundle import read_bundle
 from ridgefuse.engine.curves import interpolated, priced_on
+from ridgefuse.engine.generation import Pricer
 from ridgefuse.engine.planned import plan_model
-from ridgefuse.engine.prediction import Prediction
 from ridgefuse.engine.specialise import Variants
 from ridgefuse.engine.times import as_executed, repriced
 from ridgefuse.engine.variant import Variant
@@ -104,25 +105,38 @@ def profile(
             variants.retarget(own)
             variant = variants.fitting(given)
             whole, target = variant.prediction, own
+    if whole.computed and variant.source and len(given) == len(variants.specs):
+        variants.run(device, given, (), ())  # which finds room for the sizes that it computes
+        variant = variants.latest()
+        whole = variant.prediction
     shapes = {name: array.shape for name, array in given.items()} or variants.last_shapes
-    sizes = whole.sizes | variant.sizes_in(shapes)
-    prediction = whole
-    if sizes != whole.sizes:
-        prediction = changed(_at(variant, sizes, target, variants.options), curves=whole.curves)
-        prediction = changed(prediction, splits=whole.splits)
-    profiler = Profiler(device, variant, target, given, progress)
+    sizes, profiler = (
+        whole.sizes | variant.sizes_in(shapes),
+        Profiler(device, variant, target, given, progress),
+    )
+    price = _pricer(variant, target, variants.options)
+    prediction = whole if sizes == whole.sizes else price(sizes)
     plan, measurement = profiler.at(sizes | prediction.sizes, runs)
-    measurement = changed(measurement, points=profiler.along(whole))
+    if measurement.computed and variant.source:
+        prediction = price(sizes | measurement.computed)
+        prediction = changed(
+            prediction, computed=tuple(changed(c, basis="observed") for c in prediction.computed)
+        )
+    prediction = changed(prediction, curves=whole.curves, splits=whole.splits, generation=whole.generation)
+    measurement = changed(
+        measurement, points=profiler.along(whole), turns=profiler.generating(whole.generation)
+    )
     prediction = as_executed(prediction, measurement.executions, target)
     return Profile(Report(prediction, measurement, glsl=plan.glsl), target)
 
 
-def _at(variant: Variant, sizes: Mapping[str, int], target: Target, options: Options) -> Prediction:
+def _pricer(variant: Variant, target: Target, options: Options) -> Pricer:
     """Only Programs give exact counts, so the model is planned again, unless it is a bundle."""
-    if variant.source is None:
-        return interpolated(variant.plan_at(sizes).prediction, sizes, target)
-    planned = plan_model(variant.source, target, options, resident=variant.compiled.resident)
-    return planned.running({symbol.name: sizes[symbol.name] for symbol in planned.live.free})[1]
+    if (source := variant.source) is None:
+        return lambda sizes: interpolated(variant.plan_at(sizes).prediction, sizes, target)
+    planned = cache(lambda: plan_model(source, target, options, resident=variant.compiled.resident))
+    following = {span.name for span in variant.prediction.dims if span.formula}
+    return lambda sizes: planned().running({n: size for n, size in sizes.items() if n not in following})[1]
 
 
 def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Report:
@@ -139,6 +153,8 @@ def timed_elsewhere(bundle: Path, timings: Path, target: Target | None) -> Repor
             prediction = repriced(prediction, manifest, target)
         except Unpriced as error:
             raise InputError(f"the bundle cannot be priced on {target.name!r}, since {error}") from None
+    if (sizes := prediction.sizes | timed.dimensions) != prediction.sizes:
+        prediction = interpolated(prediction, sizes, target or compiled.target)
     used, device, remarks = target or compiled.target, timed.device.identity.name, []
     if used.device.identity.name != device:
         remarks.append(

@@ -15,7 +15,7 @@ from ridgefuse.importer.ranges import usual
 from ridgefuse.measure.results import Progress
 from ridgefuse.passes.options import Options
 from ridgefuse.report.analysis.advice import largest_transfer
-from ridgefuse.report.analysis.compare import Variant
+from ridgefuse.report.analysis.compare import ComparedPlan
 from ridgefuse.report.analysis.gains import Change, price_gains
 from ridgefuse.report.model import Report
 from ridgefuse.target.schema import Target
@@ -132,7 +132,7 @@ def comparison(
     targets: Sequence[Target],
     options: Sequence[Options],
     progress: Progress,
-) -> Iterator[Variant]:
+) -> Iterator[ComparedPlan]:
     """Every combination. `models` is by what sets each apart from the others: its name, and its size."""
     varied = [
         name for name in ("fusion", "layout", "precision") if len({getattr(o, name) for o in options}) > 1
@@ -143,7 +143,7 @@ def comparison(
         choices = [f"{name}={getattr(chosen, name)}" for name in varied]
         label = " ".join(filter(None, [model, size, target.name * (len(targets) > 1), *choices]))
         name = " ".join(filter(None, [model, size, *choices]))
-        yield Variant(label or target.name, _predict(models[model, size], target, chosen), name, size)
+        yield ComparedPlan(label or target.name, _predict(models[model, size], target, chosen), name, size)
 
 
 def _predict(source: Source, target: Target, options: Options) -> Prediction:

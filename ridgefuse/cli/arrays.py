@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ridgefuse.cli.options import only_input, spelled_as
+from ridgefuse.cli.names import only_input, spelled_as
 from ridgefuse.errors import InputError
 from ridgefuse.files.outputs import ARRAYS, writing
 from ridgefuse.ir.types import CARRIERS, Array, working

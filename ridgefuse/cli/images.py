@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from ridgefuse.cli import options as o
+from ridgefuse.cli.names import only_input, spelled_as
 from ridgefuse.errors import InputError
 from ridgefuse.importer.images import ImageInput
 
@@ -26,7 +27,7 @@ def read_images(texts: o.Texts, names: Sequence[str]) -> dict[str, ImageInput] |
     for text in texts or ():
         if not (found := _IMAGE.fullmatch(text)):
             raise InputError(f"--image takes a format and a size, as in {_EXAMPLE}, but was given {text!r}")
-        name = o.spelled_as(names, found[1] or "") or o.only_input(names, _EXAMPLE)
+        name = spelled_as(names, found[1] or "") or only_input(names, _EXAMPLE)
         image = ImageInput(found[2], int(found[3]), int(found[4]), **_settings(found[5]))
         if images.setdefault(name, image) != image:
             raise InputError(f"--image describes {name!r} twice, in different ways")

@@ -27,6 +27,7 @@ def predict(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     assume: o.Assume = None,
     device: o.Device = None,
     all_kernels: o.AllKernels = False,
@@ -43,7 +44,7 @@ def predict(
     tolerance: o.Tolerance = None,
 ) -> None:
     """Predict the time of each kernel and each node, of a model or of a bundle."""
-    from ridgefuse.api.limits import Limits
+    from ridgefuse.api.limits import TimeLimits
     from ridgefuse.api.reports import bundle_report, offline_plan, offline_report
     from ridgefuse.api.targets import offline_target
     from ridgefuse.report.terminal.reports import print_prediction
@@ -51,9 +52,9 @@ def predict(
     files = ReportFiles(html, csv, trace, graph, roofline)
     sources = [] if o.is_bundle(model) else [o.read_source(model, shape, dim, value, keep)]
     files.check(model, *o.files_read(sources, target), dump, baseline)
-    limits = Limits.read("predicted_ms", max_ms, baseline, tolerance)
+    limits = TimeLimits.read("predicted_ms", max_ms, baseline, tolerance)
     if sources:
-        options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
+        options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume, max_memory)
         planned, where = (
             offline_plan(sources[0], target, device, options, dump),
             o.target_words(target, device),
@@ -62,7 +63,7 @@ def predict(
     else:
         o.refuse_planning(shape=shape, dim=dim, value=value, keep=keep, fuse=fuse, split=split, assume=assume)
         o.refuse_planning(fusion=fusion, layout=layout, precision=precision, fast_math=fast_math)
-        o.refuse_planning(gains=gains, dump=dump)
+        o.refuse_planning(max_memory=max_memory, gains=gains, dump=dump)
         report = bundle_report(model, offline_target(target, device) if target or device else None)
     document = report.to_json()
     failures = limits.failures(document, chosen_target=target is not None)
@@ -87,6 +88,7 @@ def explain(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     assume: o.Assume = None,
     device: o.Device = None,
     node: Annotated[
@@ -112,7 +114,7 @@ def explain(
         o.read_source(model, shape, dim, value, keep),
     )
     files.check(*o.files_read([source], target), dump)
-    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume)
+    options = o.planning_options(fusion, layout, precision, fast_math, fuse, split, assume, max_memory)
     planned = offline_plan(source, target, device, options, dump)
     report = about_node(
         offline_report(planned, o.target_words(target, device), with_gains=bool(html), with_glsl=bool(html)),

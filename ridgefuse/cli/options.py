@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
+from ridgefuse.cli.names import Texts as Texts
+from ridgefuse.cli.names import only_input, spelled_as
 from ridgefuse.errors import InputError
 from ridgefuse.files.outputs import BUNDLE
 
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from ridgefuse.importer.ranges import Dim
     from ridgefuse.passes.options import Options
 
-Texts = list[str] | None
 File = Path | None
 T = TypeVar("T")
 # A name, which may hold anything, and its sizes, up to the end or to what separates them from the next name.
@@ -63,6 +64,9 @@ Fuse = Annotated[
 ]
 Split = Annotated[
     Texts, Option("--split", metavar="NODE[,NODE]", help="Force nodes, or a node and its producers, apart.")
+]
+MaxMemory = Annotated[
+    str | None, Option("--max-memory", metavar="200MB", help="Take slower algorithms until the peak fits.")
 ]
 Assume = Annotated[
     Texts, Option("--assume", metavar="NODE=TRIPS|then|else", help="What a loop or a branch does in a run.")
@@ -163,10 +167,11 @@ def planning_options(
     fuse: Texts = None,
     split: Texts = None,
     assume: Texts = None,
+    max_memory: str | None = None,
 ) -> Options:
     from ridgefuse.api.planning import options_for
 
-    return options_for(None, fusion, layout, precision, fuse, split, fast_math, assume)
+    return options_for(None, fusion, layout, precision, fuse, split, fast_math, assume, max_memory)
 
 
 def choices(texts: Texts) -> list[str | None]:
@@ -187,21 +192,8 @@ def is_bundle(model: Path) -> bool:
         return False
 
 
-def spelled_as(names: Sequence[str], typed: str) -> str:
-    """The model's name that was meant. Spaces around it count only where they tell two names apart."""
-    if typed in names:
-        return typed
-    return next((name for name in names if name.strip() == typed.strip()), typed.strip())
-
-
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
-
-
-def only_input(names: Sequence[str], example: str) -> str:
-    if len(names) != 1:
-        raise InputError(f"the model has the inputs {list(names)}, so say which is meant: {example}")
-    return names[0]
 
 
 def parse_dimensions(text: str) -> list[tuple[str, int | Dim]]:

@@ -13,14 +13,25 @@ from ridgefuse.cli.streams import console, fail_on, progress_bar, show_json
 from ridgefuse.errors import InputError
 from ridgefuse.importer import ModelFile
 from ridgefuse.measure.verify.samples import checked_samples
-from ridgefuse.measure.verify.stepping import OnDevice
+from ridgefuse.measure.verify.stepping import DeviceEngine
 from ridgefuse.measure.verify.variants import Engine, InOnnxRuntime, variant_error
 from ridgefuse.report.export.document import FORMAT, strict
 from ridgefuse.report.optimization.terminal import print_variant_error
 from ridgefuse.runtime import open_device
 
 # With any of these an ONNX file is compiled and run on the device, since they change what it computes there.
-_COMPILING = ("target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "device", "dump")
+_COMPILING = (
+    "target",
+    "fusion",
+    "layout",
+    "precision",
+    "fast_math",
+    "fuse",
+    "split",
+    "max_memory",
+    "device",
+    "dump",
+)
 
 
 def verify_against(
@@ -55,5 +66,5 @@ def verify_against(
 
 def _engine(request: Request, original: ModelFile) -> Engine:
     if o.is_bundle(request.model) or any(getattr(request, name) for name in _COMPILING):
-        return OnDevice(open_device(request.device), request.fitter())
+        return DeviceEngine(open_device(request.device), request.fitter())
     return InOnnxRuntime(request.declared.file, original)

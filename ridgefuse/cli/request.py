@@ -6,9 +6,10 @@ The model and the inputs are checked before a device is opened, and long before 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ridgefuse.api import model as api
 from ridgefuse.api.targets import calibrated_target, device_target, named_target, notify
@@ -35,28 +36,36 @@ from ridgefuse.target.schema import Target
 
 _PLANNING = (
     *("shape", "dim", "value", "keep"),
-    *("target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "dump"),
+    *("target", "fusion", "layout", "precision", "fast_math", "fuse", "split", "max_memory", "dump"),
 )
 
 
 @dataclass(frozen=True)
 class Request:
     model: Path
-    shape: o.Texts
-    dim: o.Texts
-    value: o.Texts
-    keep: o.Texts
-    inputs: o.Texts
-    target: str | None
-    fusion: str | None
-    layout: str | None
-    precision: str | None
-    fast_math: bool
-    fuse: o.Texts
-    split: o.Texts
-    device: str | None
-    dump: Path | None
+    shape: o.Texts = None
+    dim: o.Texts = None
+    value: o.Texts = None
+    keep: o.Texts = None
+    inputs: o.Texts = None
     image: o.Texts = None
+    target: str | None = None
+    fusion: str | None = None
+    layout: str | None = None
+    precision: str | None = None
+    fast_math: bool = False
+    fuse: o.Texts = None
+    split: o.Texts = None
+    max_memory: str | None = None
+    device: str | None = None
+    dump: Path | None = None
+
+    @staticmethod
+    def of(arguments: Mapping[str, Any]) -> Request:
+        """From those of a command's arguments that have its fields' names."""
+        return Request(
+            **{each.name: arguments[each.name] for each in fields(Request) if each.name in arguments}
+        )
 
     def files(self, *, with_target: bool = True) -> list[Path | None]:
         """Those that the command reads, and the folder that it dumps to."""
@@ -73,7 +82,14 @@ class Request:
     @property
     def options(self) -> Options:
         return o.planning_options(
-            self.fusion, self.layout, self.precision, self.fast_math, self.fuse, self.split
+            self.fusion,
+            self.layout,
+            self.precision,
+            self.fast_math,
+            self.fuse,
+            self.split,
+            None,
+            self.max_memory,
         )
 
     def planned(self) -> tuple[Planned, dict[str, Array]]:
@@ -115,18 +131,11 @@ class Request:
         """For many samples, which may hold more inputs than it takes: what runs each."""
         if o.is_bundle(self.model):
             variants = self._bundle()._variants
-            return lambda sample: variants.fitting(named_arrays(variants.specs, sample, cut=variants.cut))
-        source, target, options, last = self.declared, self._target(), self.options, dict[str, Variant]()
-
-        def fitted(sample: Mapping[str, Array]) -> Variant:
-            nonlocal last
-            own = source.specialised(
-                named_arrays(source.file.inputs, sample, cut=source.file.cut), Source.checked
-            )
-            last = {own.key: last.get(own.key) or Variant(self._compile(own, target, options), own)}
-            return last[own.key]
-
-        return fitted
+        else:
+            if self.dump:
+                self.planned()
+            variants = Variants(self.declared, self._target(), self.options, notify=notify)
+        return lambda sample: variants.fitting(named_arrays(variants.specs, sample, cut=variants.cut))
 
     def arrays(self, names: Sequence[str]) -> dict[str, Array]:
         """The inputs that were given, for a model whose inputs have these names."""

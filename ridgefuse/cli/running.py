@@ -28,6 +28,7 @@ def profile(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     device: o.Device = None,
     runs: Annotated[int | None, Option("--runs", metavar="N", min=1, help="How many runs to time.")] = None,
     learn: Annotated[
@@ -51,36 +52,20 @@ def profile(
     tolerance: o.Tolerance = None,
 ) -> None:
     """Show each kernel's predicted time beside its measured time."""
-    from ridgefuse.api.limits import Limits
+    from ridgefuse.api.limits import TimeLimits
     from ridgefuse.api.profile import check_learnable, full_report, learn_from, timed_elsewhere
     from ridgefuse.api.targets import named_target
     from ridgefuse.cli.request import Request
     from ridgefuse.report.terminal.reports import print_prediction
 
-    request = Request(
-        model,
-        shape,
-        dim,
-        value,
-        keep,
-        inputs,
-        target,
-        fusion,
-        layout,
-        precision,
-        fast_math,
-        fuse,
-        split,
-        device,
-        dump,
-    )
+    request = Request.of(locals())
     files = ReportFiles(html, csv, trace, graph, roofline)
     if timings and not o.is_bundle(model):
         raise InputError(
             f"--timings are of a bundle, and {str(model)!r} is none. Give the one that was timed."
         )
     files.check(*request.files(), baseline, timings)
-    limits = Limits.read("measured_ms", max_ms, baseline, tolerance)
+    limits = TimeLimits.read("measured_ms", max_ms, baseline, tolerance)
     if timings:
         others = {**vars(request), "model": None, "target": None, "inputs": None}
         others |= {"input": inputs, "runs": runs, "learn": learn, "gains": gains}
@@ -128,6 +113,7 @@ def compile_model(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     device: o.Device = None,
     dump: o.Dump = None,
     json: o.Json = False,
@@ -138,25 +124,7 @@ def compile_model(
     from ridgefuse.report.model import Report
     from ridgefuse.report.text import duration, interval, plural
 
-    request = Request(
-        model,
-        shape,
-        dim,
-        value,
-        keep,
-        None,
-        None,
-        fusion,
-        layout,
-        precision,
-        fast_math,
-        fuse,
-        split,
-        device,
-        dump,
-        image,
-    )
-    targets = o.choices(target)
+    request, targets = Request.of(locals() | {"target": None}), o.choices(target)
     check_outputs([(output, BUNDLE)], [*request.files(), *o.files_read((), *targets)])
     plans = request.compiled(targets)
     write_bundle(plans, output)
@@ -191,6 +159,7 @@ def run(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     device: o.Device = None,
     dump: o.Dump = None,
     json: o.Json = False,
@@ -200,23 +169,7 @@ def run(
     from ridgefuse.cli.request import Request
     from ridgefuse.report.export.document import FORMAT
 
-    request = Request(
-        model,
-        shape,
-        dim,
-        value,
-        keep,
-        inputs,
-        target,
-        fusion,
-        layout,
-        precision,
-        fast_math,
-        fuse,
-        split,
-        device,
-        dump,
-    )
+    request = Request.of(locals())
     check_outputs([(output, ARRAYS)], request.files())
     with progress_bar() as progress:
         opened, arrays = request.open(progress, calibrating=False)
@@ -253,6 +206,7 @@ def verify(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     device: o.Device = None,
     reference: Annotated[
         o.File,
@@ -283,23 +237,7 @@ def verify(
     from ridgefuse.measure.verify.reference import require_runtime
     from ridgefuse.runtime import open_device
 
-    request = Request(
-        model,
-        shape,
-        dim,
-        value,
-        keep,
-        inputs,
-        target,
-        fusion,
-        layout,
-        precision,
-        fast_math,
-        fuse,
-        split,
-        device,
-        dump,
-    )
+    request = Request.of(locals())
     require_runtime()
     if reference or samples:
         verify_against(request, reference, samples, tolerance, all_layers=all_layers, json=json)

@@ -37,6 +37,7 @@ def tune(
     fast_math: o.FastMath = False,
     fuse: o.Fuse = None,
     split: o.Split = None,
+    max_memory: o.MaxMemory = None,
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
@@ -50,23 +51,7 @@ def tune(
     from ridgefuse.target.store import TARGET, stored_path, target_file
 
     check_budget(budget)
-    request = Request(
-        model,
-        shape,
-        dim,
-        value,
-        keep,
-        inputs,
-        target,
-        fusion,
-        layout,
-        precision,
-        fast_math,
-        fuse,
-        split,
-        device,
-        None,
-    )
+    request = Request.of(locals())
     check_outputs([(output, TARGET)], request.files(with_target=False))
     options, (source, arrays) = request.options, request._source(complete=False)
     opened = open_device(device)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ridgefuse.cli.arrays import input_files, read_inputs
-from ridgefuse.cli.options import Texts, spelled_as
+from ridgefuse.cli.names import Texts, spelled_as
 from ridgefuse.errors import InputError
 from ridgefuse.ir.types import Array
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from ridgefuse.engine.steps import steps_of
 from ridgefuse.ir.constants import Constant
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.faults import MESSAGES
-from ridgefuse.ir.flow import controls, parts
+from ridgefuse.ir.flow import NewSize, controls, parts
 from ridgefuse.ir.layout import port_bytes
 from ridgefuse.ir.live import Live
 from ridgefuse.ir.manifest import (
@@ -40,8 +41,7 @@ from ridgefuse.ir.size import symbols_of
 from ridgefuse.ir.types import stored
 from ridgefuse.passes.memory.arenas import ALIGNMENT
 from ridgefuse.passes.memory.weights import Packed, packed_of
-from ridgefuse.passes.pipeline import Plan
-from ridgefuse.passes.sizing import Sizing
+from ridgefuse.passes.plan import KernelPlan, Sizing
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.target.schema import Target
 
@@ -87,7 +87,7 @@ class Assembler:
         self._at_capacity = Resizer({symbol: symbol.high for symbol in symbols}, self.target)
         if sizing.bytes:
             self._sizes = self.buffer(Buffer("sizes", sizing.bytes))
-            self.places |= {tensor: (self._sizes, offset) for tensor, offset in sizing.places.items()}
+            self.places |= dict.fromkeys(sizing.tables, (self._sizes, 0))
 
     def size_word(self) -> tuple[int, int]:
         """A new place in the sizes buffer, which a kernel can bind."""
@@ -212,7 +212,9 @@ class Assembler:
         nodes = ", ".join(map(repr, kernel.group.nodes))
         for kind in kernel.choice.program.faults:
             word = offset + 4 * FAULT_WORDS.index(kind)
-            if kind == "shapes":
+            if size := self.sizing.tables.get(kernel.group.outputs[0]):
+                self.faults.append(_size_fault(word, size, outgrown=kind == "capacity"))
+            elif kind == "shapes":
                 self.faults.append(Fault(word, f"{MESSAGES[kind]}, which needs {self.live.needs()}", kind))
             else:
                 self.faults.append(Fault(word, f"{MESSAGES[kind]}, in {nodes}"))
@@ -229,7 +231,7 @@ class Assembly:
         return self.assembler.image(self.inputs, self.outputs)
 
 
-def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
+def assemble(plan: KernelPlan, names: Sequence[str]) -> Assembly:
     """`names` are those of the plan's kernels."""
     assembler, graph = Assembler(plan.target), plan.graph
     arenas = [assembler.buffer(Buffer("arena", size)) for size in plan.arenas.sizes]
@@ -251,6 +253,7 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
     assembler.steps = steps_of(
         plan.flow,
         assembler.places,
+        plan.sizing.extents,
         lambda span: assembler.run(named[span.start : span.stop], graph.constants),
     )
     for name, kernel in () if plan.flow else named:
@@ -276,6 +279,21 @@ def assemble(plan: Plan, names: Sequence[str]) -> Assembly:
         for name, declared in plan.outputs.items()
     ]
     return Assembly(assembler, tuple(inputs), tuple(outputs))
+
+
+def _size_fault(word: int, size: NewSize, *, outgrown: bool) -> Fault:
+    name, low, high = size.symbol.name, size.symbol.low, size.symbol.high
+    begins = f"node {size.node!r} computes a size"
+    if outgrown:
+        option = shlex.quote(f"{name}=0..{2 * high}")
+        advice = f"Compile the model with more room, such as --dim {option}"
+        return Fault(word, f"{begins} past its bound of {high}. {advice}", "capacity", name)
+    if low == high and size.needy:
+        option = shlex.quote(f"{name}=SIZE")
+        cause = f"other than {high}, and node {size.needy!r} needs it fixed. Set it with --dim {option}"
+    else:
+        cause = f"outside {low}..{high}" + f", or one that node {size.needy!r} cannot take" * bool(size.needy)
+    return Fault(word, f"{begins} {cause}", "shapes", name)
 
 
 def _conflict(a: Binding, b: Binding) -> bool:

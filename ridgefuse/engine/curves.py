@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from ridgefuse.costmodel.timing import transfer_ms
 from ridgefuse.engine.compiled import Compiled
+from ridgefuse.engine.generation import priced
 from ridgefuse.engine.prediction import Curve, Once, Point, Prediction, Rung, Work
 from ridgefuse.engine.times import kernel_times, model_times, repriced, waiting_ms
 from ridgefuse.ir.live import Live
@@ -26,13 +27,13 @@ from ridgefuse.target.schema import Counts, Target
 _MOST_RUNGS = 12  # each is twice the last
 
 
-def ladder_of(live: Live, predicted: Callable[[Sizes], Prediction]) -> tuple[Rung, ...]:
+def ladder_of(live: Live, rung: Callable[[str, Sizes], Rung]) -> tuple[Rung, ...]:
     rungs = []
     for symbol in live.free:
         least, most = live.bounds[symbol]
         doubling = [1 << power for power in range(most.bit_length()) if 1 << power > least][-_MOST_RUNGS:]
         sizes = {live.nearest(symbol, size, {}) for size in (max(least, 1), *doubling, most)}
-        rungs += [_rung(symbol.name, predicted({symbol: size})) for size in sorted({*sizes, symbol.typical})]
+        rungs += [rung(symbol.name, {symbol: size}) for size in sorted({*sizes, symbol.typical})]
     return tuple(rungs)
 
 
@@ -50,12 +51,18 @@ def curves_of(main: Prediction, parts: Sequence[Prediction], target: Target) -> 
 def priced_on(compiled: Compiled, target: Target) -> Prediction:
     """On another Target, with its curves. Raises Unpriced where that lacks a cost."""
     prediction = repriced(compiled.prediction, compiled.image.manifest, target)
-    return replace(prediction, curves=curves_of(prediction, [p.prediction for p in compiled.parts], target))
+    parts = [part.prediction for part in compiled.parts]
+
+    def price(sizes: Mapping[str, int]) -> Prediction:
+        return interpolated(next((part for part in parts if part.holds(sizes)), prediction), sizes, target)
+
+    generation = prediction.generation and priced(prediction.generation, price)
+    return replace(prediction, curves=curves_of(prediction, parts, target), generation=generation)
 
 
 def interpolated(prediction: Prediction, sizes: Mapping[str, int], target: Target) -> Prediction:
     """Exact on a rung. Dimensions that differ from their typical sizes scale the work independently."""
-    rung = typical = _rung("", prediction)
+    rung = typical = _own_rung(prediction)
     for span in prediction.dims:
         rungs = [each for each in prediction.ladder if each.dimension == span.name]
         if rungs and (size := sizes.get(span.name, span.size)) != span.size:
@@ -82,13 +89,13 @@ def interpolated(prediction: Prediction, sizes: Mapping[str, int], target: Targe
     )
 
 
-def _rung(dimension: str, prediction: Prediction) -> Rung:
+def _own_rung(prediction: Prediction) -> Rung:
     works = {
         kernel.shader: Work(kernel.counts, (kernel.once or kernel).flops, (kernel.once or kernel).bytes)
         for kernel in prediction.kernels
     }
     runs, ports = tuple(k.runs for k in prediction.kernels), tuple(port.bytes for port in prediction.ports)
-    return Rung(dimension, prediction.sizes, tuple(works.values()), runs, ports)
+    return Rung("", prediction.sizes, tuple(works.values()), runs, ports)
 
 
 def _along(rungs: Sequence[Rung], size: int) -> Rung:

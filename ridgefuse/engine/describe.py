@@ -14,7 +14,7 @@ from ridgefuse.ir.graph import Operator
 from ridgefuse.passes.algorithms import AlgorithmChoice
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.fusion.groups import Group
-from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.tiling.pricing import Priced
 
 _PRODUCTS = {"Conv": "direct convolution", "MatMul": "matrix product", "Gemm": "matrix product"}
@@ -27,7 +27,7 @@ _ARITHMETIC = {
 
 
 class Describer:
-    def __init__(self, plan: Plan, operators: Mapping[str, Operator], flops: Mapping[str, int]) -> None:
+    def __init__(self, plan: KernelPlan, operators: Mapping[str, Operator], flops: Mapping[str, int]) -> None:
         self._plan, self._operators, self._flops = plan, operators, flops
         self._homes: defaultdict[str, list[int]] = defaultdict(list)
         for number, kernel in enumerate(plan.kernels):

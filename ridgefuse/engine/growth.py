@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from ridgefuse.importer.ranges import Range
 from ridgefuse.ir.live import Live, Pin
 from ridgefuse.ir.size import symbols_of
 from ridgefuse.ir.types import Array, Shape
+from ridgefuse.passes.memory.state import appends
 
 Shapes = Mapping[str, Shape]
 _MOST_REMEMBERED = 64
+_LEAST_CONTEXT = 256  # a cache grows on every run, so a small capacity would soon be compiled again
 # A long, thin input and a short, wide one together ask for a capacity that no run needs. Past this many
 # elements in one tensor, they get a plan each.
 _MOST_ELEMENTS = 1 << 28
@@ -53,13 +55,20 @@ class Growth:
         source, axes = self._ranged(fitted, history)
         if any(math.prod(stage.output.capacity) > _MOST_ELEMENTS for stage in source.whole.graph.stages):
             source, axes = self._ranged(fitted, history, only_last=True)
+        if caches := _cache_lengths(source):
+            source, axes = self._ranged(fitted, history, caches=caches)
         live = source.whole.graph.live
         if declares or any(axes[symbol.name].varies for symbol in live.free if symbol.name in axes):
             return _settled(source, axes), live.pins
         return fitted, live.pins
 
     def _ranged(
-        self, fitted: Source, history: Sequence[Shapes], *, only_last: bool = False
+        self,
+        fitted: Source,
+        history: Sequence[Shapes],
+        *,
+        only_last: bool = False,
+        caches: Container[str] = (),
     ) -> tuple[Source, dict[str, _Axis]]:
         """With the last shapes as typical. Axes of one name share a range while they have had one size."""
         declared, ranges, axes = self._declared, dict[Hashable, Range](), dict[str, _Axis]()
@@ -77,10 +86,16 @@ class Growth:
                 if (key := (kind, repeats[kind], axis)) not in ranges:
                     name = f"{spec.name}[{place}]" if name in axes else name
                     most = 1 << max((now if only_last else max(seen)) - 1, 0).bit_length()
+                    most = max(most, _LEAST_CONTEXT) if name in caches else most
                     own = said or Range(name, 0, most if axis.varies else now, now)
                     ranges[key], axes[name] = replace(own, name=name, typical=now), axis
                 shapes[spec.name][place] = ranges[key]
         return replace(fitted, shapes={**fitted.shapes, **shapes}, automatic=not declared.declares), axes
+
+
+def _cache_lengths(source: Source) -> set[str]:
+    lengths = symbols_of(each.past.shape[each.axis] for each in appends(source.whole.graph))
+    return {symbol.name for symbol in lengths if symbol.high < _LEAST_CONTEXT}
 
 
 def _settled(source: Source, axes: Mapping[str, _Axis]) -> Source:

@@ -22,8 +22,10 @@ from ridgefuse.engine.prediction import (
     NodePrediction,
     Once,
     Prediction,
+    Rung,
     Transfer,
     UnsupportedNode,
+    Work,
 )
 from ridgefuse.engine.times import kernel_times, model_times, waiting_ms
 from ridgefuse.engine.trips import assumed, trip_bytes
@@ -34,7 +36,7 @@ from ridgefuse.ir.kernel import Kernel, operations
 from ridgefuse.ir.types import bytes_of
 from ridgefuse.passes.decisions import Fusion
 from ridgefuse.passes.memory.usage import usage
-from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.tiling.pricing import Priced, total_ms
 from ridgefuse.target.classes import LINE_BYTES
 from ridgefuse.target.schema import Target
@@ -43,7 +45,7 @@ from ridgefuse.target.schema import Target
 _ROOF_SHIFTS = (1 / 1.3, 1 / 0.7)
 
 
-def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
+def predict(plan: KernelPlan, imported: Imported, model: str) -> Prediction:
     target, operators = plan.target, {operator.name: operator for operator in imported.operators}
     place = {name: number for number, name in enumerate(operators)}
 
@@ -100,7 +102,15 @@ def predict(plan: Plan, imported: Imported, model: str) -> Prediction:
     )
 
 
-def _ports(plan: Plan) -> tuple[Transfer, ...]:
+def rung_of(plan: KernelPlan, dimension: str, sizes: dict[str, int]) -> Rung:
+    """Of a plan that has been fixed at these sizes."""
+    firsts = {kernel.choice.program: kernel for kernel in plan.kernels}
+    works = tuple(Work(kernel.choice.counts, *work_of(kernel)) for kernel in firsts.values())
+    _, runs = assumed(plan.flow, plan.options.assume, [kernel.ms for kernel in plan.kernels])
+    return Rung(dimension, sizes, works, tuple(runs), tuple(port.bytes for port in _ports(plan)))
+
+
+def _ports(plan: KernelPlan) -> tuple[Transfer, ...]:
     inputs = [
         Transfer(t.name, t.name, True, t.dtype, bytes_of(t.size, t.dtype, True)) for t in plan.graph.inputs
     ]
@@ -120,7 +130,7 @@ def work_of(kernel: Priced) -> tuple[int, int]:
         tensor.name: layout.packed for tensor, layout in zip(own.activations, kernel.layouts, strict=True)
     }
     sizes = {
-        tensor: bytes_of(elements[tensor.name], tensor.dtype, packed.get(tensor.name, True))
+        tensor: bytes_of(elements.get(tensor.name, 0), tensor.dtype, packed.get(tensor.name, True))
         for tensor in (*own.inputs, *own.outputs)
     }
     return flops, sum(sizes.values())
@@ -187,7 +197,7 @@ def _nodes(imported: Imported, graph: Any, kernels: Sequence[KernelPrediction]) 
     ]
 
 
-def memory_of(plan: Plan) -> Memory:
+def memory_of(plan: KernelPlan) -> Memory:
     used = usage(plan)
     return Memory(used.weights, used.arena, plan.arenas.live_bytes, used.ports, used.peak)
 

@@ -20,6 +20,7 @@ class TargetSummary(Struct, frozen=True):
     stale: str | None
     roofs: Roofs
     source: str = ""  # who measured the roofs of an uncalibrated Target, if anybody did
+    memory_bytes: int | None = None
 
     @property
     def basis(self) -> Basis:
@@ -193,6 +194,41 @@ class Pinned(Struct, frozen=True):
         return f"node {self.node!r} pins {self.dimension!r} at {self.size}: each size needs a plan of its own"
 
 
+class ComputedSize(Struct, frozen=True):
+    """An extent that a run computes from its data, and the size that it is priced at."""
+
+    name: str
+    most: int
+    size: int
+    basis: Grounds
+    offset: int  # in the sizes buffer
+    may_outgrow: bool
+    pinned_by: str = ""  # a node that needs it fixed
+
+
+class Turn(Struct, frozen=True):
+    """One run of a model with a cache, which holds `context` tokens and takes some more."""
+
+    context: int
+    tokens: int
+    sizes: dict[str, int]
+    run_ms: float = 0.0
+    interval_ms: tuple[float, float] = (0.0, 0.0)
+    roof_ms: float = 0.0  # its kernels' bytes, at the speed of the device's memory
+    dispatches: int = 0
+
+
+class Generation(Struct, frozen=True):
+    caches: dict[str, str]  # the input that each of these outputs is fed to
+    first: Turn | None  # a prompt of the typical length
+    steps: tuple[Turn, ...]
+    peak_bytes: int  # with all its plans on the device
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return (self.first, *self.steps) if self.first else self.steps
+
+
 class Work(Struct, frozen=True):
     """One dispatch."""
 
@@ -248,6 +284,12 @@ class Prediction(Struct, frozen=True):
     splits: tuple[Span, ...] = ()  # the parts of a range that have plans of their own
     curves: tuple[Curve, ...] = ()
     ladder: tuple[Rung, ...] = ()  # what prices other sizes where there are no Programs, as in a bundle
+    computed: tuple[ComputedSize, ...] = ()
+    generation: Generation | None = None
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.generation.peak_bytes if self.generation else self.memory.peak
 
     @property
     def sizes(self) -> dict[str, int]:

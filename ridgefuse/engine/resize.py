@@ -10,11 +10,12 @@ from ridgefuse.costmodel.timing import estimate
 from ridgefuse.importer import Imported
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.fixing import Fixer
+from ridgefuse.ir.flow import flow_at
 from ridgefuse.ir.kernel import Kernel
 from ridgefuse.ir.live import Live
 from ridgefuse.ir.size import Sizes
 from ridgefuse.passes.fusion.groups import Group
-from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice
 from ridgefuse.target.schema import Target
@@ -46,7 +47,7 @@ class Resizer:
     def kernels(self, kernels: Sequence[Priced]) -> tuple[Priced, ...]:
         return tuple(replace(k, group=self.group(k.group), choice=self.choice(k.choice)) for k in kernels)
 
-    def plan(self, plan: Plan) -> Plan:
+    def plan(self, plan: KernelPlan) -> KernelPlan:
         """Its decisions were made at the typical sizes, and are dropped at any others."""
         fixed, graph = self._fix.tensor, plan.graph
         outputs = {name: fixed(tensor) for name, tensor in graph.outputs.items()}
@@ -61,6 +62,7 @@ class Resizer:
             kernels=self.kernels(plan.kernels),
             fusions=() if self._changed else tuple(fusions),
             layouts=() if self._changed else plan.layouts,
+            flow=flow_at(plan.flow, self._fix.sizes),
             aliases={fixed(tensor): fixed(owner) for tensor, owner in plan.aliases.items()},
         )
 

@@ -14,6 +14,7 @@ from onnx import ModelProto
 
 from ridgefuse.errors import InputError, ModelError
 from ridgefuse.importer import Imported, InputSpec, ModelFile, NeedsValues, import_model, read_model
+from ridgefuse.importer.computed import Findings, is_computed_name
 from ridgefuse.importer.context import DISPATCH_WORK
 from ridgefuse.importer.cut import cut_model
 from ridgefuse.importer.dimensions import Dims as Dims
@@ -40,6 +41,7 @@ class Source:
     pins: Mapping[str, str] = field(default_factory=dict)  # dimensions that planning could not keep live
     automatic: bool = False  # its ranges only cover the runs so far, and it is neither saved nor profiled
     dispatch_work: int = DISPATCH_WORK
+    findings: Findings = field(default_factory=Findings)
 
     @staticmethod
     def read(model: str | PathLike[str] | ModelProto) -> Source:
@@ -73,7 +75,8 @@ class Source:
     def declares(self) -> bool:
         """Whether the user has given any dimension a range."""
         shapes = (shape for shape in self.shapes.values() if isinstance(shape, list | tuple))
-        return any(isinstance(extent, Dim) for extent in chain(self.dims.values(), *shapes))
+        dims = (dim for name, dim in self.dims.items() if not is_computed_name(self.file, name))
+        return any(isinstance(extent, Dim) for extent in chain(dims, *shapes))
 
     def fitted(self, arrays: Mapping[str, Array]) -> Source:
         """With these arrays' shapes, which must agree with those that are fixed already, and with ranges."""
@@ -139,10 +142,9 @@ class Source:
     @property
     def key(self) -> str:
         values = sorted((name, literal(a).key) for name, a in {**self.file.values, **self.values}.items())
-        shapes = sorted(self.ranged.items())
-        return digest(
-            self.file.key, repr((self.file.name, shapes, values, self.file.cut.kept, self.automatic))
-        )
+        computed = sorted(item for item in self.dims.items() if is_computed_name(self.file, item[0]))
+        sizes = sorted(self.ranged.items()), computed, str(self.findings), self.automatic
+        return digest(self.file.key, repr((self.file.name, sizes, values, self.file.cut.kept)))
 
     @cached_property
     def partial(self) -> Imported:
@@ -169,6 +171,7 @@ class Source:
                 shapes=self.shapes,
                 values=self.values,
                 pins=self.pins,
+                findings=self.findings,
                 partial=partial,
                 dispatch_work=self.dispatch_work,
             )

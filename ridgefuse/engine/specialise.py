@@ -19,7 +19,10 @@ from ridgefuse.engine.source import Source
 from ridgefuse.engine.variant import CLOSED, Variant
 from ridgefuse.errors import InputError, RidgefuseError
 from ridgefuse.importer import InputSpec, NeedsValues, OpenDimensions
+from ridgefuse.importer.computed import Findings
 from ridgefuse.importer.file import Cut
+from ridgefuse.importer.ranges import Dim
+from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.types import Array, Shape
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import Device, RunFault, StateTable
@@ -61,6 +64,7 @@ class Variants:
         self._deciding: set[tuple[str, ...]] = {()}  # the sets of inputs whose values have decided shapes
         self._known: dict[Hashable, Variant] = {}  # the one used longest ago first
         self._outgrown: dict[Variant, list[Variant]] = {}  # those that go once it has run
+        self._findings = Findings()
         self._closed = False
         self._lock = threading.Lock()  # for the fields above; it is never held for long
         self._compiling = threading.RLock()
@@ -72,16 +76,23 @@ class Variants:
     ) -> dict[str, Any]:
         """A second set of shapes compiles a variant for all sizes up to a capacity, which can grow."""
         shapes, refused = {name: tensor.shape for name, tensor in tensors.items()}, list[Variant]()
+        variant, plan = self._find(tensors, shapes, refused) or self._grown(tensors, refused, device)
         while True:
-            variant, plan = self._find(tensors, shapes, refused) or self._grown(tensors, refused, device)
             variant.warm_up(device, plan)
             try:
                 results = plan.on(device).run(tensors, outputs, on_device)
             except RunFault as fault:
-                if fault.kind != "shapes" or not (self.source and plan.manifest.dimensions):
+                if variant.source and (fault.size or str(fault).startswith(MESSAGES["padded"])):
+                    variant = self._refitted(variant, variant.source, fault)
+                    plan = variant.plan_for(tensors) or variant
+                elif fault.kind == "shapes" and self.source and plan.manifest.dimensions:
+                    variant.check_conditions()
+                    refused.append(plan)
+                    variant, plan = self._find(tensors, shapes, refused) or self._grown(
+                        tensors, refused, device
+                    )
+                else:
                     raise
-                variant.check_conditions()
-                refused.append(plan)
             else:
                 self.last_shapes = shapes
                 self._make_latest(variant)
@@ -163,9 +174,9 @@ class Variants:
             return exact, exact
         # One that has not yet run comes last, since its driver may still be compiling it for another thread.
         for variant in sorted(self._known.values(), key=self._outgrown.__contains__):
-            if variant.prediction.dims + variant.prediction.pins and (
-                plan := variant.plan_for(tensors, refused)
-            ):
+            is_general = variant.source and not variant.source.findings.values
+            has_ranges = variant.prediction.dims or variant.prediction.pins
+            if is_general and has_ranges and (plan := variant.plan_for(tensors, refused)):
                 return variant, plan
         return None
 
@@ -199,10 +210,31 @@ class Variants:
         with self._compiling:
             return self._find(tensors, shapes, refused) or self.source.specialised(tensors, build)
 
+    def _refitted(self, variant: Variant, source: Source, fault: RunFault) -> Variant:
+        """For a computed size that this variant could not take: with more room, or for it alone."""
+        size, sizes = fault.value - (fault.kind == "shapes"), variant.prediction.computed
+        given, findings = source.dims.get(fault.size), source.findings
+        if size < 0 or fault.size in dict(findings.values):
+            raise fault
+        if isinstance(given, Dim) and not given.min <= size <= given.max:
+            raise InputError(f"{fault.size!r} has the range {given}, but this run computes {size}") from None
+        if fault.kind == "shapes":
+            return self._variant(replace(source, findings=findings.with_value(fault.size, size)))
+        # Sizes of one capacity are mostly one length, which the model works out several times.
+        rooms = {each.most for each in sizes if each.name == fault.size}
+        names = [each.name for each in sizes if each.may_outgrow and each.most in rooms]
+        with self._compiling:
+            known = self._findings
+            self._findings = known.with_room(names, size) if names else replace(known, padded=True)
+            self._forget(variant)
+            return self._variant(source)
+
     def _variant(self, source: Source, *, outgrowing: bool = False) -> Variant:
         """When `outgrowing`, it replaces those that it covers, and so need not share their weights."""
-        key = _key(source.ranged, source.values)
+        key = _key_of(source)
         with self._compiling:
+            if (findings := replace(self._findings, values=source.findings.values)) != source.findings:
+                source = replace(source, findings=findings)
             with self._lock:
                 self._check_open()
                 if found := self._known.get(key):
@@ -221,12 +253,15 @@ class Variants:
         source = variant.source
         with self._lock:
             self._check_open()
-            self._known = {**self._known, source and _key(source.ranged, source.values): variant}
+            self._known = {**self._known, source and _key_of(source): variant}
             self._deciding.add(tuple(source.values) if source else ())
         if source and self._growth and not source.ranges:
             self._growth.note(source, source.input_shapes)
         for pin in variant.prediction.pins if source else ():
             self._say((pin.dimension, pin.node), str(pin))
+        for size in variant.prediction.computed if source else ():
+            if size.pinned_by:
+                self._say(size.pinned_by, str(Pinned(size.name, size.size, size.pinned_by)))
         return variant
 
     def _forget(self, variant: Variant | None) -> None:
@@ -259,6 +294,11 @@ def _key(shapes: Mapping[str, Hashable], values: Mapping[str, Array]) -> Hashabl
     return frozenset(shapes.items()), frozenset(
         (name, np.asarray(array).tobytes()) for name, array in values.items()
     )
+
+
+def _key_of(source: Source) -> Hashable:
+    key = _key(source.ranged, source.values)
+    return (key, source.findings.values) if source.findings.values else key
 
 
 def _pins(source: Source) -> tuple[Pinned, ...]:

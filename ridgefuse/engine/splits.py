@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.engine.planned import Planned, plan_model
 from ridgefuse.engine.prediction import Span
 from ridgefuse.engine.resize import Resizer
+from ridgefuse.engine.source import Source
 from ridgefuse.errors import RidgefuseError
 from ridgefuse.ir.index import Div
 from ridgefuse.ir.live import Live
@@ -19,6 +20,10 @@ from ridgefuse.passes.memory.weights import packed_weights
 from ridgefuse.passes.tiling.pricing import total_ms
 from ridgefuse.passes.tiling.search import Tiler
 
+if TYPE_CHECKING:
+    from ridgefuse.engine.planned import Planned
+
+Planner = Callable[[Source, frozenset[str]], "Planned"]  # given the keys of the weights that it may share
 _MOST_PARTS = 2  # each adds its own time to compiling
 # How many times quicker new tiles must promise to be for a part to be planned, and its plan to be kept.
 _PROMISED, _KEPT = 1.5, 1.25
@@ -27,14 +32,14 @@ _RETILED = 0.85  # of the time; the many small kernels that take the rest are le
 _SAMPLES = 200
 
 
-def parts_of(main: Planned) -> dict[Span, Planned]:
+def parts_of(main: Planned, planner: Planner) -> dict[Span, Planned]:
     """In the order in which a run tries them. They share the main plan's weights where that costs little."""
     candidates = [(symbol, span) for symbol in main.live.free for span in _candidates(main, symbol)]
     promises = {span: _promise(main, symbol, span.size) for symbol, span in candidates}
     best = sorted((span for span in promises if promises[span] >= _PROMISED), key=promises.__getitem__)
     parts: dict[Span, Planned] = {}
     for symbol, span in candidates:
-        if span in best[-_MOST_PARTS:] and (part := _part(main, symbol, span, parts)):
+        if span in best[-_MOST_PARTS:] and (part := _part(main, symbol, span, parts, planner)):
             parts[span] = part
     return parts
 
@@ -74,8 +79,10 @@ def _promise(main: Planned, symbol: Symbol, size: int) -> float:
     return now_ms / (now_ms - saved_ms) if now_ms else 1
 
 
-def _part(main: Planned, symbol: Symbol, span: Span, earlier: dict[Span, Planned]) -> Planned | None:
-    live, plan = main.live, main.plan
+def _part(
+    main: Planned, symbol: Symbol, span: Span, earlier: dict[Span, Planned], planner: Planner
+) -> Planned | None:
+    live = main.live
     sizes = live.completed({symbol: span.size})
     ends = {own: live.bounds[own] for own in live.free} | {symbol: (span.least, span.most)}
     lows, highs = (live.completed({own: pair[end] for own, pair in ends.items()}) for end in (0, 1))
@@ -86,7 +93,7 @@ def _part(main: Planned, symbol: Symbol, span: Span, earlier: dict[Span, Planned
     plans = [each.plan for each in (main, *earlier.values())]
     resident = main.resident.union(*(packed_weights(each.kernels, each.graph.constants) for each in plans))
     try:
-        part = plan_model(source, plan.target, plan.options, partial=True, resident=resident)
+        part = planner(source, resident)
     except RidgefuseError:
         return None
     is_quicker = _KEPT * part.prediction.run_ms <= main.at({symbol: span.size}).run_ms

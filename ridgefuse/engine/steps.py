@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ridgefuse.ir.expr import Tensor
-from ridgefuse.ir.flow import Branch, Flow, Part, Straight
+from ridgefuse.ir.flow import Branch, Flow, Loop, NewSize, Straight
 from ridgefuse.ir.manifest import If, Repeat, Run, Step, While
+from ridgefuse.ir.size import capacity
 
 
 def steps_of(
-    flow: Flow, places: Mapping[Tensor, tuple[int, int]], run: Callable[[range], Run]
+    flow: Flow,
+    places: Mapping[Tensor, tuple[int, int]],
+    extents: Mapping[int, int],
+    run: Callable[[range], Run],
 ) -> tuple[Step, ...]:
-    """`run` makes the dispatches of some kernels. It is called in their order."""
+    """`extents` has the offsets of live trips. `run` makes kernels' dispatches, and is called in order."""
 
     def steps(inner: Flow) -> tuple[Step, ...]:
         found: list[Step] = []
         for part in inner:
-            if isinstance(part, Straight) and not part.span:
+            if isinstance(part, NewSize) or (isinstance(part, Straight) and not part.span):
                 continue
             new = step(part)
             if isinstance(new, Run) and found and isinstance(last := found[-1], Run):
@@ -26,13 +30,14 @@ def steps_of(
                 found.append(new)
         return tuple(found)
 
-    def step(part: Part) -> Step:
+    def step(part: Straight | Branch | Loop) -> Step:
         if isinstance(part, Straight):
             return run(part.span)
         if isinstance(part, Branch):
             return If(places[part.condition][1], steps(part.then), steps(part.otherwise))
         if part.condition:
             return While(places[part.condition][1], steps(part.body), part.trips, part.past_limit)
-        return Repeat(part.trips, steps(part.body), places[part.count][1] if part.count else None)
+        live = places[part.count][1] if part.count else extents.get(part.trips)
+        return Repeat(capacity(part.trips), steps(part.body), live)
 
     return steps(flow)

@@ -88,7 +88,12 @@ def model_times(
     low_ms, high_ms = _whole_interval(kernels, target)
     return {
         "target": TargetSummary(
-            target.name, target.calibrated, target.staleness(), target.roofs, target.source
+            target.name,
+            target.calibrated,
+            target.staleness(),
+            target.roofs,
+            target.source,
+            target.device.limits.memory_bytes,
         ),
         "predicted_ms": share * apart_ms,
         "interval_ms": (share * low_ms, share * high_ms),
@@ -127,9 +132,12 @@ def node_shares(
 def repriced(prediction: Prediction, manifest: Manifest, target: Target) -> Prediction:
     """On another Target. Raises Unpriced where it lacks a cost. The old one's decisions are dropped."""
     kernels = [_timed(kernel, kernel.runs, target) for kernel in prediction.kernels]
+    sides = ((True, manifest.inputs), (False, manifest.outputs))
     sizes = (
-        sum(bytes_of(math.prod(port.shape), port.element, True) for port in ports)
-        for ports in (manifest.inputs, manifest.outputs)
+        sum(port.bytes for port in prediction.ports if port.is_input is side)
+        if prediction.ports  # a bundle of format 1 lists none
+        else sum(bytes_of(math.prod(port.shape), port.element, True) for port in ports)
+        for side, ports in sides
     )
     times = model_times(kernels, prediction.nodes, target)
     besides_ms = transfer_ms(target.roofs, *sizes) + waiting_ms(prediction.control, kernels, target)

@@ -8,9 +8,8 @@ from typing import Final
 
 from ridgefuse.engine.prediction import Control, Grounds
 from ridgefuse.errors import InputError
-from ridgefuse.ir.flow import Branch, Flow, Loop, Straight, controls, executions, parts, spans
+from ridgefuse.ir.flow import OPEN_TRIPS, Branch, Flow, Loop, Straight, controls, executions, parts, spans
 
-_OPEN_TRIPS = 10  # of a loop whose model gives no hint
 _BRANCHES = {"else": 0, "then": 1}
 
 
@@ -21,7 +20,7 @@ def assumed(
 
     `entries` are the user's. By default a loop makes all its trips, and the slower branch is taken.
     """
-    regions = [part for part in parts(flow) if not isinstance(part, Straight)]
+    regions = [part for part in parts(flow) if isinstance(part, Branch | Loop)]
     taken = dict(_given(entry, regions) for entry in entries)
     choices: dict[Branch | Loop, int] = {}
 
@@ -34,8 +33,10 @@ def assumed(
             choices[region] = taken[region.node]
         elif isinstance(region, Branch):
             choices[region] = int(flow_ms(region.then) >= flow_ms(region.otherwise))
+        elif region.usual is not None:
+            choices[region] = min(region.usual, region.trips)
         else:
-            choices[region] = _OPEN_TRIPS if region.is_open else region.trips
+            choices[region] = OPEN_TRIPS if region.is_open else region.trips
     runs = [1] * len(kernels_ms)
     for part, times in executions(flow, choices.__getitem__):
         if isinstance(part, Straight):
@@ -58,7 +59,7 @@ def _given(entry: str, regions: Sequence[Branch | Loop]) -> tuple[str, int]:
         hint = f"Some that it does: {', '.join(map(repr, close))}." if close else "This model has none."
         raise InputError(
             f"--assume takes NODE=TRIPS, NODE=then or NODE=else, for a loop or a branch that a run decides, "
-            f"but was given {entry!r}. {hint}"
+            f"but was given {entry!r}. {hint} A size that a run computes is set with --dim."
         )
     region = open_[name]
     if isinstance(region, Branch):

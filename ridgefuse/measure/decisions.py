@@ -11,7 +11,7 @@ import numpy as np
 from ridgefuse.ir.program import Program
 from ridgefuse.measure.harness.bench import Bench
 from ridgefuse.measure.results import DecisionMeasurement, Progress, silent
-from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.runtime import Device
 
@@ -21,7 +21,7 @@ _STANDARD_ERRORS, _LEAST_SHARE = 3, 0.02
 
 
 def measure_decisions(
-    device: Device, plan: Plan, progress: Progress = silent, ids: Collection[int] | None = None
+    device: Device, plan: KernelPlan, progress: Progress = silent, ids: Collection[int] | None = None
 ) -> dict[int, DecisionMeasurement]:
     """By each legal decision's place in the plan. A kernel that several of them share is timed once."""
     fusions = {n: f for n, f in enumerate(plan.fusions) if f.together and (ids is None or n in ids)}

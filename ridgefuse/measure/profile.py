@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import repeat
 
 import numpy as np
@@ -31,15 +32,19 @@ def measure(
     *,
     runs: int | None = None,
     progress: Progress = silent,
+    run: Callable[[], object] | None = None,
 ) -> Measurement:
+    """`run` is a whole run, where that is not one from these inputs to arrays."""
+    whole = run or partial(executable.run, inputs)
+
     def run_ms() -> float:
         start = time.perf_counter()
-        executable.run(inputs)
+        whole()
         return 1e3 * (time.perf_counter() - start)
 
     progress("Warming up", 0, 1)
     last_ms = [run_ms() for _ in range(_WARM_UP_RUNS)][-1]
-    executable.time(inputs)
+    executable.time(None if run else inputs)
     runs = runs or int(np.clip(1e3 * _BUDGET_SECONDS / (2 * last_ms), _FEWEST_RUNS, _MOST_RUNS))
     timings, walls_ms, references_ms = [], [], list[Sequence[float]]()
     no_drift = _why_no_drift(device, target)

@@ -32,6 +32,15 @@ class PointMeasurement(Struct, frozen=True):
     drift: float
 
 
+class TurnMeasurement(Struct, frozen=True):
+    """A whole run of a model whose cache stays on the device."""
+
+    context: int
+    tokens: int
+    wall_ms: float
+    drift: float
+
+
 class Measurement(Struct, frozen=True):
     device: str
     kernels: tuple[KernelMeasurement, ...]
@@ -46,6 +55,8 @@ class Measurement(Struct, frozen=True):
     drifts: tuple[float, ...] = ()  # during each run, where it was measured
     executions: tuple[int, ...] = ()  # how often a run dispatched each kernel, where that was counted
     points: tuple[PointMeasurement, ...] = ()
+    turns: tuple[TurnMeasurement, ...] = ()
+    computed: dict[str, int] = {}  # the sizes that the run computed
 
 
 class DecisionMeasurement(Struct, frozen=True):

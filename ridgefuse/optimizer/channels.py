@@ -11,10 +11,10 @@ from onnx import ModelProto, NodeProto
 
 from ridgefuse.importer.structure import reads
 from ridgefuse.ir.types import Array
-from ridgefuse.optimizer.editing import Fragment
-from ridgefuse.optimizer.layers import Fixed, Layer
-from ridgefuse.optimizer.products import Product
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.editing import Replacement
+from ridgefuse.optimizer.layers import FixedValues, OnnxLayer
+from ridgefuse.optimizer.products import LayerProduct
+from ridgefuse.optimizer.store import WeightStore
 
 MULTIPLE = 4  # of the channels that are kept, which kernels load together
 _ELEMENTWISE = (
@@ -26,14 +26,14 @@ _CHANNELS_FIRST = ("BatchNormalization", "MaxPool", "AveragePool", "GlobalAverag
 
 @dataclass(frozen=True)
 class Link:
-    maker: Layer
+    maker: OnnxLayer
     between: tuple[NodeProto, ...]  # nodes that treat each channel alone
     parameters: Mapping[str, Array]  # those of theirs that have a value for each channel
-    reader: Layer
+    reader: OnnxLayer
 
 
-def links(model: ModelProto, store: Store, layers: Sequence[Layer]) -> Iterator[Link]:
-    fixed, graph = Fixed(model, store), model.graph
+def links(model: ModelProto, store: WeightStore, layers: Sequence[OnnxLayer]) -> Iterator[Link]:
+    fixed, graph = FixedValues(model, store), model.graph
     plain = {layer.node.output[0]: layer for layer in layers if layer.product and layer.product.is_plain}
     writers = {name: node for node in graph.node for name in node.output}
     readers = defaultdict[str, set[str]](set, {value.name: {""} for value in graph.output})
@@ -82,7 +82,7 @@ def kept(dropped: Array) -> Array:
     return np.sort(np.argsort(dropped, kind="stable")[:count])
 
 
-def input_energies(product: Product, value: Array) -> Array:
+def input_energies(product: LayerProduct, value: Array) -> Array:
     """[channels, outputs]. A large input makes up for small weights, but a small one may just be at rest."""
     power = np.square(np.moveaxis(value, product.axis, 0).reshape(product.channels, -1), dtype="f").mean(
         axis=1
@@ -93,8 +93,8 @@ def input_energies(product: Product, value: Array) -> Array:
 
 
 def narrowed(
-    link: Link, products: Mapping[Layer, Product], value: Array, tolerance: float
-) -> tuple[Array, Product, Product]:
+    link: Link, products: Mapping[OnnxLayer, LayerProduct], value: Array, tolerance: float
+) -> tuple[Array, LayerProduct, LayerProduct]:
     """The channels that stay, and both products with only those. `value` is a sample of what is read."""
     maker, reader = products[link.maker], products[link.reader]
     made = np.square(maker.weight[0]).sum(axis=(0, 1))
@@ -114,11 +114,11 @@ def narrowed(
     return stay, maker.part(slice(None), stay), replace(reader, weight=weight).part(stay, slice(None))
 
 
-def between_fragments(link: Link, stay: Array, store: Store, mark: str) -> Iterator[Fragment]:
+def between_fragments(link: Link, stay: Array, store: WeightStore, mark: str) -> Iterator[Replacement]:
     """The nodes between the two, with the parameters of the channels that stay."""
     for node in link.between:
         if link.parameters.keys() & node.input:
-            fragment, copy = Fragment(store, f"{node.output[0]}{mark}"), NodeProto()
+            fragment, copy = Replacement(store, f"{node.output[0]}{mark}"), NodeProto()
             copy.CopyFrom(node)
             for place, name in enumerate(node.input):
                 if (array := link.parameters.get(name)) is not None:

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from ridgefuse.measure.results import Progress
 from ridgefuse.optimizer.frontier import Frontier
 from ridgefuse.optimizer.goal import Goal
-from ridgefuse.optimizer.survey import Survey
-from ridgefuse.optimizer.variants import Choices, Variants
+from ridgefuse.optimizer.survey import LayerSurvey
+from ridgefuse.optimizer.variants import Choices, Rewrites
 
 _ROUNDS = 3  # of choosing, planning, and correcting the layers' times by that plan
 _MOST_PLANS = 6  # to reach a time
 
 
-class Chooser:
-    def __init__(self, variants: Variants, survey: Survey, goal: Goal, progress: Progress) -> None:
+class FormChooser:
+    def __init__(self, variants: Rewrites, survey: LayerSurvey, goal: Goal, progress: Progress) -> None:
         self._variants, self._survey, self._goal, self._progress = variants, survey, goal, progress
         self.tried: list[Choices] = [{}, *survey.uniform.values()]
         self._update()

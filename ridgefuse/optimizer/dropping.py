@@ -14,43 +14,49 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.verify.reference import Session
 from ridgefuse.optimizer.blocks import MOST_WORK, pieces_of, work, write_pieces
 from ridgefuse.optimizer.channels import between_fragments, links, narrowed
-from ridgefuse.optimizer.editing import PRODUCTS, Fragment, edited, free_mark, with_outputs
+from ridgefuse.optimizer.editing import PRODUCTS, Replacement, edited, free_mark, with_outputs
 from ridgefuse.optimizer.goal import Goal
 from ridgefuse.optimizer.judge import Judge
-from ridgefuse.optimizer.layers import Layer, find_layers
-from ridgefuse.optimizer.prices import Price, Pricer
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.layers import OnnxLayer, find_layers
+from ridgefuse.optimizer.prices import ModelPricer, Price
+from ridgefuse.optimizer.store import WeightStore
 
 
 @dataclass(frozen=True)
-class Stage:
+class PricedModel:
     """A model with its layers and its price."""
 
     model: ModelProto
-    layers: Sequence[Layer]
+    layers: Sequence[OnnxLayer]
     price: Price
     dropped: Mapping[str, str] = field(default_factory=dict)  # in words, by layer
 
 
 @dataclass
 class _Drops:
-    fragments: list[Fragment] = field(default_factory=list)
+    fragments: list[Replacement] = field(default_factory=list)
     owners: dict[str, str] = field(default_factory=dict)  # by new node
     words: list[tuple[str, str]] = field(default_factory=list)  # with the layer that they are about
     units: list[tuple[str, ...]] = field(default_factory=list)  # layers that change together
 
 
-_Finder = Callable[[Stage, Store, Mapping[str, Array], float, Collection[tuple[str, ...]]], _Drops]
+_Finder = Callable[
+    [PricedModel, WeightStore, Mapping[str, Array], float, Collection[tuple[str, ...]]], _Drops
+]
 
 
-def drop_weights(stage: Stage, store: Store, pricer: Pricer, judge: Judge, goal: Goal) -> Stage:
+def drop_weights(
+    stage: PricedModel, store: WeightStore, pricer: ModelPricer, judge: Judge, goal: Goal
+) -> PricedModel:
     for finder in (_channels, _blocks):
         if stage.layers:
             stage = _tried(finder, stage, store, pricer, judge, goal)
     return stage
 
 
-def _tried(finder: _Finder, stage: Stage, store: Store, pricer: Pricer, judge: Judge, goal: Goal) -> Stage:
+def _tried(
+    finder: _Finder, stage: PricedModel, store: WeightStore, pricer: ModelPricer, judge: Judge, goal: Goal
+) -> PricedModel:
     inputs = (layer.node.input[0] for layer in stage.layers)
     values = Session(store.file(with_outputs(stage.model, inputs))).run(pricer.sample)
     owners = {layer.name: layer.name for layer in stage.layers}
@@ -74,7 +80,7 @@ def _tried(finder: _Finder, stage: Stage, store: Store, pricer: Pricer, judge: J
             for name, text in drops.words:
                 words[name] = ", ".join(filter(None, (words.get(name), text)))
             layers = find_layers(model, store, pricer.sample)
-            return Stage(
+            return PricedModel(
                 model, layers, pricer.price(model, {layer.name: layer.name for layer in layers}), words
             )
         else:
@@ -83,8 +89,8 @@ def _tried(finder: _Finder, stage: Stage, store: Store, pricer: Pricer, judge: J
 
 
 def _channels(
-    stage: Stage,
-    store: Store,
+    stage: PricedModel,
+    store: WeightStore,
     values: Mapping[str, Array],
     tolerance: float,
     refused: Collection[tuple[str, ...]],
@@ -102,15 +108,15 @@ def _channels(
             drops.words += zip(unit, (f"{gone} outputs dropped", f"{gone} inputs dropped"), strict=True)
     for layer, product in products.items():
         if product is not layer.product:
-            fragment = Fragment(store, f"{layer.node.output[0]}{mark}")
+            fragment = Replacement(store, f"{layer.node.output[0]}{mark}")
             product.write(fragment, layer.node.input[0], dtype=layer.dtype)
             drops.fragments.append(fragment.replacing(layer.node))
     return drops
 
 
 def _blocks(
-    stage: Stage,
-    store: Store,
+    stage: PricedModel,
+    store: WeightStore,
     values: Mapping[str, Array],
     tolerance: float,
     refused: Collection[tuple[str, ...]],
@@ -121,7 +127,7 @@ def _blocks(
         if not product or not product.is_plain or (layer.name,) in refused:
             continue
         if pieces := pieces_of(product, value, tolerance):
-            fragment = Fragment(store, f"{layer.node.output[0]}{mark}")
+            fragment = Replacement(store, f"{layer.node.output[0]}{mark}")
             write_pieces(fragment, layer.node.input[0], product, pieces, layer.dtype, value.ndim)
             drops.fragments.append(fragment.replacing(layer.node))
             drops.owners |= {node.name: layer.name for node in fragment.nodes}

@@ -12,15 +12,15 @@ from ridgefuse.importer.file import opsets
 from ridgefuse.importer.structure import given, reads
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.verify.reference import IR_VERSIONS
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.store import WeightStore
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
-class Fragment:
+class Replacement:
     """Nodes and weights that stand for one node. The last node gives that one's result."""
 
-    def __init__(self, store: Store, stem: str) -> None:
+    def __init__(self, store: WeightStore, stem: str) -> None:
         """New names begin with `stem`, so fragments that compute one value under one stem share it."""
         self._store, self._stem = store, stem
         self.nodes: list[NodeProto] = []
@@ -36,12 +36,12 @@ class Fragment:
         self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
 
-    def include(self, other: Fragment) -> str:
+    def include(self, other: Replacement) -> str:
         self.nodes += other.nodes
         self.weights += other.weights
         return str(other.nodes[-1].output[0])
 
-    def replacing(self, node: NodeProto) -> Fragment:
+    def replacing(self, node: NodeProto) -> Replacement:
         """Finishes it. Its last product takes this one's name."""
         self.nodes[-1].output[0] = node.output[0]
         heir = next((own for own in reversed(self.nodes) if own.op_type in PRODUCTS), self.nodes[-1])
@@ -50,7 +50,7 @@ class Fragment:
         return self
 
 
-def edited(model: ModelProto, fragments: Iterable[Fragment]) -> ModelProto:
+def edited(model: ModelProto, fragments: Iterable[Replacement]) -> ModelProto:
     """With each in the place of the node whose result it gives, and without what nothing needs any more."""
     by_result = {fragment.nodes[-1].output[0]: fragment for fragment in fragments}
     nodes: dict[tuple[str, ...], NodeProto] = {}

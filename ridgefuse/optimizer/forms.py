@@ -11,13 +11,13 @@ from onnx import TensorProto, helper
 
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.verify.distance import FLOAT16_MAX
-from ridgefuse.optimizer.editing import Fragment
+from ridgefuse.optimizer.editing import Replacement
 from ridgefuse.optimizer.grids import Grid, best_grid
-from ridgefuse.optimizer.layers import Layer, Seen
+from ridgefuse.optimizer.layers import OnnxLayer, Seen
 from ridgefuse.optimizer.low_rank import Factoring
-from ridgefuse.optimizer.products import Product
+from ridgefuse.optimizer.products import LayerProduct
 from ridgefuse.optimizer.rounding import BLOCK, rounded, steps_by_block, steps_by_output
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.store import WeightStore
 
 FLOAT16, INT8, WEIGHTS8, WEIGHTS4 = "float16", "int8", "8-bit weights", "4-bit weights"
 # Each kind of numbers, the finest first, and the opset that it needs.
@@ -43,15 +43,19 @@ class Writer:
     """Writes each form of a layer once."""
 
     def __init__(
-        self, store: Store, mark: str, seen: Mapping[Layer, Seen], peaks: Mapping[Layer, Sequence[float]]
+        self,
+        store: WeightStore,
+        mark: str,
+        seen: Mapping[OnnxLayer, Seen],
+        peaks: Mapping[OnnxLayer, Sequence[float]],
     ) -> None:
         """`mark` sets new names apart from the model's."""
         self._store, self._mark, self._seen, self._peaks = store, mark, seen, peaks
-        self._fragments: dict[tuple[Layer, Form, bool], Fragment] = {}
+        self._fragments: dict[tuple[OnnxLayer, Form, bool], Replacement] = {}
         self._grids: dict[str, Grid] = {}
-        self._factorings: dict[Layer, Factoring] = {}
+        self._factorings: dict[OnnxLayer, Factoring] = {}
 
-    def obstacle(self, layer: Layer, numbers: str) -> str:
+    def obstacle(self, layer: OnnxLayer, numbers: str) -> str:
         """Why it cannot have these numbers, or nothing."""
         product = layer.product
         if numbers == FLOAT16:
@@ -68,21 +72,21 @@ class Writer:
             numbers == WEIGHTS4 and product.weight.shape[1] < BLOCK
         )
 
-    def factoring(self, layer: Layer) -> Factoring:
+    def factoring(self, layer: OnnxLayer) -> Factoring:
         if layer not in self._factorings:
             assert layer.product
             self._factorings[layer] = Factoring(layer.product, self._seen[layer])
         return self._factorings[layer]
 
-    def fragment(self, layer: Layer, form: Form, *, rough: bool = False) -> Fragment:
+    def fragment(self, layer: OnnxLayer, form: Form, *, rough: bool = False) -> Replacement:
         """A `rough` one takes the same time to run, but its weights are rounded with less care."""
         key = layer, form, rough and form.numbers in (INT8, WEIGHTS4)
         if key not in self._fragments:
             self._fragments[key] = self._written(*key).replacing(layer.node)
         return self._fragments[key]
 
-    def _written(self, layer: Layer, form: Form, rough: bool) -> Fragment:
-        node, fragment = layer.node, Fragment(self._store, f"{layer.node.output[0]}{self._mark}")
+    def _written(self, layer: OnnxLayer, form: Form, rough: bool) -> Replacement:
+        node, fragment = layer.node, Replacement(self._store, f"{layer.node.output[0]}{self._mark}")
         dtype = layer.dtype if not form.numbers else FLOAT16 if form.numbers == FLOAT16 else "float32"
         operands = [name for name in node.input[: 1 if layer.product else None] if name]
         if dtype != layer.dtype:
@@ -107,17 +111,23 @@ class Writer:
             fragment.node("Cast", value, to=_element(layer.dtype))
         return fragment
 
-    def _cast(self, value: str, dtype: str) -> Fragment:
-        shared = Fragment(self._store, f"{value}{self._mark}:{dtype}")
+    def _cast(self, value: str, dtype: str) -> Replacement:
+        shared = Replacement(self._store, f"{value}{self._mark}:{dtype}")
         shared.node("Cast", value, to=_element(dtype))
         return shared
 
     def _int8(
-        self, fragment: Fragment, value: str, product: Product, seen: Seen, reader: Layer | None, rough: bool
+        self,
+        fragment: Replacement,
+        value: str,
+        product: LayerProduct,
+        seen: Seen,
+        reader: OnnxLayer | None,
+        rough: bool,
     ) -> str:
         """`reader` is the layer whose input `value` is. All that read one input share its rounding."""
         if reader:
-            shared = Fragment(self._store, stem := f"{value}{self._mark}:bytes{product.axis}")
+            shared = Replacement(self._store, stem := f"{value}{self._mark}:bytes{product.axis}")
             if stem not in self._grids:
                 readers = [each.product for each in self._seen if each.node.input[0] == reader.node.input[0]]
                 self._grids[stem] = best_grid([p for p in readers if p and p.axis == product.axis], seen)
@@ -132,7 +142,13 @@ class Writer:
 
 
 def _in_floats(
-    fragment: Fragment, value: str, product: Product, seen: Seen | None, numbers: str, dtype: str, rough: bool
+    fragment: Replacement,
+    value: str,
+    product: LayerProduct,
+    seen: Seen | None,
+    numbers: str,
+    dtype: str,
+    rough: bool,
 ) -> str:
     if numbers == WEIGHTS8:
         return product.write(fragment, value, _bytes(fragment, product, None, zero=np.array(0, "int8")))
@@ -142,14 +158,14 @@ def _in_floats(
     return product.write(fragment, value, dtype=dtype)
 
 
-def _bytes(fragment: Fragment, product: Product, rows: Array | None, zero: Array) -> str:
+def _bytes(fragment: Replacement, product: LayerProduct, rows: Array | None, zero: Array) -> str:
     steps = steps_by_output(product.weight)
     whole = (rounded(product.weight, steps, (-127, 127), rows) + zero).astype(zero.dtype)
     parts = product.in_onnx_order(whole), steps.ravel(), np.full(steps.size, zero)
     return fragment.node("DequantizeLinear", *map(fragment.constant, parts), axis=product.onnx_output_axis)
 
 
-def _nibbles(fragment: Fragment, product: Product, rows: Array | None) -> str:
+def _nibbles(fragment: Replacement, product: LayerProduct, rows: Array | None) -> str:
     steps = steps_by_block(product.weight)
     each = np.repeat(steps, BLOCK, axis=1)[:, : product.weight.shape[1]]
     whole = product.in_onnx_order(rounded(product.weight, each, (-8, 7), rows)).astype(ml_dtypes.int4)

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgefuse.ir.types import Array
-from ridgefuse.optimizer.editing import Fragment
+from ridgefuse.optimizer.editing import Replacement
 from ridgefuse.optimizer.layers import Seen
-from ridgefuse.optimizer.products import Product
+from ridgefuse.optimizer.products import LayerProduct
 
 _MOST_VALUES = 1 << 19  # that a grid is tried on
 _EVENNESS = (0.5, 0.7, 0.85, 1.0)  # at 1 all channels get one range, and the weights bear all the spread
@@ -35,7 +35,7 @@ class Grid:
         centred = rows if self.centre is None else rows - self.centre[:, None]
         return centred if self.scale is None else centred / self.scale[:, None]
 
-    def undone_in(self, product: Product) -> Product:
+    def undone_in(self, product: LayerProduct) -> LayerProduct:
         """The product that gives the same results from levelled inputs."""
         weight, bias, grouped = product.weight, product.bias, product.weight.shape[:2]
         if self.centre is not None:
@@ -44,7 +44,7 @@ class Grid:
         scaled = weight if self.scale is None else weight * self.scale.reshape(*grouped, 1, 1)
         return replace(product, weight=scaled, bias=bias)
 
-    def write(self, fragment: Fragment, value: str, product: Product) -> str:
+    def write(self, fragment: Replacement, value: str, product: LayerProduct) -> str:
         if self.centre is not None:
             value = fragment.node("Sub", value, fragment.constant(product.by_channel(self.centre)))
         if self.scale is not None:
@@ -53,7 +53,7 @@ class Grid:
         return fragment.node("DequantizeLinear", fragment.node("QuantizeLinear", value, *levels), *levels)
 
 
-def best_grid(products: Sequence[Product], seen: Seen) -> Grid:
+def best_grid(products: Sequence[LayerProduct], seen: Seen) -> Grid:
     """For an input that all these products read. It is judged on samples that did not set its range."""
     values = seen.other_rows.transpose(0, 2, 1).reshape(-1, len(seen.low), 1)
     values = values[

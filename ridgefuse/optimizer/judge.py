@@ -16,7 +16,7 @@ from ridgefuse.measure.verify.reference import Session
 from ridgefuse.measure.verify.samples import Samples, blaming
 from ridgefuse.measure.verify.unsigned import with_unsigned_weights
 from ridgefuse.optimizer.goal import Measure
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.store import WeightStore
 
 # A variant must be this many standard errors within the budget, so that other samples find it there too.
 _MARGIN = 1.0
@@ -39,7 +39,7 @@ class Judge:
 
     def __init__(
         self,
-        store: Store,
+        store: WeightStore,
         model: ModelProto,
         samples: Samples,
         measure: Measure | None = None,

@@ -13,8 +13,8 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.verify.distance import Arrays
 from ridgefuse.measure.verify.reference import Session
 from ridgefuse.optimizer.editing import PRODUCTS, with_outputs
-from ridgefuse.optimizer.products import Product
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.products import LayerProduct
+from ridgefuse.optimizer.store import WeightStore
 
 # Of each layer's input. More rows than channels and taps let rounding errors be cancelled against each other.
 _FEWEST_ROWS, _MOST_ROWS, _ALL_ROWS_BYTES = 256, 4096, 1 << 30
@@ -22,10 +22,10 @@ _CHANCE = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class OnnxLayer:
     node: NodeProto
     dtype: str  # float32 or float16
-    product: Product | None  # None where it has no weights, as in attention
+    product: LayerProduct | None  # None where it has no weights, as in attention
 
     @property
     def name(self) -> str:
@@ -46,10 +46,10 @@ class Seen:
         return Seen(rows, other_rows, rows.min(axis=(0, 2)), rows.max(axis=(0, 2)))
 
 
-class Fixed:
+class FixedValues:
     """A model's values that do not depend on its inputs."""
 
-    def __init__(self, model: ModelProto, store: Store) -> None:
+    def __init__(self, model: ModelProto, store: WeightStore) -> None:
         self._model, self._store = model, store
         self.names = given(model.graph) - {value.name for value in model.graph.input}
         for node in model.graph.node:
@@ -67,9 +67,9 @@ class Fixed:
         return stored | Session(self._store.file(part)).run({})
 
 
-def find_layers(model: ModelProto, store: Store, sample: Arrays) -> list[Layer]:
+def find_layers(model: ModelProto, store: WeightStore, sample: Arrays) -> list[OnnxLayer]:
     """Its floating-point products, but for those that are quantised already or lie in a branch or loop."""
-    fixed = Fixed(model, store)
+    fixed = FixedValues(model, store)
     quantised = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
     nodes = [
         node
@@ -82,7 +82,7 @@ def find_layers(model: ModelProto, store: Store, sample: Arrays) -> list[Layer]:
     results = Session(store.file(with_outputs(model, (node.output[0] for node in nodes)))).run(sample)
     weights = fixed.arrays(name for node in nodes for name in node.input[1:])
     return [
-        Layer(node, result.dtype.name, Product.of(node, weights))
+        OnnxLayer(node, result.dtype.name, LayerProduct.of(node, weights))
         for node in nodes
         if (result := results[node.output[0]]).size and result.dtype.name in ("float32", "float16")
     ]
@@ -90,11 +90,11 @@ def find_layers(model: ModelProto, store: Store, sample: Arrays) -> list[Layer]:
 
 def observe(
     model: ModelProto,
-    store: Store,
-    layers: Sequence[Layer],
+    store: WeightStore,
+    layers: Sequence[OnnxLayer],
     samples: tuple[Sequence[Arrays], Sequence[Arrays]],
     step: Callable[[int, int], None],
-) -> tuple[dict[Layer, Seen], dict[Layer, list[float]]]:
+) -> tuple[dict[OnnxLayer, Seen], dict[OnnxLayer, list[float]]]:
     """Each product's rows from the two sets of samples, and the peaks of each layer's operands and result."""
     values = {
         layer: [*layer.node.input[: 1 if layer.product else 2], layer.node.output[0]] for layer in layers
@@ -103,8 +103,8 @@ def observe(
     products = {layer: layer.product for layer in layers if layer.product}
     row_bytes = sum(4 * product.channels * product.weight.shape[2] for product in products.values())
     most = int(np.clip(_ALL_ROWS_BYTES // max(row_bytes, 1), _FEWEST_ROWS, _MOST_ROWS))
-    rows: dict[Layer, tuple[list[Array], list[Array]]] = {layer: ([], []) for layer in products}
-    extremes: dict[Layer, list[Array]] = {layer: [] for layer in products}
+    rows: dict[OnnxLayer, tuple[list[Array], list[Array]]] = {layer: ([], []) for layer in products}
+    extremes: dict[OnnxLayer, list[Array]] = {layer: [] for layer in products}
     peaks = dict.fromkeys((name for each in values.values() for name in each), 0.0)
     random, runs = np.random.default_rng(0), [(side, s) for side in (0, 1) for s in samples[side]]
     for done, (side, sample) in enumerate(runs):

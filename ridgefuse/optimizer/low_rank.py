@@ -8,14 +8,14 @@ import numpy as np
 
 from ridgefuse.ir.types import Array
 from ridgefuse.optimizer.layers import Seen
-from ridgefuse.optimizer.products import Product
+from ridgefuse.optimizer.products import LayerProduct
 from ridgefuse.optimizer.rounding import moments
 
 _MOST_WORK = 0.75  # of the whole product's; a second kernel eats a smaller saving
 _MOST_SIDE = 4096  # of the matrix whose eigenvectors are needed
 
 
-def useful_ranks(product: Product) -> list[int]:
+def useful_ranks(product: LayerProduct) -> list[int]:
     """Multiples of what kernels' tiles like, in rising order."""
     inner, outputs = product.weight[..., 0].size, product.outputs
     if not product.is_plain or min(inner, outputs) > _MOST_SIDE:
@@ -25,7 +25,7 @@ def useful_ranks(product: Product) -> list[int]:
 
 
 class Factoring:
-    def __init__(self, product: Product, seen: Seen) -> None:
+    def __init__(self, product: LayerProduct, seen: Seen) -> None:
         self._product, self._seen, self.ranks = product, seen, useful_ranks(product)
         self._matrix = matrix = product.weight.reshape(-1, product.outputs)
         self._directions = _directions(matrix, seen.rows.reshape(len(seen.rows), -1), self.ranks[-1])
@@ -35,7 +35,7 @@ class Factoring:
         # The relative error of the product's own results, at each rank.
         self.errors = {rank: max(1 - float(kept[rank - 1]) / whole, 1e-14) ** 0.5 for rank in self.ranks}
 
-    def factors(self, rank: int) -> list[tuple[Product, Seen]]:
+    def factors(self, rank: int) -> list[tuple[LayerProduct, Seen]]:
         """Each with what goes into it."""
         product, seen, directions = self._product, self._seen, self._directions[:, :rank].astype(np.float32)
         inward = self._matrix @ directions

@@ -16,7 +16,7 @@ from ridgefuse.importer.dimensions import named_sizes
 from ridgefuse.importer.ranges import usual
 from ridgefuse.importer.structure import reads
 from ridgefuse.measure.verify.distance import Arrays
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.store import WeightStore
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.tiling.search import TileMemory
 from ridgefuse.target.schema import Target
@@ -32,8 +32,8 @@ class Price:
         return self.prediction.predicted_ms
 
 
-class Pricer:
-    def __init__(self, store: Store, target: Target, source: Source, samples: Iterable[Arrays]) -> None:
+class ModelPricer:
+    def __init__(self, store: WeightStore, target: Target, source: Source, samples: Iterable[Arrays]) -> None:
         """Prices are for the sample of middle size, but for the dimensions and shapes that `source` sets."""
         self._store, self._target, self._memory = store, target, TileMemory()
         by_size = sorted(samples, key=lambda sample: sum(array.size for array in sample.values()))

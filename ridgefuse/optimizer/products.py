@@ -11,11 +11,11 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from ridgefuse.ir.types import Array, Shape
-from ridgefuse.optimizer.editing import Fragment
+from ridgefuse.optimizer.editing import Replacement
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class LayerProduct:
     op: str
     weight: Array  # float32 [groups, a group's input channels, taps of the window, a group's outputs]
     bias: Array | None
@@ -23,7 +23,7 @@ class Product:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(node: NodeProto, fixed: Mapping[str, Array]) -> Product | None:
+    def of(node: NodeProto, fixed: Mapping[str, Array]) -> LayerProduct | None:
         """None unless its second operand and any bias are among the `fixed` values."""
         operands = [name for name in node.input[1:] if name]
         if not all(name in fixed for name in operands):
@@ -36,10 +36,10 @@ class Product:
         groups, window = attributes.get("group", 1), weight.shape[2:]
         if node.op_type == "Conv":
             grouped = weight.reshape(groups, -1, weight.shape[1], math.prod(window))
-            return Product("Conv", grouped.transpose(0, 2, 3, 1), bias, window, attributes)
+            return LayerProduct("Conv", grouped.transpose(0, 2, 3, 1), bias, window, attributes)
         if node.op_type == "ConvTranspose":
             turned = weight.reshape(1, *weight.shape[:2], -1).transpose(0, 1, 3, 2)
-            return Product("ConvTranspose", turned, bias, window, attributes) if groups == 1 else None
+            return LayerProduct("ConvTranspose", turned, bias, window, attributes) if groups == 1 else None
         if (
             weight.ndim != 2
             or attributes.get("transA")
@@ -49,7 +49,7 @@ class Product:
         matrix = (weight.T if attributes.get("transB") else weight) * np.float32(attributes.get("alpha", 1))
         if bias is not None:
             bias = np.broadcast_to(bias.ravel(), matrix.shape[1:]) * np.float32(attributes.get("beta", 1))
-        return Product(node.op_type, matrix[None, :, None, :], bias)
+        return LayerProduct(node.op_type, matrix[None, :, None, :], bias)
 
     @property
     def channels(self) -> int:
@@ -79,11 +79,11 @@ class Product:
         """In the shape that broadcasts along `axis`."""
         return values.reshape(-1, *[1] * len(self.window))
 
-    def pointwise(self, matrix: Array) -> Product:
+    def pointwise(self, matrix: Array) -> LayerProduct:
         """A product that mixes the channels of this one's result, and takes over its bias."""
-        return Product(self.op, matrix[None, :, None, :], self.bias, (1,) * len(self.window))
+        return LayerProduct(self.op, matrix[None, :, None, :], self.bias, (1,) * len(self.window))
 
-    def part(self, channels: Array | slice, outputs: Array | slice) -> Product:
+    def part(self, channels: Array | slice, outputs: Array | slice) -> LayerProduct:
         bias = None if self.bias is None else self.bias[outputs]
         return replace(self, weight=self.weight[:, channels][..., outputs], bias=bias)
 
@@ -100,7 +100,9 @@ class Product:
         """Of its weight. The input channels have the other of the first two axes."""
         return 0 if self.op == "Conv" else 1
 
-    def write(self, fragment: Fragment, value: str, weight: str | None = None, dtype: str = "float32") -> str:
+    def write(
+        self, fragment: Replacement, value: str, weight: str | None = None, dtype: str = "float32"
+    ) -> str:
         """Applies it to `value`. `weight` names one that the fragment has made already."""
         weight = weight or fragment.constant(self.in_onnx_order(self.weight).astype(dtype))
         if self.bias is None:

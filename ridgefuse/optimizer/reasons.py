@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ridgefuse.optimizer.dropping import Stage
+from ridgefuse.optimizer.dropping import PricedModel
 from ridgefuse.optimizer.goal import Goal
-from ridgefuse.optimizer.layers import Layer
-from ridgefuse.optimizer.result import Alternative, LayerChoice
-from ridgefuse.optimizer.survey import Option, Survey
+from ridgefuse.optimizer.layers import OnnxLayer
+from ridgefuse.optimizer.result import LayerChoice, LayerOption
+from ridgefuse.optimizer.survey import LayerSurvey, Option
 from ridgefuse.optimizer.variants import Choices
 
 UNCHANGED = "unchanged"
 
 
 def layer_choices(
-    stage: Stage,
-    survey: Survey,
+    stage: PricedModel,
+    survey: LayerSurvey,
     choices: Choices,
     goal: Goal,
     original_ms: Mapping[str, float],
@@ -34,11 +34,13 @@ def layer_choices(
             original_ms=original_ms.get(layer.name, 0.0),
             predicted_ms=predicted_ms[layer.name],
             error=(chosen.error or 0.0) if chosen else 0.0,
-            alternatives=tuple(Alternative(str(o.form), o.saved_ms, o.error) for o in options.values()),
+            alternatives=tuple(LayerOption(str(o.form), o.saved_ms, o.error) for o in options.values()),
         )
 
 
-def _why(layer: Layer, chosen: Option | None, survey: Survey, goal: Goal, whole_ms: float) -> Iterator[str]:
+def _why(
+    layer: OnnxLayer, chosen: Option | None, survey: LayerSurvey, goal: Goal, whole_ms: float
+) -> Iterator[str]:
     def saving(option: Option) -> str:
         error = "" if option.error is None else f" for an error of {option.error:.2g}"
         return f"{option.saved_ms / (whole_ms or 1):.0%} of its time{error}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ridgefuse.engine.prediction import TargetSummary
 
 
-class Alternative(Struct, frozen=True):
+class LayerOption(Struct, frozen=True):
     choice: str
     saved_ms: float  # negative where it is slower
     error: float | None  # relative L2 at the outputs, with only this layer changed; None if not measured
@@ -21,10 +21,10 @@ class LayerChoice(Struct, frozen=True):
     original_ms: float  # with the nodes that follow it, up to the next layer
     predicted_ms: float
     error: float  # as an Alternative's
-    alternatives: tuple[Alternative, ...]
+    alternatives: tuple[LayerOption, ...]
 
 
-class Trial(Struct, frozen=True):
+class TriedModel(Struct, frozen=True):
     """A whole model that was both planned and run. Its error is on the samples that guided the search."""
 
     name: str
@@ -56,7 +56,7 @@ class Optimization(Struct, frozen=True):
     top1_agreement: float | None
     changed: bool
     layers: tuple[LayerChoice, ...]
-    trials: tuple[Trial, ...]
+    trials: tuple[TriedModel, ...]
     frontier: tuple[tuple[float, float], ...]  # times and L2 errors, estimated from those of single layers
     unsupported: tuple[str, ...]  # nodes whose time is not counted
 

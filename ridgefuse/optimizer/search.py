@@ -11,19 +11,19 @@ from onnx import ModelProto
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import Progress
-from ridgefuse.optimizer.choosing import Chooser
-from ridgefuse.optimizer.dropping import Stage, drop_weights
+from ridgefuse.optimizer.choosing import FormChooser
+from ridgefuse.optimizer.dropping import PricedModel, drop_weights
 from ridgefuse.optimizer.editing import free_mark
 from ridgefuse.optimizer.forms import Writer
 from ridgefuse.optimizer.goal import Goal, Split
 from ridgefuse.optimizer.judge import Judge, Score
 from ridgefuse.optimizer.layers import find_layers, observe
-from ridgefuse.optimizer.prices import Pricer
+from ridgefuse.optimizer.prices import ModelPricer
 from ridgefuse.optimizer.reasons import layer_choices
-from ridgefuse.optimizer.result import Optimization, SampleCounts, Trial
-from ridgefuse.optimizer.store import Store
-from ridgefuse.optimizer.survey import Survey
-from ridgefuse.optimizer.variants import Choices, Variants
+from ridgefuse.optimizer.result import Optimization, SampleCounts, TriedModel
+from ridgefuse.optimizer.store import WeightStore
+from ridgefuse.optimizer.survey import LayerSurvey
+from ridgefuse.optimizer.variants import Choices, Rewrites
 from ridgefuse.target.schema import Target
 
 _ATTEMPTS = 4
@@ -35,12 +35,12 @@ def search(
 ) -> tuple[Optimization, ModelProto]:
     """What was found, and the model that it describes."""
     with tempfile.TemporaryDirectory(prefix="ridgefuse-") as folder:
-        return _Search(Store(Path(folder)), source, target, split, goal, progress).run()
+        return _Search(WeightStore(Path(folder)), source, target, split, goal, progress).run()
 
 
 class _Search:
     def __init__(
-        self, store: Store, source: Source, target: Target, split: Split, goal: Goal, progress: Progress
+        self, store: WeightStore, source: Source, target: Target, split: Split, goal: Goal, progress: Progress
     ) -> None:
         self.store, self.source, self.split, self.goal, self.progress = store, source, split, goal, progress
         model = store.adopt(source.file)
@@ -60,11 +60,11 @@ class _Search:
                 "It should return 0 for equal outputs, and more for worse ones."
             )
         progress("planning the original", 0, 1)
-        self.pricer = Pricer(store, target, source, split.fitting.values())
+        self.pricer = ModelPricer(store, target, source, split.fitting.values())
         if goal.max_ms is not None and (missing := self.pricer.original.unsupported):
             raise InputError(f"no time can be promised, since node {missing[0].name!r} is not supported")
         layers = find_layers(model, store, self.pricer.sample)
-        self.original = Stage(
+        self.original = PricedModel(
             model, layers, self.pricer.price(model, {each.name: each.name for each in layers})
         )
 
@@ -76,8 +76,8 @@ class _Search:
         if stage is not self.original and self._examined(stage.model).error > self.goal.budget:
             stage = self.original
         variants = self._variants(stage)
-        survey = Survey(variants, self.goal, self.progress)
-        chooser = Chooser(variants, survey, self.goal, self.progress)
+        survey = LayerSurvey(variants, self.goal, self.progress)
+        chooser = FormChooser(variants, survey, self.goal, self.progress)
         choices, score = self._best(variants, chooser)
         changed = bool(choices) or stage is not self.original
         price = variants.price(choices)
@@ -108,7 +108,7 @@ class _Search:
         )
         return result, self.store.whole(variants.model(choices) if changed else stage.model)
 
-    def _variants(self, stage: Stage) -> Variants:
+    def _variants(self, stage: PricedModel) -> Rewrites:
         def step(done: int, total: int) -> None:
             self.progress("calibrating", done, total)
 
@@ -118,9 +118,9 @@ class _Search:
         )
         writer = Writer(self.store, free_mark(stage.model), seen, peaks)
         probe = Judge(self.store, stage.model, self.split.judging)
-        return Variants(stage, self.store, writer, self.pricer, self.judge, probe)
+        return Rewrites(stage, self.store, writer, self.pricer, self.judge, probe)
 
-    def _best(self, variants: Variants, chooser: Chooser) -> tuple[Choices, Score]:
+    def _best(self, variants: Rewrites, chooser: FormChooser) -> tuple[Choices, Score]:
         """Held-out samples only ever refuse a variant. The search then aims lower."""
         goal, budget, refused = self.goal, self.goal.budget, list[Choices]()
         for attempt in range(_ATTEMPTS):
@@ -146,7 +146,7 @@ class _Search:
     def _examined(self, model: ModelProto) -> Score:
         return max((examiner.score(model) for examiner in self.examiners), key=lambda s: (s.error, s.l2))
 
-    def _unreachable(self, variants: Variants, chooser: Chooser) -> str:
+    def _unreachable(self, variants: Rewrites, chooser: FormChooser) -> str:
         quickest = min(chooser.tried, key=lambda each: variants.price(each).ms)
         prediction, goal = variants.price(quickest).prediction, self.goal
         within = "" if goal.max_error is None else f" with an error of at most {goal.max_error:g}"
@@ -157,11 +157,13 @@ class _Search:
             f"The original takes {self.pricer.original.run_ms:.4g} ms."
         )
 
-    def _trials(self, variants: Variants, survey: Survey, chooser: Chooser) -> Iterator[Trial]:
+    def _trials(self, variants: Rewrites, survey: LayerSurvey, chooser: FormChooser) -> Iterator[TriedModel]:
         mixes = 0
         for choices in chooser.tried:
             numbers = next((name for name, uniform in survey.uniform.items() if uniform is choices), "")
             mixes += bool(choices and not numbers)
             name = f"all {numbers}" if numbers else f"mix {mixes}" if choices else "weights dropped"
             if choices or variants.stage is not self.original:
-                yield Trial(name, variants.price(choices).ms, variants.score(choices).error, bool(numbers))
+                yield TriedModel(
+                    name, variants.price(choices).ms, variants.score(choices).error, bool(numbers)
+                )

@@ -18,7 +18,7 @@ from ridgefuse.measure.verify.reference import IR_VERSIONS
 SMALLEST_EXTERNAL_BYTES = 4096
 
 
-class Store:
+class WeightStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._numbers = folder, count()
 

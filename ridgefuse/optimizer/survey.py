@@ -16,9 +16,9 @@ from operator import is_not
 from ridgefuse.measure.results import Progress
 from ridgefuse.optimizer.forms import INT8, NUMBERS, Form
 from ridgefuse.optimizer.goal import Goal
-from ridgefuse.optimizer.layers import Layer
+from ridgefuse.optimizer.layers import OnnxLayer
 from ridgefuse.optimizer.low_rank import useful_ranks
-from ridgefuse.optimizer.variants import Choices, Variants
+from ridgefuse.optimizer.variants import Choices, Rewrites
 
 _LEAST_SAVING = 0.02  # of a layer's time; less is noise of how kernels' times are shared out
 _LEAST_FACTORED = 0.005  # a layer's share of the model's time, below which no rank is tried
@@ -33,12 +33,14 @@ class Option:
     error: float | None = None  # relative L2, with only this layer changed; None if it was not worth knowing
 
 
-class Survey:
-    def __init__(self, variants: Variants, goal: Goal, progress: Progress) -> None:
+class LayerSurvey:
+    def __init__(self, variants: Rewrites, goal: Goal, progress: Progress) -> None:
         self._variants, self._goal, self._progress = variants, goal, progress
         self.layers, self._before_ms = variants.stage.layers, variants.stage.price.layers_ms
-        self.options: dict[Layer, dict[Form, Option]] = {layer: {} for layer in self.layers}
-        self.obstacles: dict[Layer, dict[str, str]] = {layer: {} for layer in self.layers}  # by kind of form
+        self.options: dict[OnnxLayer, dict[Form, Option]] = {layer: {} for layer in self.layers}
+        self.obstacles: dict[OnnxLayer, dict[str, str]] = {
+            layer: {} for layer in self.layers
+        }  # by kind of form
         self.uniform: dict[str, Choices] = {}  # every layer that can have them, by kind of numbers
         for done, numbers in enumerate(NUMBERS):
             progress("pricing each kind of numbers", done, len(NUMBERS))
@@ -46,10 +48,10 @@ class Survey:
         self._measure_numbers()
         self._try_ranks()
 
-    def pays(self, layer: Layer, option: Option) -> bool:
+    def pays(self, layer: OnnxLayer, option: Option) -> bool:
         return option.saved_ms > _LEAST_SAVING * self._before_ms[layer.name]
 
-    def usable(self, layer: Layer) -> list[Option]:
+    def usable(self, layer: OnnxLayer) -> list[Option]:
         options = self.options[layer].values()
         return [
             o
@@ -80,7 +82,7 @@ class Survey:
 
     def _measure_numbers(self) -> None:
         """Where all layers together add little, they share that evenly. Otherwise each is measured."""
-        waiting: list[tuple[Layer, Form]] = []
+        waiting: list[tuple[OnnxLayer, Form]] = []
         for choices in self.uniform.values():
             paying = {layer: f for layer, f in choices.items() if self.pays(layer, self.options[layer][f])}
             if paying and (together := self._variants.probed_l2(paying)) <= self._goal.small_l2:
@@ -105,7 +107,7 @@ class Survey:
             self._progress("pricing factored layers", done, len(rounds))
             self.learn({layer: form for layer, form in zip(tried, forms, strict=True) if form})
 
-    def _factored(self, layer: Layer) -> Iterator[Form]:
+    def _factored(self, layer: OnnxLayer) -> Iterator[Form]:
         """A few ranks, each with the quickest numbers, and with the quickest that add next to no error."""
         errors = self._rank_errors(layer)
         wanted = (share * self._goal.most_l2 for share in _RANK_ERRORS)
@@ -126,7 +128,7 @@ class Survey:
         if errors and not ranks:
             self.obstacles[layer]["low rank"] = "every rank that saves work adds too much error"
 
-    def _rank_errors(self, layer: Layer) -> dict[int, float]:
+    def _rank_errors(self, layer: OnnxLayer) -> dict[int, float]:
         """At the outputs. One rank is measured, and the others' follow from the layer's own errors."""
         writer, obstacles = self._variants.writer, self.obstacles[layer]
         if not layer.product or writer.obstacle(layer, INT8) or not useful_ranks(layer.product):

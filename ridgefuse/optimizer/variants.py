@@ -8,23 +8,29 @@ from functools import cached_property
 from onnx import ModelProto
 
 from ridgefuse.measure.verify.reference import Session
-from ridgefuse.optimizer.dropping import Stage
+from ridgefuse.optimizer.dropping import PricedModel
 from ridgefuse.optimizer.editing import edited, opset_of, upgraded, with_outputs
 from ridgefuse.optimizer.forms import Form, Writer
 from ridgefuse.optimizer.judge import Judge, Score
-from ridgefuse.optimizer.layers import Layer
-from ridgefuse.optimizer.prices import Price, Pricer
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.layers import OnnxLayer
+from ridgefuse.optimizer.prices import ModelPricer, Price
+from ridgefuse.optimizer.store import WeightStore
 
-Choices = Mapping[Layer, Form]
-_Key = frozenset[tuple[Layer, Form]]
+Choices = Mapping[OnnxLayer, Form]
+_Key = frozenset[tuple[OnnxLayer, Form]]
 _PROBES = 3  # samples on which one layer's error is measured
 _SAME = 1e-5  # a conversion to a newer opset changes results by no more
 
 
-class Variants:
+class Rewrites:
     def __init__(
-        self, stage: Stage, store: Store, writer: Writer, pricer: Pricer, judge: Judge, probe: Judge
+        self,
+        stage: PricedModel,
+        store: WeightStore,
+        writer: Writer,
+        pricer: ModelPricer,
+        judge: Judge,
+        probe: Judge,
     ) -> None:
         """`judge` compares with the user's model, and `probe` with that of `stage`."""
         self.stage, self.writer = stage, writer

@@ -12,7 +12,7 @@ from ridgefuse.measure.results import DecisionMeasurement, Measurement
 from ridgefuse.report.analysis.gains import Gain
 from ridgefuse.report.analysis.rows import KernelRow, kernel_rows
 from ridgefuse.report.export.document import decisions_json, report_json, strict
-from ridgefuse.report.text import duration, listed, plural, target_label
+from ridgefuse.report.text import duration, listed, plural, scaled, target_label
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +55,12 @@ class Report:
                 "The target is uncalibrated: its costs are assumed, not measured. "
                 "Run `ridgefuse calibrate` on the device."
             )
+        if target.memory_bytes and (peak := self.prediction.peak_bytes) > target.memory_bytes:
+            found.append(
+                f"It will not fit: it needs {scaled(peak, 'B')}, and the target has "
+                f"{scaled(target.memory_bytes, 'B')}. Narrow its ranges, or store its weights in fewer bits."
+            )
+        found += [f"{str(pin)[0].upper()}{str(pin)[1:]}." for pin in self.prediction.pins]
         if target.stale:
             found.append(f"The target is stale: {target.stale}. Run `ridgefuse calibrate` again.")
         return [*found, *(self.measurement.warnings if self.measurement else ())]

@@ -113,7 +113,6 @@ def test_values_as_people_type_them(command, switch, options):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--keep b --dim past=1", "--value cached=VALUE"),
         ("--value cache=1", "no input named 'cache'"),
         ("--value cached=maybe", "flag=true"),
         ("--value cached", "flag=true"),

@@ -98,7 +98,8 @@ def test_one_name_may_stand_for_two_lengths():
 def test_old_shapes_leave_the_device_and_come_back_without_planning(device, monkeypatch):
     for name, most in {"_MOST_LOADED": 3, "_MOST_PLANNED": 5}.items():
         monkeypatch.setattr(f"ridgefuse.engine.specialise.{name}", most)
-    with rf.compile(tiny.dense("batch")) as model:
+    monkeypatch.setattr("ridgefuse.engine.growth.Growth.covering", lambda _, fitted, shapes: (fitted, ()))
+    with rf.compile(tiny.dense("batch")) as model:  # as if a node pinned its batch
         before, objects = device.live_objects, []
         for batch in range(2, 10):
             check(model, batch)
@@ -161,7 +162,7 @@ def test_closing_frees_the_device_and_refuses_further_runs(device):
 def test_a_plan_is_refused_where_the_device_lacks_what_it_requires(device):
     model = rf.compile(tiny.dense(), target=generic_target(device.info))
     variant = model._variants.latest()
-    image = variant.compiled().image
+    image = variant.compiled.image
     object.__setattr__(
         image,
         "manifest",

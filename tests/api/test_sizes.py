@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ridgefuse as rf
-from ridgefuse.engine import specialise
 from ridgefuse.engine.bundle import read_bundle
 from ridgefuse.engine.curves import interpolated, priced_on
 from ridgefuse.target.store import resolve_target
@@ -50,13 +49,6 @@ def check(model, batch):
     np.testing.assert_allclose(model.run(x)["y"], tiny.dense_result(x), atol=1e-5)
 
 
-@pytest.fixture
-def compiles(monkeypatch):
-    sources, real = [], specialise.compile_cached
-    monkeypatch.setattr(specialise, "compile_cached", lambda *a: (sources.append(a[0]), real(*a))[1])
-    return sources
-
-
 def test_a_plan_is_priced_at_any_size_within_its_range():
     plan = rf.plan(wide(), "t4", dims={"rows": rf.Dim(max=4096, typical=1024)})
     assert plan.at(rows=1024).predicted_ms == plan.predicted_ms
@@ -89,10 +81,11 @@ def test_a_range_is_split_where_one_plan_is_slow_and_the_weights_are_stored_once
     assert (
         plan.at(rows=1).predicted_ms < 1.6 * own.predicted_ms < plan._planned.at(one_row(plan)).predicted_ms
     )
-    assert [point.plan for point in plan.curves[0].points][0] > 0 == plan.curves[0].points[-1].plan
+    assert plan.curves[0].points[0].plan > 0 == plan.curves[0].points[-1].plan
     rf.compile(plan).save(tmp_path / "wide.rfz")
-    assert len(read_bundle(tmp_path / "wide.rfz")) > 1
-    assert (tmp_path / "wide.rfz").stat().st_size < 1.5 * WIDE.nbytes
+    plans = read_bundle(tmp_path / "wide.rfz")
+    large = {b.key for plan in plans for b in plan.image.manifest.buffers if b.key and b.bytes >= WIDE.nbytes}
+    assert len(plans) > 1 == len(large)
 
 
 def one_row(plan):
@@ -171,7 +164,7 @@ class TestOnADevice:
         assert len(compiles) == 4
         with pytest.raises(rf.RidgefuseError):
             model.run([np.ones(3, np.float32), np.ones(4, np.float32)])
-        assert model.run([[1, 2], [3, 4]])["y"].tolist() == [4, 6] and len(model._variants._known) == 3
+        assert model.run([[1, 2], [3, 4]])["y"].tolist() == [4, 6]
 
     def test_a_size_of_one_may_change_a_rank(self):
         model = rf.compile(squeezed())

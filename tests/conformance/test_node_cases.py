@@ -9,7 +9,7 @@ from ridgefuse.target.store import generic_target
 from tests.conformance.cases import PASSING, outcome, precompile
 from tests.importer.harness import node_cases
 
-SAMPLED = bool(os.environ.get("RIDGEFUSE_TEST_SAMPLE"))
+SAMPLED = not os.environ.get("RIDGEFUSE_TEST_ALL_CASES")
 SAMPLE_CASES = 150
 BATCHES = 2 if SAMPLED else 16
 

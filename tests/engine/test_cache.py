@@ -42,7 +42,7 @@ def test_all_entries_share_one_cap_and_other_files_stay(own_cache, monkeypatch):
 
 
 @pytest.mark.device
-def test_shapes_share_one_copy_of_the_weights_in_whatever_order_they_come(own_cache, tmp_path, monkeypatch):
+def test_ranges_share_one_copy_of_the_weights_in_whatever_order_shapes_come(own_cache, tmp_path):
     weights = np.random.default_rng(0).standard_normal((192, 1536), np.float32)
     ports = {"x": ("float32", ["n", 192])}, {"y": ("float32", ["n", 1536])}
     path = tiny.saved(tiny.model([tiny.node("MatMul", "x w", "y")], *ports, w=weights), tmp_path)
@@ -54,8 +54,12 @@ def test_shapes_share_one_copy_of_the_weights_in_whatever_order_they_come(own_ca
                 np.testing.assert_allclose(model.run(x)["y"], x @ weights, atol=1e-3)
 
     run(128, 17, 40)
-    monkeypatch.setattr("ridgefuse.passes.pipeline.make_plan", lambda *_, **__: pytest.fail("it planned"))
-    run(128, 40, 17)
-    (entry,) = (own_cache / "weights").iterdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ridgefuse.passes.pipeline.make_plan", lambda *_, **__: pytest.fail("it planned"))
+        run(128, 40, 17)
+    entries = set((own_cache / "weights").iterdir())
+    run(128, 40, 300, 700)  # two more capacities
+    assert set((own_cache / "weights").iterdir()) == entries
+    assert len(entries) == 2  # the first shape's, and the ranges'
     assert max(plan.stat().st_size for plan in (own_cache / "plans").iterdir()) < weights.nbytes
-    assert entry.stat().st_size > weights.nbytes
+    assert all(entry.stat().st_size > weights.nbytes for entry in entries)

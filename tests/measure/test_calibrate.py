@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace as changed
 
 import ridgefuse as rf
-from benchmarks.exhaustive import GRAPHS, small_model
+from benchmarks.planner.exhaustive import GRAPHS, small_model
 from ridgefuse.codegen.glsl.support import compilable
 from ridgefuse.costmodel.timing import demand_of
 from ridgefuse.errors import DeviceError, InputError
@@ -18,7 +18,7 @@ from ridgefuse.measure.calibration.driver import calibrate, learn
 from ridgefuse.measure.calibration.layers import MIX, halves
 from ridgefuse.measure.calibration.plain_runs import PlainRuns
 from ridgefuse.measure.calibration.probes import batch_of, probes
-from ridgefuse.measure.calibration.reading import Reading, levels
+from ridgefuse.measure.calibration.reading import RoofReading, levels
 from ridgefuse.measure.calibration.roofs import roof_benchmarks
 from ridgefuse.measure.calibration.trials import layers
 from ridgefuse.measure.decisions import compared, measure_decisions
@@ -49,7 +49,7 @@ def timed(name, work, per_second):
 
 
 def read(times, machine):
-    return Reading(times).applied(
+    return RoofReading(times).applied(
         changed(generic_target(None), machine=machine), PlainRuns(1e10, 1e10, 0.054, 0)
     )
 
@@ -89,7 +89,7 @@ def test_a_gpus_units_and_roofs_are_read_from_its_times():
 def test_trials_cover_every_class_of_work_and_every_skeleton(name):
     tiler = Tiler(target := resolve_target(name))
     trials = [*probes(tiler, quick=False), *islice(layers(tiler, 0, explore=0.5), 2 * len(MIX))]
-    trials += batch_of(tiler, 1, 8, 0, quick=False)
+    trials += batch_of(tiler, 1, 10, 0, quick=False)
     seen = {kind for trial in trials for kind in demand_of(trial.kernel.choice.counts, target, warm=True)[0]}
     seen |= {"start.units" for trial in trials if trial.kernel.choice.counts.workgroups > 1}
     assert set(classes(target.device.features)) - seen <= {"shuffle"} - {

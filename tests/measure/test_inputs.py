@@ -4,10 +4,10 @@ from onnx import TensorProto
 
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError, ModelError
-from ridgefuse.ir.graph import interpret
 from ridgefuse.ir.manifest import Port
 from ridgefuse.measure.inputs import valid_inputs
 from tests.api.tiny import WEIGHTS, model, node
+from tests.interpreter import interpret
 
 IDS = ("int64", [2, 32])
 

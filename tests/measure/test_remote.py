@@ -111,7 +111,7 @@ def test_two_trips_give_a_target_that_plans_models(finished, device):
 def test_each_time_reaches_the_sample_or_roof_of_its_own_kernel(folder, own_cache):
     def known(timings):
         for run in timings["runs"]:
-            run["dispatch_ms"] = [1 + len(name) for name in timings["dispatches"]]
+            run.update(raw=None, dispatch_ms=[1 + len(name) for name in timings["dispatches"]])
 
     edited(folder / "final.json", known)
     for name, ms in {"bare": 1, "upload": 3, "download": 5, "apart": 9, "paired": 7}.items():
@@ -177,7 +177,8 @@ BAD_TIMINGS = [
     (changing(lambda timings: timings.update(format=2, runs=None)), "Upgrade Ridgefuse"),
     (changing(lambda timings: timings.update(manifest_sha256="0" * 64)), "another bundle"),
     (changing(lambda timings: timings.update(runs=[])), "altered"),
-    (changing(lambda timings: timings["runs"][0]["dispatch_ms"].pop()), "for each run"),
+    (changing(lambda timings: timings["runs"][0]["dispatch_ms"].pop()), "altered"),
+    (changing(lambda timings: timings["runs"][0].update(raw=None, dispatch_ms=[])), "for each run"),
     (changing(lambda timings: timings["runs"][0]["dispatch_ms"].__setitem__(0, -1)), "altered"),
 ]
 

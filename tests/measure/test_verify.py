@@ -109,6 +109,9 @@ def test_a_few_flips_are_excused_only_where_a_kernel_rounds():
         assert not agree(flipped * scale, levels * scale, 1e-4, rounds=False)
         assert not agree(far * scale, levels * scale, 1e-4, rounds=True)
         assert not agree(biased * scale, levels * scale, 1e-4, rounds=True)
+        assert not agree(biased * scale, levels * scale, 1e-4, rounds=2)
+    skipped = levels + 2 * (np.arange(levels.size) == 0).astype(levels.dtype)
+    assert agree(skipped, levels, 1e-4, rounds=2) and not agree(skipped, levels, 1e-4, rounds=1)
 
 
 def test_values_that_are_huge_or_not_finite_must_match_and_hide_nothing():

@@ -9,7 +9,7 @@ from models.recipes import RECIPES
 
 
 def test_every_model_has_a_recipe():
-    assert list(RECIPES) == list(ZOO)
+    assert RECIPES.keys() == ZOO.keys()
 
 
 @pytest.mark.parametrize("name", ZOO)

@@ -1,8 +1,10 @@
 import argparse
 import json
 
-from benchmarks import accuracy, common, device_report
-from benchmarks.device_report import Step
+from benchmarks import common
+from benchmarks.gpu import device_report
+from benchmarks.gpu.device_report import Step
+from benchmarks.prediction import accuracy
 from models import catalog
 from ridgefuse.target.store import resolve_target
 

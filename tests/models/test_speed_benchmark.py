@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks import common, speed
-from benchmarks.peers import EngineError, Job
-from benchmarks.peers_worker import Turn, Worker
+from benchmarks import common
+from benchmarks.speed import race
+from benchmarks.speed.peers import EngineError, Job
+from benchmarks.speed.peers_worker import Turn, Worker
 from models import builders, catalog
 
 
@@ -23,7 +24,7 @@ def tiny(monkeypatch, tmp_path):
 
 
 def result_of(rounds_ms, answer=1.0):
-    result = speed.Result(common.FP32_TOLERANCE)
+    result = race.Result(common.FP32_TOLERANCE)
     for elapsed_ms in (1000, *rounds_ms):
         result.record(Turn(elapsed_ms, {"y": np.array([answer])}, 50, "1.0", ""), {"y": np.array([1.0])})
     return result
@@ -52,22 +53,22 @@ def test_the_speed_up_is_over_the_faster_vulkan_peer_that_is_right():
         "ort-cpu": result_of([1]),
     }
     assert results["ncnn"].status == "wrong"
-    assert speed.speed_up(results) == 2
+    assert race.speed_up(results) == 2
     other = {"ridgefuse": result_of([10]), "ncnn": result_of([80])}
     alone = {"ridgefuse": result_of([10])}
-    assert speed.mean_speed_up({"a": results, "b": other, "c": alone}) == pytest.approx(4)
+    assert race.mean_speed_up({"a": results, "b": other, "c": alone}) == pytest.approx(4)
 
 
 def test_a_wrong_answer_of_ours_earns_no_speed_up():
-    assert speed.speed_up({"ridgefuse": result_of([1], answer=1.001), "ncnn": result_of([80])}) is None
+    assert race.speed_up({"ridgefuse": result_of([1], answer=1.001), "ncnn": result_of([80])}) is None
 
 
 def test_a_race_reports_engines_that_run_fail_and_are_absent(tiny, capsys):
     # This environment's ONNX Runtime has no WebGPU, which must not turn into a CPU time.
-    results = speed.race(tiny, {"ort-cpu": sys.executable, "webgpu": sys.executable, "ncnn": None}, 2)
+    results = race.race(tiny, {"ort-cpu": sys.executable, "webgpu": sys.executable, "ncnn": None}, 2)
     assert [result.status for result in results.values()] == ["ok", "failed", "absent"]
     assert len(results["ort-cpu"].rounds_ms) == 2
-    speed.print_report({"[bold]tiny": results}, "a device", 2)
+    race.print_report({"[bold]tiny": results}, "a device", 2)
     report = capsys.readouterr().out
     assert "| [bold]tiny" in report
     assert "webgpu: this ONNX Runtime has no WebGpuExecutionProvider" in report

@@ -10,7 +10,7 @@ from ridgefuse.optimizer.editing import edited, upgraded
 from ridgefuse.optimizer.forms import FLOAT16, INT8, WEIGHTS4, WEIGHTS8, Form, Writer
 from ridgefuse.optimizer.layers import find_layers, observe
 from ridgefuse.optimizer.rounding import rounded, steps_by_output
-from ridgefuse.optimizer.store import Store
+from ridgefuse.optimizer.store import WeightStore
 from tests.api import tiny
 from tests.optimizer import nets
 
@@ -41,7 +41,7 @@ def single(kind, dtype="float32", rank=None):
 
 def written(model, forms, folder, feeds=None):
     """The model with its layer in each form that it can take."""
-    store, feeds = Store(folder), feeds or nets.samples(model, 12)
+    store, feeds = WeightStore(folder), feeds or nets.samples(model, 12)
     light = store.adopt(Source.read(model).file)
     (layer,) = find_layers(light, store, feeds[0])
     writer = Writer(store, ":rf", *observe(light, store, [layer], (feeds[:8], feeds[8:]), lambda *_: None))

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.export.files import write_comparison_html, write_html
 from ridgefuse.report.model import Report
 from tests.report.samples import AWKWARD_NAMES, awkward, blocks, convolutions, kernel, measurement, prediction
@@ -49,7 +49,7 @@ def crowd():
 
 def variants():
     names = "fusion=auto layout=plain precision=fp16", "fusion=none layout=plain precision=fp32"
-    return Comparison([Variant(name, blocks(n), name) for n, name in enumerate(names, 1)], 10)
+    return Comparison([ComparedPlan(name, blocks(n), name) for n, name in enumerate(names, 1)], 10)
 
 
 def shown_kernels(page):

@@ -3,7 +3,7 @@ import re
 from msgspec.structs import replace
 
 from ridgefuse.engine.prediction import TargetSummary, UnsupportedNode
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.charts.rooflines import comparison_chart
 from ridgefuse.report.terminal.comparison import print_comparison
 from ridgefuse.target.store import resolve_target
@@ -18,7 +18,7 @@ def rows(*variants, budget_ms=None):
 
 def test_rows_are_grouped_by_target_with_the_quickest_of_each_marked():
     variants = [
-        Variant(f"{name} {target.name}", replace(blocks(n), target=target), name)
+        ComparedPlan(f"{name} {target.name}", replace(blocks(n), target=target), name)
         for name, n in (("large", 2), ("small", 1))
         for target in (blocks().target, T4)
     ]
@@ -36,17 +36,17 @@ def test_rows_are_grouped_by_target_with_the_quickest_of_each_marked():
 
 def test_sizes_do_not_compete_and_a_partial_total_does_not_win():
     assert not any(
-        r["quickest"] for r in rows(*(Variant(f"n={n}", blocks(n), size=f"n={n}") for n in (1, 2)))
+        r["quickest"] for r in rows(*(ComparedPlan(f"n={n}", blocks(n), size=f"n={n}") for n in (1, 2)))
     )
     partial = replace(blocks(1), unsupported=(UnsupportedNode("odd", "Odd", ""),))
-    found = rows(Variant("partial", partial), Variant("whole", blocks(2)), budget_ms=100)
+    found = rows(ComparedPlan("partial", partial), ComparedPlan("whole", blocks(2)), budget_ms=100)
     assert [(r["quickest"], r["verdict"]) for r in found] == [(False, "unknown"), (True, "meets")]
 
 
 def test_a_budget_judges_the_whole_runs_interval():
-    found = rows(*(Variant(str(n), blocks(n)) for n in (1, 2, 5)), budget_ms=10)
+    found = rows(*(ComparedPlan(str(n), blocks(n)) for n in (1, 2, 5)), budget_ms=10)
     assert [r["verdict"] for r in found] == ["meets", "too close", "misses"]
-    assert rows(Variant("", blocks(1)), budget_ms=8.1)[0]["verdict"] == "too close"
+    assert rows(ComparedPlan("", blocks(1)), budget_ms=8.1)[0]["verdict"] == "too close"
 
 
 def test_the_layers_that_differ_are_named_with_their_algorithms():
@@ -55,8 +55,8 @@ def test_the_layers_that_differ_are_named_with_their_algorithms():
             [kernel(n, [name], ms, n, algorithm=how) for n, (name, ms, how) in enumerate(layers)]
         )
 
-    before = Variant("a", made(("same", 5.0, "direct"), ("quicker", 4.0, "direct"), ("gone", 1.0, "")))
-    after = Variant("b", made(("same", 5.0, "direct"), ("quicker", 1.0, "Winograd"), ("new", 2.0, "")))
+    before = ComparedPlan("a", made(("same", 5.0, "direct"), ("quicker", 4.0, "direct"), ("gone", 1.0, "")))
+    after = ComparedPlan("b", made(("same", 5.0, "direct"), ("quicker", 1.0, "Winograd"), ("new", 2.0, "")))
     assert [tuple(layer.values()) for layer in rows(before, after)[1]["layers"]] == [
         ("quicker", 4, 1),
         ("new", None, 2),
@@ -68,7 +68,7 @@ def test_the_layers_that_differ_are_named_with_their_algorithms():
 
 def test_the_chart_names_each_precisions_roof_and_numbers_the_variants():
     variants = [
-        Variant(roof, prediction([kernel(0, ["a"], 1.0, 0, precision=roof)], target=T4))
+        ComparedPlan(roof, prediction([kernel(0, ["a"], 1.0, 0, precision=roof)], target=T4))
         for roof in ("fp32", "matrix")
     ]
     chart = comparison_chart(Comparison(variants), variants)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from ridgefuse.errors import InputError
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.charts.rooflines import roofline_chart
 from ridgefuse.report.export import files
 from ridgefuse.report.html.lanes import MOST_LANES, stations
@@ -47,7 +47,10 @@ def test_names_stay_text(name, tmp_path):
         files.write_html(report, tmp_path / f"{stem}.html")
         files.write_comparison_html(
             Comparison(
-                [Variant(report.prediction.model, each.prediction) for each in (report, Report(blocks()))]
+                [
+                    ComparedPlan(report.prediction.model, each.prediction)
+                    for each in (report, Report(blocks()))
+                ]
             ),
             tmp_path / f"{stem}2.html",
         )

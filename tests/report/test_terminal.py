@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ridgefuse.errors import InputError
 from ridgefuse.measure.results import DecisionMeasurement
 from ridgefuse.report.analysis.breakdown import by_module, by_operator
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.analysis.summary import by_verdict, lead
 from ridgefuse.report.model import Report
 from ridgefuse.report.terminal import machine
@@ -56,7 +56,7 @@ def test_doubts_are_said_plainly():
     stale = replace(blocks(), target=replace(blocks().target, stale="the driver changed"))
     assert "bench (stale)" in printed(terminal.print_prediction, Report(stale))
     assert "bench (stale)" in printed(
-        print_comparison, Comparison([Variant("new", blocks()), Variant("old", stale)])
+        print_comparison, Comparison([ComparedPlan("new", blocks()), ComparedPlan("old", stale)])
     )
 
 
@@ -81,7 +81,7 @@ def test_an_explanation_filters_by_node():
 
 def every_output(report):
     functions = (terminal.print_prediction, print_explanation)
-    comparison = printed(print_comparison, Comparison([Variant("", report.prediction)]))
+    comparison = printed(print_comparison, Comparison([ComparedPlan("", report.prediction)]))
     return [*(printed(function, report) for function in functions), comparison]
 
 

@@ -14,7 +14,7 @@ from ridgefuse.ir.expr import Tensor, const, lookup, op, reduce
 from ridgefuse.ir.index import Var, constant
 from ridgefuse.ir.layout import plain
 from ridgefuse.ir.stage import define
-from ridgefuse.ir.statements import Assign, Barrier, Loop, MatrixAssign, Sums
+from ridgefuse.ir.statements import Assign, Barrier, For, MatrixAssign, Sums
 from ridgefuse.ir.values import Component, Fragment, Load, Place, Register, Unrolled
 from ridgefuse.passes.fusion.groups import group_of
 from ridgefuse.passes.tiling.search import THOROUGH, Tiler
@@ -47,7 +47,7 @@ def looping_ms(target, body_of):
     builder.across_invocations, builder.launch_order, builder.uses_subgroups = [invocation], [workgroup], True
     version, trip = Var("version", 1), Var("trip", TRIPS)
     before, inside = body_of(builder, invocation, version, trip)
-    builder.body += [Barrier(version), *before, Loop(trip, tuple(inside))]
+    builder.body += [Barrier(version), *before, For(trip, tuple(inside))]
     counts = count(builder.finish("a roof", workgroup, invocation), target.machine)
     return estimate(counts, target).ms / (x.size * TRIPS)
 

@@ -22,9 +22,9 @@ from ridgefuse.measure.calibration.on_device import Loader, OnDevice
 from ridgefuse.measure.calibration.optional import Wrong, warn, without
 from ridgefuse.measure.calibration.plain_runs import read_plain_runs
 from ridgefuse.measure.calibration.probes import batch_of, probes
-from ridgefuse.measure.calibration.reading import Reading, typical_ms
+from ridgefuse.measure.calibration.reading import RoofReading, typical_ms
 from ridgefuse.measure.calibration.roofs import Sizes
-from ridgefuse.measure.calibration.steps import Times, Way, Work
+from ridgefuse.measure.calibration.steps import StepTimes, StepWork, TimingWay
 from ridgefuse.measure.harness.bench import Trial
 from ridgefuse.measure.results import Measurement, Progress, silent
 from ridgefuse.passes.tiling.search import Tiler
@@ -47,11 +47,11 @@ def calibrate(device: Device, *, quick: bool = False, progress: Progress = silen
         return drive(way, quick=quick, progress=progress)
 
 
-def drive(way: Way, *, quick: bool = False, progress: Progress = silent) -> Target:
+def drive(way: TimingWay, *, quick: bool = False, progress: Progress = silent) -> Target:
     target, wrong = way.assumed, Wrong()
     sizes = Sizes(target, _CAUTIOUS if way.sizing_turns else 1)
     for _ in range(way.sizing_turns):
-        times = way.time(Work("sizing", target, 2, sizes.scalable(target)))
+        times = way.time(StepWork("sizing", target, 2, sizes.scalable(target)))
         wrong |= times.wrong
         target = without(target, wrong)
         if not sizes.adjust(times.micros):
@@ -63,12 +63,12 @@ def drive(way: Way, *, quick: bool = False, progress: Progress = silent) -> Targ
         rounds = (_QUICK_ROUNDS if quick else _ROUNDS) if step is steps[-1] else INTERIM_ROUNDS
         micros = sizes.benchmarks(target) if step.roofs else []
         trials = _trials(target, tick_ms, step.batches, quick, progress)
-        times = way.time(Work(step.name, target, rounds, micros, trials, plain=not walls_ms))
+        times = way.time(StepWork(step.name, target, rounds, micros, trials, plain=not walls_ms))
         wrong |= times.wrong
         walls_ms = walls_ms or times.walls_ms
         if step.roofs:
             sizes.adjust(times.micros)
-            reading = Reading(times.micros)
+            reading = RoofReading(times.micros)
             tick_ms, measured = reading.tick_ms, reading.applied(way.assumed, read_plain_runs(walls_ms))
         target = without(measured, wrong)
         if times.trials:
@@ -104,7 +104,7 @@ def _trials(
             yield trial
 
 
-def _corrected(times: Times, tick_ms: float) -> tuple[list[Sample], float]:
+def _corrected(times: StepTimes, tick_ms: float) -> tuple[list[Sample], float]:
     """The trials' times and the reference's, each round's brought to the device's typical speed."""
     references = np.stack(times.parts[::2], axis=1)
     slowness = spells(references.reshape(-1, references.shape[-1])).reshape(references.shape[:2])

@@ -18,7 +18,14 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.calibration.drift import reference_trials
 from ridgefuse.measure.calibration.optional import Wrong, classes_of
 from ridgefuse.measure.calibration.plain_runs import plain_images
-from ridgefuse.measure.calibration.steps import SUITE, Step, Times, Work, assumed_target, rounds_within
+from ridgefuse.measure.calibration.steps import (
+    SUITE,
+    CalibrationStep,
+    StepTimes,
+    StepWork,
+    assumed_target,
+    rounds_within,
+)
 from ridgefuse.measure.harness.bench import Trial, load_trials
 from ridgefuse.measure.harness.micro import Micro, Timer, load_micro, round_robin, timer
 from ridgefuse.measure.results import Progress, silent
@@ -72,11 +79,13 @@ class OnDevice:
     def close(self) -> None:
         self._stack.close()
 
-    def steps(self, batches: int) -> list[Step]:
-        each = (Step(f"batch {n}", range(n, n + 1), roofs=n == batches - 1) for n in range(batches))
-        return [Step("roofs", range(0), roofs=True), *each]
+    def steps(self, batches: int) -> list[CalibrationStep]:
+        each = (
+            CalibrationStep(f"batch {n}", range(n, n + 1), roofs=n == batches - 1) for n in range(batches)
+        )
+        return [CalibrationStep("roofs", range(0), roofs=True), *each]
 
-    def time(self, work: Work) -> Times:
+    def time(self, work: StepWork) -> StepTimes:
         micros = self._load_micros(work.micros) if work.micros else {}
         self._load_trials(work.target, work.trials)
         # The reference runs beside every suite, so that each is corrected for its own drift.
@@ -84,7 +93,7 @@ class OnDevice:
         times = self._rounds([*micros.values(), *parts[-1:], *parts], work.rounds)
         walls_ms = self._plain_runs() if work.plain else {}
         micro_times = dict(zip(micros, times, strict=False))
-        return Times(micro_times, list(self._trials), times[len(micros) :], walls_ms, self._wrong)
+        return StepTimes(micro_times, list(self._trials), times[len(micros) :], walls_ms, self._wrong)
 
     @cached_property
     def _reference(self) -> Timer:

@@ -27,7 +27,7 @@ def typical_ms(times_ms: Array, tick_ms: float) -> Array:
     return np.asarray(np.clip(times_ms, median - tick_ms, median + tick_ms).mean(axis=0))
 
 
-class Reading:
+class RoofReading:
     def __init__(self, times_ms: Mapping[Micro, Array]) -> None:
         """`times_ms` are by round and dispatch."""
         empty_ms = np.sort(next(ms for micro, ms in times_ms.items() if micro.name == "dispatch"), axis=None)

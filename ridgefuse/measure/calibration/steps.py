@@ -22,7 +22,7 @@ SUITE = 24
 _FEWEST_ROUNDS, _TIMING_SECONDS = 7, 60  # a slow device gets fewer rounds
 
 
-class Step(NamedTuple):
+class CalibrationStep(NamedTuple):
     """After each, the costs are fitted again, and the next one's kernels are planned with them."""
 
     name: str
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
+class StepWork:
     name: str
     target: Target
     rounds: int  # at most
@@ -41,7 +41,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Times:
+class StepTimes:
     """In ms, by round and dispatch. They may include the trials of earlier steps."""
 
     micros: dict[Micro, Array]
@@ -52,15 +52,15 @@ class Times:
     wrong: Wrong
 
 
-class Way(Protocol):
+class TimingWay(Protocol):
     """A way of timing kernels. Each checks their results, and keeps a GPU's clock up."""
 
     assumed: Target
     sizing_turns: int  # how often it may be asked to time microbenchmarks only to size them
 
-    def steps(self, batches: int) -> Sequence[Step]: ...
+    def steps(self, batches: int) -> Sequence[CalibrationStep]: ...
 
-    def time(self, work: Work) -> Times: ...
+    def time(self, work: StepWork) -> StepTimes: ...
 
 
 def assumed_target(info: DeviceInfo) -> Target:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgefuse.engine.assemble import Assembler
 from ridgefuse.errors import DeviceError
-from ridgefuse.ir.constants import Constant, Source
+from ridgefuse.ir.constants import Constant, Loadable
 from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Tensor, lookup
 from ridgefuse.ir.index import unflatten
@@ -79,7 +79,7 @@ def weights_of(stage: Stage, period: int = _NOISE_PERIOD) -> dict[Tensor, Consta
 
     # The output's name keeps apart the weights of different trials, so that none finds them in a cache.
     return {
-        tensor: Source(
+        tensor: Loadable(
             f"noise {period} for {stage.output.name} {tensor}", tensor.shape, tensor.dtype, values(tensor)
         )
         for tensor in stage.inputs

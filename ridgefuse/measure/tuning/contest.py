@@ -17,7 +17,7 @@ from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.manifest import Buffer, Port
 from ridgefuse.ir.types import Array
 from ridgefuse.measure.harness.cache_state import WORKGROUP_BYTES, touching
-from ridgefuse.measure.verify.kernels import TOLERANCES, agree, rounds_values
+from ridgefuse.measure.verify.kernels import TOLERANCES, agree, roundings_of
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice
 from ridgefuse.runtime import Device
@@ -72,7 +72,7 @@ class Contest:
     def agreeing(self) -> list[bool]:
         """Whether each rival's outputs are those of the first, once all have been timed."""
         kernel = self._kernel.group.kernel
-        rounds = rounds_values(self._kernel)
+        rounds = roundings_of(self._kernel)
         expected = self._outputs(0)
         is_half = any(tensor.dtype == "float16" for tensor in (*kernel.inputs, *kernel.outputs))
         tolerance = TOLERANCES["float16" if is_half else "float32"]

@@ -21,7 +21,9 @@ from ridgefuse.ir.evaluate import evaluate
 from ridgefuse.ir.expr import Op, Tensor
 from ridgefuse.ir.faults import MESSAGES
 from ridgefuse.ir.fixing import Fixer
+from ridgefuse.ir.flow import new_sizes
 from ridgefuse.ir.manifest import Manifest
+from ridgefuse.ir.node import Node, walk
 from ridgefuse.ir.stage import Box, Stage
 from ridgefuse.ir.types import Array, arithmetic, is_float
 from ridgefuse.measure.inputs import valid_inputs
@@ -100,6 +102,7 @@ def verify(
         if isinstance(outputs, RunFault):
             return _overflowed(device, planned, executable.manifest, outputs, tolerance)
         sizes = {symbol: prediction.sizes[symbol.name] for symbol in planned.live.bounds}
+        sizes |= {new.symbol: executable.size(new.symbol.offset) for new in new_sizes(planned.plan.flow)}
         stored = _stored_tensors(planned, executable, inputs, Fixer(sizes), progress)
     planned = planned.fixed(sizes)
     judge = _Judge(planned, inputs, stored, tolerance)
@@ -189,7 +192,7 @@ class _Judge:
         self.tolerance = (
             TOLERANCES["float16" if self.is_half else "float32"] if tolerance is None else tolerance
         )
-        self.rounding = {number for number, kernel in enumerate(self.kernels) if rounds_values(kernel)}
+        self.roundings = [roundings_of(kernel) for kernel in self.kernels]
 
     def named_values(self) -> dict[str, Array]:
         """The stored tensors that are values of the ONNX model too, in the types that they have there."""
@@ -205,7 +208,7 @@ class _Judge:
 
     def output(self, name: str, actual: Array, expected: Array) -> OutputCheck:
         error = relative_error(actual, expected)
-        if self.rounding or actual.dtype.kind != "f":
+        if any(self.roundings) or actual.dtype.kind != "f":
             return OutputCheck(name, error, None, ok=actual.shape == expected.shape)
         return OutputCheck(name, error, self.tolerance, ok=error <= self.tolerance)
 
@@ -240,7 +243,8 @@ class _Judge:
         return sorted(found)
 
     def _agree(self, actual: Array, expected: Array, kernels: Iterable[int]) -> bool:
-        return agree(actual, expected, self.tolerance, rounds=not self.rounding.isdisjoint(kernels))
+        rounds = max((self.roundings[number] for number in kernels), default=0)
+        return agree(actual, expected, self.tolerance, rounds=rounds)
 
     def _overflows(self, number: int, tensor: Tensor, expected: Array) -> bool:
         written = [self.stored[output] for output in self.kernels[number].group.outputs]
@@ -269,7 +273,14 @@ def _part(array: Array, start: Sequence[int], shape: Sequence[int]) -> Array:
     return np.asarray(array[tuple(slice(at, at + extent) for at, extent in zip(start, shape, strict=True))])
 
 
-def rounds_values(kernel: Priced) -> bool:
+def roundings_of(kernel: Priced) -> int:
+    """1 if it rounds values to whole steps, and 2 if it rounds what it has rounded before."""
+
+    def rounded(nodes: Iterable[Node]) -> list[Op]:
+        return [node for node in nodes if isinstance(node, Op) and node.name == "round"]
+
+    if any(rounded(walk(node.args)) for node in rounded(kernel.group.kernel.nodes)):
+        return 2
     return any(
         node.name in ("round", "floor", "ceil", "bits")
         or (node.name == "cast" and arithmetic(node.dtype) == "int")
@@ -278,8 +289,11 @@ def rounds_values(kernel: Priced) -> bool:
     )
 
 
-def agree(actual: Array, expected: Array, tolerance: float, *, rounds: bool) -> bool:
-    """Floats within a relative L2 `tolerance` and integers exactly, but for flips where a kernel `rounds`."""
+def agree(actual: Array, expected: Array, tolerance: float, *, rounds: int) -> bool:
+    """Floats within a relative L2 `tolerance` and integers exactly, but for flips where a kernel `rounds`.
+
+    Where it does so twice, one step of the first rounding may be several of the second.
+    """
     error, is_real = relative_error(actual, expected), actual.dtype.kind == "f"
     if error <= (tolerance if is_real else 0):
         return True
@@ -288,6 +302,7 @@ def agree(actual: Array, expected: Array, tolerance: float, *, rounds: bool) -> 
     gaps, scale = gaps_of(actual, expected)
     excused = math.ceil(_FLIPPED_SHARE * gaps.size)
     if not is_real:
-        return bool(gaps.max() <= 1 and np.count_nonzero(gaps) <= excused)
+        is_small = gaps.max() <= 1 or (rounds > 1 and error <= _FLIPPED_ERROR)
+        return bool(is_small and np.count_nonzero(gaps) <= excused)
     rest = np.sort(gaps)[:-excused]
     return error <= _FLIPPED_ERROR + tolerance and float(np.linalg.norm(rest)) <= tolerance * scale

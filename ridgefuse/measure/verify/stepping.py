@@ -13,7 +13,7 @@ from ridgefuse.measure.verify.distance import Arrays, relative_error
 from ridgefuse.runtime import Device
 
 
-class OnDevice:
+class DeviceEngine:
     def __init__(self, device: Device, fitting: Callable[[Arrays], Variant]) -> None:
         self.name, self._device, self._fitting = device.identity.name, device, fitting
 

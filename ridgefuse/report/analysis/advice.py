@@ -19,7 +19,7 @@ _MATTERS = 0.1  # of a layer's time, or of a run's
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 
-class Step(NamedTuple):
+class NextStep(NamedTuple):
     finding: str
     command: str = ""
 
@@ -78,18 +78,18 @@ def beyond_roof(report: Report, row: KernelRow) -> str:
     return f"It is over 100% because {why}{faster * (drift < 0.98)}."
 
 
-def steps(report: Report) -> Iterator[Step]:
+def steps(report: Report) -> Iterator[NextStep]:
     """For the whole model, the priced ones first."""
     prediction = report.prediction
     for gain in report.gains:
         if gain.pays:
             saving = f"{duration(gain.run_ms)} a run, {percent(-gain.change)} less"
-            yield Step(f"With {gain.name}: {saving} ({gain.how}).", gain.command)
+            yield NextStep(f"With {gain.name}: {saving} ({gain.how}).", gain.command)
     if finding := transfers(prediction):
-        yield Step(finding)
+        yield NextStep(finding)
     products_ms = sum(ms for op, ms in by_operator(report) if any(mark in op for mark in _PRODUCTS))
     if (part := share(products_ms, report.total_ms + prediction.transfer_ms)) > 3 * _MATTERS:
-        yield Step(
+        yield NextStep(
             f"Products take {percent(part)} of a run. Seek cheaper ones, within an error of 3%:",
             f"ridgefuse optimize {report.arguments or 'MODEL'} --inputs DIR --max-error 0.03 -o OUT.onnx",
         )

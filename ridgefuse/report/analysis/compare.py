@@ -20,7 +20,7 @@ def budget_verdict(low_ms: float, high_ms: float, budget_ms: float) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Variant:
+class ComparedPlan:
     label: str  # all that sets it apart from the others
     prediction: Prediction
     name: str = ""  # the same without its target
@@ -54,11 +54,11 @@ class Variant:
 
 @dataclass(frozen=True)
 class Comparison:
-    variants: Sequence[Variant]
+    variants: Sequence[ComparedPlan]
     budget_ms: float | None = None
 
     @cached_property
-    def groups(self) -> list[tuple[str, list[Variant]]]:
+    def groups(self) -> list[tuple[str, list[ComparedPlan]]]:
         """By target, and within one by size."""
         targets, sizes = [v.prediction.target for v in self.variants], [v.size for v in self.variants]
         ordered = sorted(self.variants, key=lambda variant: sizes.index(variant.size))
@@ -68,41 +68,41 @@ class Comparison:
             if targets.index(target) == place
         ]
 
-    def number(self, variant: Variant) -> int:
+    def number(self, variant: ComparedPlan) -> int:
         return [each for _, group in self.groups for each in group].index(variant) + 1
 
-    def rivals(self, variant: Variant) -> list[Variant]:
+    def rivals(self, variant: ComparedPlan) -> list[ComparedPlan]:
         """Those of its size on its target, or if it is the only one, on any."""
         alike = [other for other in self.variants if other.size == variant.size]
         beside = [other for other in alike if other.prediction.target == variant.prediction.target]
         return beside if beside[1:] else alike
 
-    def reference(self, variant: Variant) -> Variant:
+    def reference(self, variant: ComparedPlan) -> ComparedPlan:
         rivals = self.rivals(variant)
         return rivals[0] if rivals[1:] else self.variants[0]
 
-    def is_quickest(self, variant: Variant) -> bool:
+    def is_quickest(self, variant: ComparedPlan) -> bool:
         """A partial total is no time at all, unless all are."""
         rivals = self.rivals(variant)
         best = min(rivals, key=lambda each: (bool(each.prediction.unsupported), each.prediction.run_ms))
         return len(rivals) > 1 and variant is best
 
-    def verdict(self, variant: Variant) -> str | None:
+    def verdict(self, variant: ComparedPlan) -> str | None:
         if self.budget_ms is None:
             return None
         found = budget_verdict(*variant.run_interval_ms, self.budget_ms)
         return "unknown" if variant.prediction.unsupported and found != "misses" else found
 
-    def changes(self, variant: Variant) -> list[LayerChange]:
+    def changes(self, variant: ComparedPlan) -> list[LayerChange]:
         """From its reference."""
         return layer_changes(self.reference(variant).node_ms, variant.node_ms)
 
-    def switch(self, variant: Variant, node: str) -> str:
+    def switch(self, variant: ComparedPlan, node: str) -> str:
         """The node's two algorithms, if they differ."""
         before, after = (each.algorithms.get(node, "") for each in (self.reference(variant), variant))
         return f"{before} → {after}" if before and after and before != after else ""
 
-    def cells(self, variant: Variant) -> dict[str, str]:
+    def cells(self, variant: ComparedPlan) -> dict[str, str]:
         prediction, first_ms = variant.prediction, self.reference(variant).prediction.run_ms
         cells = {
             "kernels": duration(prediction.predicted_ms),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ridgefuse.engine.prediction import Control, Prediction
 from ridgefuse.measure.results import Measurement
@@ -52,6 +52,7 @@ def facts(report: Report) -> list[Fact]:
         found.append(("Whole run", duration(prediction.run_ms), "kernels and transfers together"))
     if prediction.control:
         found.append(_control(prediction.control))
+    found += _sizes(prediction)
     memory = prediction.memory
     flops, moved = sum(k.flops for k in prediction.kernels), sum(k.bytes for k in prediction.kernels)
     return [
@@ -59,9 +60,11 @@ def facts(report: Report) -> list[Fact]:
         ("Transfers", duration(prediction.transfer_ms), "predicted on top, for copies and submission"),
         (
             "Peak memory",
-            scaled(memory.peak, "B"),
+            scaled(prediction.peak_bytes, "B"),
             f"weights {scaled(memory.weights, 'B')}, activations {scaled(memory.arena, 'B')}, "
-            f"I/O {scaled(memory.ports, 'B')}",
+            f"I/O {scaled(memory.ports, 'B')}"
+            + ", and its other plans"
+            * (prediction.peak_bytes > memory.peak),
         ),
         (
             "Work",
@@ -70,6 +73,23 @@ def facts(report: Report) -> list[Fact]:
             f"{plural(len(prediction.nodes), 'node')} in {plural(len(prediction.kernels), 'kernel')}",
         ),
     ]
+
+
+def _sizes(prediction: Prediction) -> Iterator[Fact]:
+    if dims := prediction.dims:
+        words = [f"{span.name} {span.size:,} of {span.least}..{span.most}" for span in dims]
+        yield "Priced at", plural(len(dims), "size"), listed(words)
+    if sizes := prediction.computed:
+        ordered = sorted(sizes, key=lambda each: (not each.may_outgrow, -each.size))
+        words = [f"{each.name}: {each.size:,} of at most {each.most:,} ({each.basis})" for each in ordered]
+        hint = "; --dim sets them" * any(each.basis == "assumed" for each in sizes)
+        yield "Computed sizes", f"{len(sizes):,}", listed(words, 3) + hint
+    if generation := prediction.generation:
+        if first := generation.first:
+            yield "First token", duration(first.run_ms), f"predicted, after a prompt of {first.tokens:,}"
+        for step in generation.steps[-1:]:
+            rate = figure(1e3 * step.tokens / step.run_ms, 2)
+            yield "Tokens a second", rate, f"predicted, at a context of {step.context:,}"
 
 
 def _control(control: Sequence[Control]) -> Fact:

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from ridgefuse.report.analysis.rows import error, error_spread
-from ridgefuse.report.charts.chart import BOUND_COLOURS, COLOURS, Axis, Chart, Dot, Line, log_axis
+from ridgefuse.report.analysis.sizes import measured_points, measured_turn
+from ridgefuse.report.charts.chart import (
+    BOUND_COLOURS,
+    COLOURS,
+    Axis,
+    Chart,
+    Dot,
+    Key,
+    Line,
+    Point,
+    Shape,
+    log_axis,
+)
 from ridgefuse.report.charts.rooflines import LIMIT_SHAPES, legend_of, radius
 from ridgefuse.report.model import Report
-from ridgefuse.report.text import change, percent
+from ridgefuse.report.text import change, figure, percent
 from ridgefuse.target.schema import Target
 
 _CURVE_AXES = {
@@ -45,6 +59,43 @@ def accuracy_chart(report: Report) -> Chart | None:
     title = f"Half the time is within {percent(spread[0])}, nine tenths within {percent(spread[1])} (dashed)"
     up = Axis("predicted ms, corrected for drift", low, high)
     return Chart(title, across, up, tuple(lines), dots, legend_of(rows))
+
+
+def size_charts(report: Report) -> Iterator[Chart]:
+    """One for each of `size_tables`."""
+    if generation := report.prediction.generation:
+        steps = [(step, 1e3 * step.tokens, measured_turn(report, step)) for step in generation.steps]
+        yield _predicted_and_measured(
+            ("Tokens a second against context", "tokens in the cache", "tokens a second"),
+            [(s.context, n / s.run_ms, n / s.interval_ms[0], n / s.interval_ms[1]) for s, n, _ in steps],
+            [(step.context, n / own.wall_ms) for step, n, own in steps if own],
+        )
+    for curve in report.prediction.curves:
+        yield _predicted_and_measured(
+            (f"Time against {curve.dimension}", curve.dimension, "ms"),
+            [(p.size, p.predicted_ms, *p.interval_ms) for p in curve.points if p.size and p.predicted_ms],
+            [(size, own.measured_ms) for size, own in measured_points(report, curve).items() if size],
+        )
+
+
+def _predicted_and_measured(
+    names: tuple[str, str, str], predicted: Sequence[Sequence[float]], measured: Sequence[Point]
+) -> Chart:
+    """Each predicted point is a size, a value and the two ends of its interval."""
+    lines = [Line(tuple((p[0], p[n]) for p in predicted), COLOURS[0], dashed=n > 1) for n in (1, 2, 3)]
+    sides = (("predicted", COLOURS[0], lines[0].points), ("measured", COLOURS[1], measured))
+    shapes: tuple[Shape, Shape] = "circle", "diamond"
+    dots = [
+        Dot((x, y), colour, 4, f"{x:,}: {figure(y, 2)} {names[2]}, {name}", shape=shape)
+        for (name, colour, points), shape in zip(sides, shapes, strict=True)
+        for x, y in points
+    ]
+    legend = [
+        Key(name, colour, shape) for (name, colour, own), shape in zip(sides, shapes, strict=True) if own
+    ]
+    every = [*measured, *(point for line in lines for point in line.points)]
+    axes = log_axis(names[1], (x for x, _ in every)), log_axis(names[2], (y for _, y in every))
+    return Chart(f"{names[0]} (dashed: likely)", *axes, tuple(lines), tuple(dots), tuple(legend))
 
 
 def curve_charts(target: Target) -> list[Chart]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ridgefuse.engine.prediction import Prediction
 from ridgefuse.report.analysis.breakdown import Layer, layers
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.analysis.rows import KernelRow
 from ridgefuse.report.analysis.verdicts import LIMITS, level_name, verdict
 from ridgefuse.report.charts.chart import (
@@ -54,7 +54,7 @@ def roofline_chart(report: Report) -> Chart:
     return Chart(title, x, y, (*_roof_lines(roofs, x, roofs.flops_per_second), marker), tuple(dots), legend)
 
 
-def comparison_chart(comparison: Comparison, variants: Sequence[Variant]) -> Chart:
+def comparison_chart(comparison: Comparison, variants: Sequence[ComparedPlan]) -> Chart:
     """Of variants on one target: a numbered point for each, and its kernels as a series of their own."""
     target, dots, rows = variants[0].prediction.target, list[Dot](), list[KernelRow]()
     for variant in variants:

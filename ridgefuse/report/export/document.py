@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from ridgefuse.costmodel.roofline import Bound
-from ridgefuse.engine.prediction import Prediction, TargetSummary
+from ridgefuse.engine.prediction import Point, Prediction, TargetSummary, Turn
 from ridgefuse.measure.results import DecisionMeasurement, Measurement
 from ridgefuse.report.analysis.gains import Gain
 from ridgefuse.report.analysis.rows import KernelRow, error
@@ -96,10 +96,46 @@ def report_json(
             for node in prediction.nodes
         ],
         "control": [_fields(each, "node", "kind", "taken", "basis") for each in prediction.control],
+        **_sizes_json(prediction, measurement),
         "unsupported": [_fields(node, "name", "op", "reason") for node in prediction.unsupported],
         "gains": [
             _fields(gain, "name", "predicted_ms", "run_ms", "pays", "how", "command") for gain in gains
         ],
+    }
+
+
+def _sizes_json(prediction: Prediction, measurement: Measurement | None) -> dict[str, Any]:
+    points = {(each.dimension, each.size): each for each in (measurement.points if measurement else ())}
+    turns = {(each.context, each.tokens): each for each in (measurement.turns if measurement else ())}
+
+    def point_json(dimension: str, point: Point) -> dict[str, Any]:
+        entry = _fields(point, "size", "predicted_ms", "interval_ms", "transfer_ms", "plan")
+        own = points.get((dimension, point.size))
+        return entry | (_fields(own, "measured_ms", "wall_ms", "drift") if own else {})
+
+    def turn_json(turn: Turn) -> dict[str, Any]:
+        entry = _fields(turn, "context", "tokens", "run_ms", "interval_ms", "dispatches")
+        entry |= {"tokens_per_second": 1e3 * turn.tokens / turn.run_ms}
+        entry |= {"bandwidth_roof_percent": 100 * turn.roof_ms / turn.run_ms}
+        own = turns.get((turn.context, turn.tokens))
+        return entry | (_fields(own, "wall_ms", "drift") if own else {})
+
+    generation = prediction.generation
+    return {
+        "dims": [_fields(span, "name", "least", "most", "size", "formula") for span in prediction.dims],
+        "pins": [_fields(pin, "dimension", "size", "node") for pin in prediction.pins],
+        "splits": [_fields(span, "name", "least", "most", "size") for span in prediction.splits],
+        "computed": [_fields(each, "name", "most", "size", "basis") for each in prediction.computed],
+        "curves": [
+            {"dimension": curve.dimension, "points": [point_json(curve.dimension, p) for p in curve.points]}
+            for curve in prediction.curves
+        ],
+        "generation": generation
+        and {
+            "first": generation.first and turn_json(generation.first),
+            "steps": list(map(turn_json, generation.steps)),
+            "peak_bytes": generation.peak_bytes,
+        },
     }
 
 

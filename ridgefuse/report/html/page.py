@@ -15,6 +15,7 @@ from ridgefuse.report.analysis import advice, breakdown, decisions, summary, ver
 from ridgefuse.report.analysis.compare import Comparison
 from ridgefuse.report.analysis.facts import facts, taken
 from ridgefuse.report.analysis.rows import error
+from ridgefuse.report.analysis.sizes import size_tables
 from ridgefuse.report.charts import plots, rooflines
 from ridgefuse.report.charts.chart import Chart
 from ridgefuse.report.charts.svg import inline_svg
@@ -81,6 +82,7 @@ def report_page(report: Report) -> str:
                 if any(r.limit.name == n for r in report.rows)
             },
             accuracy=plots.accuracy_chart(report),
+            sizes=list(zip(size_tables(report), plots.size_charts(report), strict=True)),
             stations=rails,
             lanes=1 + max((n for s in rails for n in (s.lane, *s.passing, *s.leaving)), default=0),
             ops={node.name: node.op for node in prediction.nodes},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
-from ridgefuse.report.analysis.compare import Comparison, Variant
+from ridgefuse.report.analysis.compare import ComparedPlan, Comparison
 from ridgefuse.report.terminal.cells import heading, line, shortened, show, shown_of, table, text
 from ridgefuse.report.text import duration, plural
 
@@ -35,7 +35,7 @@ def print_comparison(comparison: Comparison, console: Console, *, everything: bo
             _print_changes(comparison, variant, console, everything)
 
 
-def _print_changes(comparison: Comparison, variant: Variant, console: Console, everything: bool) -> None:
+def _print_changes(comparison: Comparison, variant: ComparedPlan, console: Console, everything: bool) -> None:
     changes = comparison.changes(variant)
     shown = changes if everything else changes[:_LAYERS]
     note = shown_of(len(shown), len(changes), "layer") or f"{plural(len(changes), 'layer')} changed"

@@ -10,6 +10,7 @@ from ridgefuse.report.analysis.advice import beyond_roof, next_step, no_gain, st
 from ridgefuse.report.analysis.breakdown import NO_MODULE, Layer, by_module, by_operator, hottest, leading
 from ridgefuse.report.analysis.facts import facts
 from ridgefuse.report.analysis.rows import error
+from ridgefuse.report.analysis.sizes import size_tables
 from ridgefuse.report.analysis.summary import by_verdict, lead
 from ridgefuse.report.analysis.verdicts import verdict
 from ridgefuse.report.model import Report
@@ -36,6 +37,11 @@ def print_prediction(report: Report, console: Console, *, all_kernels: bool = Fa
     """With measured times beside the predicted ones, if the report has a measurement."""
     everything = all_kernels or len(report.rows) <= _SMALL_MODEL_KERNELS
     print_head(report, console)
+    for each in size_tables(report):
+        heading(console, each.title, each.note)
+        show(console, table(each.headers, each.rows, "r" * len(each.headers)))
+    if report.prediction.curves or report.prediction.generation:
+        console.print()
     if report.rows:
         _print_verdicts(report, console)
         _print_shares(report, console)

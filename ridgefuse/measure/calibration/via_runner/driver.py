@@ -21,7 +21,14 @@ from ridgefuse.ir.types import Array
 from ridgefuse.measure.calibration import plain_runs
 from ridgefuse.measure.calibration.drift import reference_trials
 from ridgefuse.measure.calibration.driver import INTERIM_ROUNDS, drive
-from ridgefuse.measure.calibration.steps import SUITE, Step, Times, Work, assumed_target, rounds_within
+from ridgefuse.measure.calibration.steps import (
+    SUITE,
+    CalibrationStep,
+    StepTimes,
+    StepWork,
+    assumed_target,
+    rounds_within,
+)
 from ridgefuse.measure.calibration.via_runner.files import Timings, read_device, read_timings
 from ridgefuse.measure.calibration.via_runner.round import Round, round_image
 from ridgefuse.measure.results import Progress, silent
@@ -112,10 +119,13 @@ class _Folder:
             raise InputError(f"{str(path)!r} holds a full calibration, so --quick does not apply. {_AFRESH}")
         self._reference_ms = 0.0
 
-    def steps(self, batches: int) -> list[Step]:
-        return [Step(_ROUGH, range(1), roofs=True), Step(_FINAL, range(batches), roofs=True)]
+    def steps(self, batches: int) -> list[CalibrationStep]:
+        return [
+            CalibrationStep(_ROUGH, range(1), roofs=True),
+            CalibrationStep(_FINAL, range(batches), roofs=True),
+        ]
 
-    def time(self, work: Work) -> Times:
+    def time(self, work: StepWork) -> StepTimes:
         plain = [_Job(name) for name in plain_runs.NAMES if work.plain]
         if not all(self._bundle(job.name).exists() for job in plain):
             for name, image in plain_runs.plain_images().items():
@@ -142,7 +152,7 @@ class _Folder:
         parts = contents.part_times(dispatch_ms)
         self._reference_ms = float(np.median(parts[0].sum(axis=1)))
         trials = [(trial.name, trial.counts) for part in contents.parts[1::2] for trial in part]
-        return Times(contents.micro_times(dispatch_ms), trials, parts, walls_ms, wrong)
+        return StepTimes(contents.micro_times(dispatch_ms), trials, parts, walls_ms, wrong)
 
     def _bundle(self, name: str) -> Path:
         return self.path / f"{name}{SUFFIX}"
@@ -153,7 +163,7 @@ class _Folder:
             fetch = tuple(name for job in left for name in job.results)
             raise _Waiting(Errand(trip, tuple(job.command for job in left), carry, fetch))
 
-    def _write(self, work: Work) -> None:
+    def _write(self, work: StepWork) -> None:
         trials, reference = list(work.trials), reference_trials(self.info)
         suites = [trials[first : first + SUITE] for first in range(0, len(trials), SUITE)]
         parts = [reference, *(part for suite in suites for part in (suite, reference))]

@@ -30,7 +30,7 @@ class _Description(_Header):
     device: DeviceInfo
 
 
-class Run(Struct):
+class TimedRun(Struct):
     dispatch_ms: list[Ms]
     raw: Readings | None = None  # the release's runner wrote none
 
@@ -44,7 +44,7 @@ class Run(Struct):
 class Timings(_Description):
     manifest_sha256: str
     clock: Literal["timestamps", "submissions"]
-    runs: Annotated[list[Run], Meta(min_length=1)]
+    runs: Annotated[list[TimedRun], Meta(min_length=1)]
     plain_wall_ms: Annotated[list[Annotated[float, Meta(gt=0, le=1e8)]], Meta(min_length=1)]
     plan: Annotated[int, Meta(ge=0)] = 0  # the one of the bundle's that ran
     dimensions: dict[str, Annotated[int, Meta(ge=0)]] = {}  # the sizes that it ran at
