@@ -18,6 +18,9 @@ GPT2_VOCABULARY = 50257
 SMOLLM2_VOCABULARY = 49152
 SMOLLM2_LAYERS = 30
 SMOLLM2_CACHE_SHAPE = (1, 3, TOKENS - 1, 64)  # batch, key-value heads, past tokens, head width
+PIPER_PHONEMES = 25
+KOKORO_TOKENS = 8
+SILERO_FRAMES = 3000
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -32,6 +35,7 @@ class Entry:
     precision: Literal["fp32", "fp16", "int8"] = "fp32"
     small: bool = False  # quick enough for SwiftShader
     original: str = ""  # the model that ONNX Runtime's tools rewrote into this one, in their own operators
+    varies: bool = False  # its time depends on its data, or on the sizes that it is given
 
     @property
     def path(self) -> Path:
@@ -91,6 +95,48 @@ def _smollm2_step(rng: np.random.Generator) -> Arrays:
     return inputs
 
 
+def _piper_phrase(rng: np.random.Generator) -> Arrays:
+    """Phonemes between a start and an end, with a blank after each. Both noise scales are 0."""
+    ids = np.zeros((1, PIPER_PHONEMES), np.int64)
+    ids[0, ::2] = [1, *rng.integers(14, 130, PIPER_PHONEMES // 2 - 1), 2]
+    return {
+        "input": ids,
+        "input_lengths": np.array([PIPER_PHONEMES]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def _kokoro_phrase(rng: np.random.Generator) -> Arrays:
+    ids = np.pad(rng.integers(43, 160, (1, KOKORO_TOKENS - 2), np.int64), ((0, 0), (1, 1)))
+    style = 0.15 * rng.standard_normal((1, 256), np.float32)
+    return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
+
+
+def _scan(shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
+    """Dark strokes on a light page."""
+    strokes = rng.random((shape[2] // 4, shape[3] // 4)) < 0.3
+    return {"x": np.broadcast_to(1 - 2 * np.kron(strokes, np.ones((4, 4))), shape).astype(np.float32, "C")}
+
+
+def _vowels(rng: np.random.Generator) -> Arrays:
+    """Harmonics that glide and swell at the pace of syllables, with pauses, in frames of 16 kHz samples."""
+    frame, context, rate = 512, 64, 16000
+    seconds = np.arange(SILERO_FRAMES * frame + context) / rate
+
+    def wandering(low: float, high: float, step_s: float) -> NDArray[np.float64]:
+        knots = np.arange(0, seconds[-1] + step_s, step_s)
+        return np.interp(seconds, knots, rng.uniform(low, high, knots.size))
+
+    pitch, formant = wandering(90, 220, 0.3), wandering(400, 900, 0.15)
+    phase = 2 * np.pi * np.cumsum(pitch) / rate
+    voice = sum(np.sin(n * phase) / (1 + ((n * pitch - formant) / 150) ** 2) for n in range(1, 12))
+    loudness = wandering(-0.1, 0.3, 0.12).clip(0) * (wandering(-1, 1.5, 2) > 0)
+    samples = voice * loudness + 0.003 * rng.standard_normal(seconds.size)
+    frames = np.lib.stride_tricks.sliding_window_view(samples, frame + context)[::frame]
+    state = np.zeros((1, 1, 128), np.float32)
+    return {"input": np.ascontiguousarray(frames, np.float32), "h": state, "c": state}
+
+
 _ONE_SENTENCE: Mapping[str, int] = {"batch_size": 1, "sequence_length": TOKENS}
 
 ZOO: dict[str, Entry] = {
@@ -115,7 +161,17 @@ ZOO: dict[str, Entry] = {
         Entry("minilm-optimised", _bert_sentence, dict(_ONE_SENTENCE), original="minilm"),
         Entry("squeezenet-extended", image, {"batch": 1}, original="squeezenet"),
         Entry("resnet18-qoperator", image, precision="int8", original="resnet18"),
+        Entry("yolo-nms", partial(image, size=416), varies=True),
+        Entry("piper", _piper_phrase, {"batch_size": 1, "phonemes": PIPER_PHONEMES}, varies=True),
+        Entry("kokoro", _kokoro_phrase, {"sequence_length": KOKORO_TOKENS}, varies=True),
+        Entry("silero", _vowels, {"seq_len": SILERO_FRAMES}, varies=True),
+        Entry("squeezenet-open", image, {"batch": 1, "height": 224, "width": 224}, varies=True),
+        Entry("ocr-detector", partial(_scan, (1, 3, 256, 256)), varies=True),
+        Entry("ocr-reader", partial(_scan, (1, 3, 48, 320)), varies=True),
     )
 }
-# What the benchmarks run unless they are given names. The others would time these networks a second time.
-BENCHMARKED: dict[str, Entry] = {name: entry for name, entry in ZOO.items() if not entry.original}
+# What the benchmarks run unless they are given names. The others would time a network a second time,
+# or take a time that depends on their data.
+BENCHMARKED: dict[str, Entry] = {
+    name: entry for name, entry in ZOO.items() if not (entry.original or entry.varies)
+}

@@ -31,8 +31,10 @@ def sensitivity(entry: Entry, path: Path) -> float:
     first, second = (
         [output.astype(np.float64) for output in session.run(None, entry.inputs(seed))] for seed in (0, 1)
     )
+    pairs = zip(first, second, strict=True)
+    # Outputs of different shapes count as wholly changed.
     return float(
-        np.min([np.linalg.norm(a - b) / np.linalg.norm(a) for a, b in zip(first, second, strict=True)])
+        np.min([np.linalg.norm(a - b) / np.linalg.norm(a) if a.shape == b.shape else 1 for a, b in pairs])
     )
 
 
