@@ -1,1 +1,1 @@
-"""Measurements of Ridgefuse on the model zoo. Run each as `python -m benchmarks.NAME`."""
+"""Measurements of Ridgefuse, by the question that each answers. `python -m benchmarks` lists them."""

@@ -25,6 +25,8 @@ from models.catalog import BENCHMARKED, ZOO, Arrays, Entry
 from ridgefuse.files import replacing
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from ridgefuse.target.schema import Target
 
 FP32_TOLERANCE = 1e-4  # relative L2
@@ -57,7 +59,7 @@ def geometric_mean(values: Iterable[float]) -> float | None:
     return statistics.geometric_mean(listed) if listed else None
 
 
-def reference_outputs(path: Path, inputs: Arrays) -> Arrays:
+def reference_outputs(source: "Path | ModelProto", inputs: Arrays) -> Arrays:
     """What ONNX Runtime computes on the CPU, operator by operator as the file says."""
     import onnx
     import onnxruntime
@@ -66,7 +68,9 @@ def reference_outputs(path: Path, inputs: Arrays) -> Arrays:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    model = with_unsigned_weights(onnx.load(path)).SerializeToString()
+    model = with_unsigned_weights(
+        onnx.load(source) if isinstance(source, Path) else source
+    ).SerializeToString()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))

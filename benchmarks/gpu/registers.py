@@ -1,6 +1,6 @@
 """Registers and spills of the kernels planned for a built-in target, as a driver's compiler reports them.
 
-    scripts/radeon python -m benchmarks.gpu_registers resnet18 minilm
+    scripts/radeon python -m benchmarks registers resnet18 minilm
 
 That script has Mesa offer a Radeon that compiles for real and runs nothing, so no GPU is needed.
 """

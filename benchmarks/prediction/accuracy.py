@@ -1,7 +1,7 @@
 """Predicted against measured time over the fp32 zoo, fused and unfused, on the current device.
 
-python -m benchmarks.accuracy [MODEL ...] [--json FILE]
-python -m benchmarks.accuracy --plot FILE.svg --from RESULT.json ...
+python -m benchmarks accuracy [MODEL ...] [--json FILE]
+python -m benchmarks accuracy --plot FILE.svg --from RESULT.json ...
 """
 
 import argparse

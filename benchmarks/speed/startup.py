@@ -1,6 +1,6 @@
 """Start-up beside ncnn with cold and warm caches, peak memory, and how a batch of 10 scales.
 
-python -m benchmarks.startup [MODEL ...] [--starts N] [--rounds N] [--json FILE]
+python -m benchmarks startup [MODEL ...] [--starts N] [--rounds N] [--json FILE]
 
 A start is a new process that imports its engine, loads the model and runs it once. Cold caches are empty
 folders, for Ridgefuse and for the driver's shaders; the model's file is in the page cache either way.
@@ -21,10 +21,10 @@ import numpy as np
 
 import ridgefuse as rf
 from benchmarks import common
-from benchmarks.peers import EngineError, Job
-from benchmarks.peers_convert import ncnn_folder
-from benchmarks.peers_worker import Worker
-from benchmarks.speed import PEER_TOLERANCE
+from benchmarks.speed.peers import EngineError, Job
+from benchmarks.speed.peers_convert import ncnn_folder
+from benchmarks.speed.peers_worker import Worker
+from benchmarks.speed.race import PEER_TOLERANCE
 from models.catalog import Entry
 from ridgefuse.runtime import open_device
 

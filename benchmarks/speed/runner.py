@@ -1,6 +1,6 @@
 """The C runner beside `model.run`: whether their outputs are equal, their times, and the runner's memory.
 
-python -m benchmarks.runner [MODEL ...] [--target TARGET] [--bundles FOLDER] [--rounds N | --untimed]
+python -m benchmarks runner [MODEL ...] [--target TARGET] [--bundles FOLDER] [--rounds N | --untimed]
 
 It exits with 1 if an output differs in any bit. Memory is the process's resident set, which holds the
 device's memory only on a software driver.
@@ -24,7 +24,7 @@ from benchmarks import common
 from models.catalog import Arrays, Entry
 from ridgefuse.engine.bundle import read_bundle, write_image
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 RUNNER = ROOT / "build" / "runner" / "native" / "ridgefuse-run"
 RUNS_PER_ROUND = 3
 # A child's peak starts at its parent's size, so a small process stands between.

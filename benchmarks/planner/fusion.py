@@ -1,6 +1,6 @@
 """The planner beside fixed rules and no fusion, and its decisions beside measurement, on the current device.
 
-python -m benchmarks.planner [MODEL ...] [--rounds N] [--decisions N] [--json FILE]
+python -m benchmarks fusion [MODEL ...] [--rounds N] [--decisions N] [--json FILE]
 """
 
 import argparse

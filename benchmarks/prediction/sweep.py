@@ -1,7 +1,7 @@
 """Sweeps over MobileNet-style variants: how they scale, and whether they rank and judge rightly.
 
-python -m benchmarks.sweep scaling [--variants 1000] [--blocks 1] [--json FILE]
-python -m benchmarks.sweep ranking [--variants 30] [--blocks 4] [--rounds 9] [--json FILE]
+python -m benchmarks sweep scaling [--variants 1000] [--blocks 1] [--json FILE]
+python -m benchmarks sweep ranking [--variants 30] [--blocks 4] [--rounds 9] [--json FILE]
 
 `scaling` times the command on one worker and on two, and needs no device. `ranking` measures on the current
 device, with its stored calibration.

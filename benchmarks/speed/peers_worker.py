@@ -18,10 +18,10 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.peers import ENGINES, EngineError, Job, Loaded, describe_exit
+from benchmarks.speed.peers import ENGINES, EngineError, Job, Loaded, describe_exit
 from models.catalog import Arrays
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 REPLY_TIMEOUT_S = 900
 # A quick engine repeats its run for this long, so that waking up is not what is measured.
 TURN_S = 0.2
@@ -85,7 +85,7 @@ class Worker:
     def __init__(self, python: str, environment: Mapping[str, str] | None = None) -> None:
         self._connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        program = f"from benchmarks.peers_worker import serve; serve({theirs.fileno()})"
+        program = f"from benchmarks.speed.peers_worker import serve; serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
                 [python, "-c", program],

@@ -1,6 +1,6 @@
 """The cost model's first choices beside what `tune` finds, on the current device.
 
-python -m benchmarks.tuning [MODEL ...] [--budget SECONDS] [--rounds N] [--json FILE]
+python -m benchmarks tuning [MODEL ...] [--budget SECONDS] [--rounds N] [--json FILE]
 
 Both plans are then timed afresh, in turns, so that luck during tuning does not count. Nothing is stored.
 """

@@ -1,6 +1,6 @@
 """What the shortlist loses: each zoo kernel's chosen schedule, beside the best of all that are offered.
 
-    python -m benchmarks.regret TARGET [MODEL ...] [--precision fp16] [--within FACTOR]
+    python -m benchmarks regret TARGET [MODEL ...] [--precision fp16] [--within FACTOR]
 
 Both are priced by the cost model, so no device is needed.
 """
@@ -14,7 +14,7 @@ import ridgefuse as rf
 from models.catalog import BENCHMARKED, ZOO
 from ridgefuse.codegen.loops.nest import nest_of
 from ridgefuse.codegen.refusal import Refused
-from ridgefuse.passes.pipeline import Plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.passes.tiling.pricing import Priced
 from ridgefuse.passes.tiling.search import Choice, Tiler
 from ridgefuse.passes.tiling.shortlist.rough import UNFIT
@@ -34,7 +34,7 @@ def best_of_all(kernel: Priced, tiler: Tiler, within: float) -> Choice:
     return best
 
 
-def losses(plan: Plan, tiler: Tiler, within: float, known: dict) -> list[tuple[Priced, Choice]]:
+def losses(plan: KernelPlan, tiler: Tiler, within: float, known: dict) -> list[tuple[Priced, Choice]]:
     for kernel in plan.kernels:
         if (key := (kernel.group.kernel, kernel.layouts)) not in known:
             known[key] = best_of_all(kernel, tiler, within)

@@ -1,6 +1,6 @@
 """Plans of small graphs beside the best that trying every fusion and layout finds. It needs no device.
 
-python -m benchmarks.exhaustive [TARGET ...]
+python -m benchmarks exhaustive [TARGET ...]
 """
 
 import sys

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import common
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SCORE_TOLERANCE = 1e-3
 LINES = ("Fused Vulkan kernels", "Invoice 2041: $1,250.00", "The quick brown fox jumps over the lazy dog")
 FILES = ("README.md", "pyproject.toml", "ridgefuse/errors.py", "scripts/test", "docs/report.png")
@@ -68,7 +68,7 @@ def work(name: str) -> None:
 
 def compare(name: str) -> dict[str, object]:
     def through(*words: str) -> dict:
-        command = [sys.executable, *words, "-m", "benchmarks.clients", "--work", name]
+        command = [sys.executable, *words, "-m", "benchmarks", "clients", "--work", name]
         return json.loads(subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1])
 
     theirs, ours = through(), through("-m", "ridgefuse.onnxruntime")

@@ -1,7 +1,7 @@
 """Large float16 products as predicted here, beside NVIDIA's own offline model of its library's kernels.
 
     pip install nvidia-matmul-heuristics
-    python -m benchmarks.second_opinion [MxNxK ...]
+    python -m benchmarks second_opinion [MxNxK ...]
 
 Both sides are predictions, for float16 operands and results with float32 sums. No device is needed.
 """

@@ -1,6 +1,6 @@
 """Ridgefuse beside other Vulkan engines on the fp32 zoo, from input array to output array.
 
-    python -m benchmarks.speed [MODEL ...] [--rounds N] [--json FILE] [--webgpu-python PYTHON]
+    python -m benchmarks race [MODEL ...] [--rounds N] [--json FILE] [--webgpu-python PYTHON]
 
 The engines take turns round by round, because a machine's speed drifts by more than the differences
 of interest. Every turn's output is checked. Exits with 1 if Ridgefuse fails or is wrong on a model.
@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Literal
 
 from benchmarks import common
-from benchmarks.peers import ENGINES, VULKAN_PEERS, WEBGPU_ENGINES, EngineError, Job
-from benchmarks.peers_convert import ncnn_folder
-from benchmarks.peers_worker import Turn, Worker
+from benchmarks.speed.peers import ENGINES, VULKAN_PEERS, WEBGPU_ENGINES, EngineError, Job
+from benchmarks.speed.peers_convert import ncnn_folder
+from benchmarks.speed.peers_worker import Turn, Worker
 from models.catalog import Arrays, Entry
 from ridgefuse.errors import DeviceError
 from ridgefuse.runtime import list_devices, open_device
@@ -174,9 +174,7 @@ def _as_json(results: Race) -> dict[str, object]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed", description="Race the Vulkan engines."
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks race", description="Race the Vulkan engines.")
     common.add_model_arguments(parser)
     parser.add_argument("--rounds", type=common.positive_integer, default=7, metavar="N", help="default: 7")
     parser.add_argument(

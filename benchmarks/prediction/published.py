@@ -1,6 +1,6 @@
 """Predictions for the built-in GPU targets beside published times of batched matrix products.
 
-    python -m benchmarks.gpu_timings FOLDER
+    python -m benchmarks published FOLDER
 
 FOLDER holds matmul.csv, with the columns device, batch, m, n, k and latency_ms. Nothing is run or timed.
 """

@@ -1,6 +1,6 @@
 """Whether a Target made through the runner alone predicts as well as one made locally, on the current device.
 
-python -m benchmarks.remote [MODEL ...] [--runner FILE] [--quick] [--local FILE] [--remote FILE] [--json FILE]
+python -m benchmarks remote [MODEL ...] [--runner FILE] [--quick] [--local FILE] [--remote FILE] [--json FILE]
 
 It passes if the remote Target's median error exceeds the local one's by no more than a repeated measurement
 differs from the first, and that is under 10%. The models are by default the small ones.
@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 
 import ridgefuse as rf
-from benchmarks import accuracy, common
+from benchmarks import common
+from benchmarks.prediction import accuracy
 from ridgefuse.measure.calibration.driver import calibrate
 from ridgefuse.runtime import open_device
 from ridgefuse.target.store import load_target, save_target

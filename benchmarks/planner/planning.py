@@ -1,6 +1,6 @@
 """The time and memory that planning takes, and how tight its arenas are. It needs no device.
 
-python -m benchmarks.planning [MODEL ...] [--target TARGET]
+python -m benchmarks planning [MODEL ...] [--target TARGET]
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The main loops of large layers in a Radeon's machine code: scripts/radeon python -m benchmarks.main_loops
+"""The main loops of large layers in a Radeon's machine code. Run it under scripts/radeon.
 
 A layer is `MxNxK` for a product, or `NxCxHxW:FILTERS` for a padded 3×3 convolution, with `/STRIDE` if that is
 not 1. Each is planned for the built-in `rx7900xtx`, in float32 and with --precision fp16. These are counts of
@@ -23,7 +23,8 @@ from ridgefuse.engine.assemble import assemble
 from ridgefuse.importer import import_model, read_model
 from ridgefuse.ir.kernel import operations
 from ridgefuse.passes.options import Options
-from ridgefuse.passes.pipeline import Plan, make_plan
+from ridgefuse.passes.pipeline import make_plan
+from ridgefuse.passes.plan import KernelPlan
 from ridgefuse.runtime import Device, open_device
 from ridgefuse.target.builtin import builtin_target
 
@@ -65,7 +66,7 @@ def layer_model(text: str) -> onnx.ModelProto:
     return net.model({"y": (y, [batch, filters, -(-height // stride), -(-width // stride)])})
 
 
-def machine_code(device: Device, plan: Plan) -> tuple[list[str], dict[str, int]]:
+def machine_code(device: Device, plan: KernelPlan) -> tuple[list[str], dict[str, int]]:
     """That of a plan's one kernel, which the driver prints on standard error, and its statistics."""
     image, saved = assemble(plan, ["kernel"]).image(), os.dup(2)
     with tempfile.TemporaryFile("w+") as file:

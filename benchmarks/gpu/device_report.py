@@ -25,7 +25,7 @@ from benchmarks import common
 from models.catalog import BENCHMARKED
 
 FORMAT = 1
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 STEPS = ("devices", "calibration", "tests", "accuracy", "speed")
 STEP_TIMEOUT_S = 3600
 LOG_CHARACTERS = 20_000
@@ -45,8 +45,8 @@ def steps_in(folder: Path, models: Sequence[str]) -> dict[str, Step]:
         "devices": Step(["-m", "ridgefuse", "devices", "--json"]),
         "calibration": Step(["-m", "ridgefuse", "calibrate", "-o", str(target)], target),
         "tests": Step(["-m", "pytest", "-q", "-m", "device", f"--junitxml={tests}"], tests, read_tests),
-        "accuracy": Step(["-m", "benchmarks.accuracy", *models, "--json", str(accuracy)], accuracy),
-        "speed": Step(["-m", "benchmarks.speed", *models, "--json", str(speed)], speed),
+        "accuracy": Step(["-m", "benchmarks", "accuracy", *models, "--json", str(accuracy)], accuracy),
+        "speed": Step(["-m", "benchmarks", "race", *models, "--json", str(speed)], speed),
     }
 
 

@@ -1,6 +1,6 @@
 """Converts zoo models for ncnn with pnnx, and remembers each result, failures included.
 
-python -m benchmarks.peers_convert [MODEL ...]
+python -m benchmarks.speed.peers_convert [MODEL ...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import add_model_arguments, chosen_models
-from benchmarks.peers import NCNN_PARAM, NCNN_WEIGHTS, EngineError, describe_exit
+from benchmarks.speed.peers import NCNN_PARAM, NCNN_WEIGHTS, EngineError, describe_exit
 from models.catalog import Entry
 
 PNNX_TIMEOUT_S = 600
@@ -71,7 +71,7 @@ def ncnn_folder(entry: Entry) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.peers_convert", description="Convert for ncnn."
+        prog="python -m benchmarks.speed.peers_convert", description="Convert for ncnn."
     )
     add_model_arguments(parser)
     for entry in chosen_models(parser, parser.parse_args().models, precision="fp32"):

@@ -1,6 +1,6 @@
 """Large layers as shares of the device's FMA and bandwidth roofs.
 
-python -m benchmarks.roofs [LAYER ...] [--rounds N] [--json FILE]
+python -m benchmarks roofs [LAYER ...] [--rounds N] [--json FILE]
 
 The roofs are measured again beside every run. A product or convolution is the middle one of three, so that
 it has the layouts that it would have in a model. Only the FLOPs that its kernels execute count, which under
@@ -25,7 +25,7 @@ from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.measure.calibration.on_device import Loader, OnDevice
 from ridgefuse.measure.calibration.roofs import Sizes
-from ridgefuse.measure.calibration.steps import Work
+from ridgefuse.measure.calibration.steps import StepWork
 from ridgefuse.measure.harness.micro import Micro, load_micro, round_robin, timer
 from ridgefuse.passes.options import Options
 from ridgefuse.runtime import open_device
@@ -87,7 +87,7 @@ def roof_micros(target: Target) -> dict[str, list[Micro]]:
     """The calibration's own: its chain of multiply-adds, and each form of load over its largest buffer."""
     sizes = Sizes(target)
     with closing(OnDevice(Loader(open_device()))) as way:
-        sizes.adjust(way.time(Work("sizing", target, 3, sizes.scalable(target))).micros)
+        sizes.adjust(way.time(StepWork("sizing", target, 3, sizes.scalable(target))).micros)
     micros = [micro for micro in sizes.benchmarks(target) if not micro.sweep]
     largest = max(micro.data_bytes for micro in micros)
     return {

@@ -1,0 +1,1 @@
+"""Are its kernels fit for a GPU?"""

@@ -1,0 +1,1 @@
+"""Does the planner choose well?"""
