@@ -1,6 +1,6 @@
 """Chat with a language model whose cache stays on the device: python examples/chat.py FOLDER/model.onnx
 
-`python -m models.chat FOLDER` exports one. It needs: pip install tokenizers
+`python -m models.chat FOLDER` exports one. It needs: pip install "tokenizers>=1"
 """
 
 import sys
@@ -15,7 +15,7 @@ import ridgefuse as rf
 CONTEXT, PROMPT, REPLY = 2048, 128, 200  # the most tokens: in all, in one run, and in one answer
 
 path = Path(sys.argv[1])
-tokenizer = Tokenizer.from_file(str(path.with_name("tokenizer.json")))
+tokenizer = Tokenizer.from_file(str(path.with_name("tokenizer.json"))).compile()
 inputs = onnx.load(path, load_external_data=False).graph.input
 shapes = {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in inputs}
 pasts = {name.replace("past_key_values", "present"): name for name in shapes if name.startswith("past")}

@@ -1,7 +1,7 @@
 """Whisper transcribes English speech: python examples/transcribe.py FOLDER speech.wav
 
 FOLDER is a copy of Xenova/whisper-tiny, of which it reads tokenizer.json, onnx/encoder_model.onnx and
-onnx/decoder_model_merged.onnx. It needs: pip install tokenizers
+onnx/decoder_model_merged.onnx. It needs: pip install "tokenizers>=1"
 """
 
 import sys
@@ -56,7 +56,7 @@ def transcribe(features: np.ndarray) -> list[int]:
 
 
 folder, sound = Path(sys.argv[1]), samples(sys.argv[2])
-tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 merged = folder / "onnx" / "decoder_model_merged.onnx"
 pasts = {
     each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim]

@@ -43,7 +43,7 @@ def main() -> int:
     parser.add_argument("--llama-bench", default="llama-bench", help="that program, built for Vulkan")
     parser.add_argument("--json", type=common.output_file)
     arguments = parser.parse_args()
-    tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json")))
+    tokenizer = Tokenizer.from_file(str(arguments.model.with_name("tokenizer.json"))).compile()
     prompt = np.array(tokenizer.encode(STORY * arguments.prompt).ids[: arguments.prompt])
 
     turns: dict[str, list[Turn]] = {}
