@@ -10,6 +10,7 @@ from ridgefuse.engine.bundle import read_bundle
 from ridgefuse.engine.curves import interpolated, priced_on
 from ridgefuse.target.store import resolve_target
 from tests.api import tiny
+from tests.harness import target_named
 
 RANGE = {"batch": rf.Dim(min=1, max=64, typical=16)}
 WIDE = np.random.default_rng(1).standard_normal((512, 512)).astype(np.float32)
@@ -217,3 +218,12 @@ class TestOnADevice:
         assert profile.predicted_ms == plan.at(batch=37).predicted_ms
         points = profile._report.measurement.points
         assert {1, 64} < {point.size for point in points} and all(point.measured_ms > 0 for point in points)
+
+
+def test_time_follows_a_size_below_the_typical_one():
+    weights = np.ones((384, 1536), np.float32)
+    ports = {"x": ("float32", ["n", 384])}, {"y": ("float32", ["n", 1536])}
+    model = tiny.model([tiny.node("MatMul", "x w", "y")], *ports, w=weights)
+    plan = rf.plan(model, target_named("software"), dims={"n": rf.Dim(min=48, max=256, typical=128)})
+    assert plan.at(n=64).predicted_ms < 0.6 * plan.predicted_ms
+    assert plan.at(n=144).predicted_ms < 1.3 * plan.predicted_ms

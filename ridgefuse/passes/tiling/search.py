@@ -32,6 +32,7 @@ _TILE_MARGIN, _BLOCK_MARGIN = 1.25, 1.04
 _MOST_REFUSALS = 8
 _MOST_PACKINGS = 40
 _TYPICAL_REGISTERS = 108  # of a 4×16 tile with eight steps unrolled
+_SMALLER = 0.6  # of the typical size: no power of two, so that ragged tiles show
 Layouts = tuple[Layout, ...]
 
 
@@ -73,7 +74,9 @@ class Tiler:
         """Raises Refused where no skeleton can build the kernel within the target's limits."""
         search = self._search(kernel, layouts)
         best = min(search.choices(effort), key=lambda choice: choice.estimate.ms)
-        return best if effort == QUICK else search.in_best_order(best)
+        if effort == QUICK:
+            return best
+        return search.in_best_order(search.steadiest if best.program.symbols else best)
 
     def rough_ms(self, kernel: Kernel, layouts: Layouts) -> float:
         """A time that is only good for comparing with others of its kind. Nothing is built for it."""
@@ -172,6 +175,22 @@ class _Search:
                         options.append(self.tiler.price(self.nest, schedule))
             self.ordered[choice] = min(options, key=lambda option: option.estimate.ms)
         return self.ordered[choice]
+
+    @cached_property
+    def steadiest(self) -> Choice:
+        """For live sizes: a workgroup that the typical size just fills would do as much for half of it."""
+        tiler, options = self.tiler, self.choices(THOROUGH)
+        machine = tiler.target.machine
+        for schedule in [choice.schedule for choice in options]:
+            if isinstance(schedule, Schedule) and schedule.team == 1 and schedule.invocations > machine.lanes:
+                with suppress(Refused):
+                    options.append(tiler.price(self.nest, replace(schedule, invocations=machine.lanes)))
+
+        def both_ms(choice: Choice) -> float:
+            sizes = {s: max(s.low, math.ceil(_SMALLER * s.typical)) for s in choice.program.symbols}
+            return choice.estimate.ms + estimate(count(choice.program, machine, sizes), tiler.target).ms
+
+        return min(options, key=both_ms)
 
     @cached_property
     def packings(self) -> list[Choice]:
