@@ -68,6 +68,7 @@ def reference_outputs(source: "Path | ModelProto", inputs: Arrays) -> Arrays:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1  # those of ScatterND lose each other's updates
     model = with_unsigned_weights(
         onnx.load(source) if isinstance(source, Path) else source
     ).SerializeToString()

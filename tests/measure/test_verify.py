@@ -11,7 +11,7 @@ from ridgefuse.engine.planned import plan_model
 from ridgefuse.engine.source import Source
 from ridgefuse.errors import InputError
 from ridgefuse.measure.verify.kernels import agree, verify
-from ridgefuse.measure.verify.reference import require_runtime
+from ridgefuse.measure.verify.reference import Session, require_runtime
 from ridgefuse.passes.options import Options
 from ridgefuse.target.store import generic_target
 from tests.api.tiny import WEIGHTS, embedding, model, node
@@ -125,3 +125,14 @@ def test_without_onnx_runtime_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InputError, match="pip install onnxruntime"):
         require_runtime()
+
+
+def test_the_reference_keeps_every_update_of_a_large_scatter():
+    ports = {"x": ("float32", [50, 32]), "i": ("int64", [50_000, 1]), "u": ("float32", [50_000, 32])}
+    scatter = model([node("ScatterND", "x i u", "y", reduction="add")], ports, {"y": ports["x"]})
+    feeds = {
+        "x": np.zeros((50, 32), "f"),
+        "i": np.arange(50_000)[:, None] % 50,
+        "u": np.ones((50_000, 32), "f"),
+    }
+    assert (Session(scatter).run(feeds)["y"] == 1000).all()

@@ -109,6 +109,9 @@ class Session:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        graph = (onnx.load(model, load_external_data=False) if isinstance(model, Path) else model).graph
+        if any(node.op_type == "ScatterND" for node in graph.node):  # its threads lose each other's updates
+            options.intra_op_num_threads = 1
         given = str(model) if isinstance(model, Path) else model.SerializeToString()
         with _refusals():
             self._session = runtime.InferenceSession(given, options, ["CPUExecutionProvider"])
