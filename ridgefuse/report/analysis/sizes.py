@@ -50,11 +50,9 @@ def _curve_table(report: Report, curve: Curve) -> Table:
         elif measured:
             rows[-1] += ["", ""]
     headers = ["size", "predicted", "likely", "transfers", *["plan"] * bool(prediction.splits)]
+    headers += ["measured", "error after drift"] * bool(measured)
     note = "the other dimensions are typical" * (len(prediction.curves) > 1)
-    return Table(f"Time against {curve.dimension}", note, headers + _MEASURED * bool(measured), rows)
-
-
-_MEASURED = ["measured", "error after drift"]
+    return Table(f"Time against {curve.dimension}", note, headers, rows)
 
 
 def _generation_table(report: Report, generation: Generation) -> Table:
@@ -70,8 +68,9 @@ def _generation_table(report: Report, generation: Generation) -> Table:
             ]
         elif measured:
             rows[-1] += ["", ""]
-    headers = ["tokens", "predicted", "tokens/s", "of bandwidth", "dispatches"]
+    headers = ["run", "time", "tokens/s", "of roof", "kernels"]
     note = "whole runs, with the cache kept on the device"
+    note += "; errors are after drift" * measured
     if not report.prediction.dims:
         note += "; give the cache's length a range to see others, as in --dim NAME=0..2048"
-    return Table("Generation", note, headers + _MEASURED * measured, rows)
+    return Table("Generation", note, headers + ["measured", "error"] * measured, rows)
