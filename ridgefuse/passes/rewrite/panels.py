@@ -18,7 +18,7 @@ from ridgefuse.ir.stage import Stage, define
 from ridgefuse.ir.types import bytes_of
 from ridgefuse.passes.rewrite.simplify import prune
 
-_COLUMNS = 16  # a line of memory, and a usual width for a tile in registers
+_COLUMNS = 32  # the widest tile in registers, which then reads one stream
 
 
 def in_panels(graph: StageGraph) -> StageGraph:
