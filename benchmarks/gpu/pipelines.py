@@ -1,40 +1,37 @@
-"""The runner's time to load a model with a cold and a warm pipeline cache. Run it under scripts/radeon.
+"""The time to make a model's pipelines with a cold and a warm cache. Run it under scripts/radeon.
 
-That turns the driver's own cache off. A time is that of the whole process, so it includes the weights.
+That turns the driver's own cache off. The null Radeon makes no fences, so no model loads there, in Python
+or in the runner: this makes the pipelines alone.
 """
 
 import argparse
-import statistics
-import subprocess
+import os
 import tempfile
 import time
-from pathlib import Path
 
 import ridgefuse as rf
 from benchmarks import common
-from benchmarks.speed.runner import ROOT, RUNNER
+from ridgefuse.runtime import open_device
+from ridgefuse.runtime.context import Scope
+from ridgefuse.runtime.pipelines import Recipe, create_pipeline, recipes
 
-ROUNDS = 3
 
-
-def load_seconds(bundle: Path, cache: Path) -> float:
-    start = time.perf_counter()
-    subprocess.run([RUNNER, "run", bundle, "--cache", cache], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+def seconds(wanted: set[Recipe]) -> float:
+    with Scope(open_device()._context) as scope:
+        start = time.perf_counter()
+        for recipe in wanted:
+            create_pipeline(scope, recipe)
+        return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "models", nargs="*", metavar="MODEL", default=["yolo"], help="zoo names; default: yolo"
-    )
-    subprocess.run([ROOT / "scripts" / "runner", "native"], check=True, stdout=subprocess.DEVNULL)
+    parser.add_argument("models", nargs="*", metavar="MODEL", default=["yolo"], help="default: yolo")
     for entry in common.chosen_models(parser, parser.parse_args().models):
-        with tempfile.TemporaryDirectory() as folder:
-            rf.compile(entry.path, "portable", dims=entry.dims).save(bundle := Path(folder, "model.rfz"))
-            caches = (Path(folder, f"{turn}.cache") for turn in range(ROUNDS))
-            times = [(load_seconds(bundle, cache), load_seconds(bundle, cache)) for cache in caches]
-        cold, warm = map(statistics.median, zip(*times, strict=True))
+        with tempfile.TemporaryDirectory() as os.environ["RIDGEFUSE_CACHE"]:
+            image = rf.plan(entry.path, "rx7900xtx", dims=entry.dims)._planned.assembly.image()
+            wanted = set(recipes(image.manifest, image.spirv))
+            cold, warm = seconds(wanted), seconds(wanted)
         print(f"{entry.name}: {cold:.2f} s cold, {warm:.2f} s warm, which is {warm / cold:.0%}")
 
 

@@ -16,7 +16,7 @@ from benchmarks import common
 ROOT = Path(__file__).parents[2]
 SCORE_TOLERANCE = 1e-3
 LINES = ("Fused Vulkan kernels", "Invoice 2041: $1,250.00", "The quick brown fox jumps over the lazy dog")
-FILES = ("README.md", "pyproject.toml", "ridgefuse/errors.py", "scripts/test", "docs/report.png")
+FILES = ("README.md", "pyproject.toml", "ridgefuse/errors.py", "scripts/test", "docs/accuracy.png")
 Answers = list[tuple[str, float]]  # each with its score
 
 

@@ -76,8 +76,9 @@ def weight_copies(bundle: Path, folder: Path) -> tuple[float, float]:
 
     Both bundles that are compared lack the kernels, whose compilation would take memory of its own.
     """
-    (compiled,) = read_bundle(bundle)
-    whole = replace(compiled.image.manifest, shaders=(), dispatches=(), inputs=(), outputs=(), faults=())
+    compiled = read_bundle(bundle)[0]
+    emptied = ("shaders", "dispatches", "steps", "dimensions", "inputs", "outputs", "faults")
+    whole = replace(compiled.image.manifest, **dict.fromkeys(emptied, ()))
     weights = [buffer.bytes for buffer in whole.buffers if buffer.role == "constant"]
     peaks = []
     for manifest in (whole, replace(whole, buffers=tuple(b for b in whole.buffers if b.role != "constant"))):
@@ -138,6 +139,7 @@ def main() -> int:
             if not bundle.exists():
                 bundle.parent.mkdir(parents=True, exist_ok=True)
                 with rf.compile(entry.path, arguments.target, dims=entry.dims) as model:
+                    model.run(entry.inputs())  # which makes room for the sizes in its data
                     model.save(bundle)
             results.append(compare(entry, bundle, arguments.rounds, Path(folder)))
     header = ["Model", "Equal", "Error to ONNX Runtime", "Python ms", "Runner ms", "Runner / Python"]
