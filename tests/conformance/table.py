@@ -11,7 +11,6 @@ from tests.importer.harness import is_incomparable, node_cases
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARKER = "<!-- The rest is written by: python -m tests.conformance.table -->\n"
-_WAYS = {"lowering": "directly", "function": "from its ONNX function"}
 
 
 def _nodes(graph):
@@ -44,6 +43,8 @@ def page():
     passed = Counter(name for case in listed for name in used[case])
     causes = Counter(_cause(case, ways) for case in node_cases() if case.name not in listed)
     untried = [name for name, way in ways.items() if way == "lowering" and not passed[name]]
+    whole = [name for name in ways if 0 < passed[name] == offered[name]]
+    partly = [name for name in ways if 0 < passed[name] < offered[name]]
     known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     lines = [
         "",
@@ -53,9 +54,9 @@ def page():
         "|---|---|",
         *(f"| {count} | {cause} |" for cause, count in sorted(causes.items(), key=lambda c: (-c[1], c[0]))),
         "",
-        "| Operator | Compiled | Cases with it that pass |",
-        "|---|---|---|",
-        *(f"| {n} | {_WAYS[way]} | {passed[n]} of {offered[n]} |" for n, way in ways.items() if passed[n]),
+        f"All cases with these operators pass: {', '.join(whole)}.",
+        "",
+        f"Some pass: {', '.join(f'{name} ({passed[name]} of {offered[name]})' for name in partly)}.",
         "",
         f"Accepted, but in no case that passes, so checked only by our own tests: {', '.join(untried)}.",
         "",

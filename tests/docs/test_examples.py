@@ -1,7 +1,8 @@
 """Runs each page's `sh` and `python` blocks in order, in a scratch folder.
 
 - Every ONNX file that an example names is one tiny network, and so are those in `candidates/`. Its input `x`
-  has an open dimension `batch` where the example says "batch". `x.npy`, and `x` in Python, hold that input.
+  has an open dimension `batch` where the example says "batch". `x.npy`, and `x` in Python, hold that input,
+  and `samples` several. `decoder.onnx` is a tiny language model.
 - A generic Target stands in for a calibration, so there is no drift to measure, and `portable` for a
   `--target` file that no earlier example wrote.
 - Of a shell block, only `ridgefuse` commands run. The others install, build or benchmark: the scripts and
@@ -21,6 +22,7 @@ import pytest
 import typer
 
 import ridgefuse as rf
+from benchmarks.__main__ import MODULES
 from ridgefuse.cli import app, main
 from ridgefuse.target.store import resolve_target, save_target
 from tests.api import tiny
@@ -47,6 +49,20 @@ def network(batch):
     return tiny.model(nodes, {"x": port}, {"y": port}, **weights)
 
 
+def decoder():
+    rng = np.random.default_rng(1)
+    nodes = [
+        tiny.node("Gather", "table input_ids", "embedded"),
+        tiny.node("Transpose", "embedded", "key", perm=[0, 2, 1, 3]),
+        tiny.node("Concat", "past_key key", "present_key", axis=2),
+        tiny.node("Einsum", "key present_key head", "logits", equation="bhsd,bhtd,dv->bsv"),
+    ]
+    inputs = {"input_ids": ("int64", [1, "sequence"]), "past_key": ("float32", [1, 2, "past", 8])}
+    outputs = {"logits": ("float32", [1, "sequence", 16]), "present_key": ("float32", [1, 2, "total", 8])}
+    table, head = (rng.standard_normal(shape, np.float32) for shape in ((16, 2, 8), (8, 16)))
+    return tiny.model(nodes, inputs, outputs, table=table, head=head)
+
+
 def write_files(example):
     for name in re.findall(r"--target (\w[\w/-]*\.json)", example):
         if not Path(name).exists():
@@ -54,7 +70,10 @@ def write_files(example):
             save_target(resolve_target("portable"), name)
     for name in ("candidates/a.onnx", *re.findall(r"(?<![\w/.])\w[\w/-]*\.onnx", example)):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        tiny.saved(network("batch" if "batch" in example else 1), Path(), name)
+        if name == "decoder.onnx":
+            tiny.saved(decoder(), Path(), name)
+        elif name != "quick.onnx":  # which an example writes
+            tiny.saved(network("batch" if "batch" in example else 1), Path(), name)
 
 
 def commands(code):
@@ -69,6 +88,8 @@ def check_command(words, capsys, *, parse_only):
             assert (ROOT / script).exists(), line
         for module in re.findall(r"-m ((?:benchmarks|models)\.\w+)", line):
             assert find_spec(module), line
+        for name in re.findall(r"-m benchmarks ([a-z_]+)", line):
+            assert name in MODULES, line
         return
     arguments, saved = (words[1:-2], words[-1]) if ">" in words[-2:-1] else (words[1:], None)
     if parse_only or ELSEWHERE.intersection(words) or ZOO.search(line):
@@ -89,9 +110,13 @@ def check_page(tmp_path, monkeypatch, capsys, calibrations):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ridgefuse.measure.profile._why_no_drift", lambda *_: "the calibration is made up")
     np.save("x.npy", X)
+    samples = [{"x": np.roll(X, number)} for number in range(8)]
+    Path("samples").mkdir()
+    for number, sample in enumerate(samples):
+        np.savez(f"samples/{number}.npz", **sample)
 
     def check(text):
-        names = {"x": X, "rf": rf}
+        names = {"x": X, "rf": rf, "samples": samples}
         for language, code, marked in blocks(text):
             if language in ("sh", "bash", "shell"):
                 for words in commands(code):
@@ -118,7 +143,7 @@ def test_a_pages_examples_work(page, check_page):
     [
         ("```sh\nridgefuse predict m.onnx \\\n --target absent\n```", "no target named"),
         ("<!-- not run: slow -->\n```sh\nridgefuse calibrate --absent\n```", "No such option"),
-        ("```sh\npython -m benchmarks.absent\n```", "absent"),
+        ("```sh\npython -m benchmarks absent\n```", "absent"),
         ('```python\nrf.plan("m.onnx", "t4").absent\n```', "absent"),
     ],
 )
