@@ -90,7 +90,6 @@ def schedule_at(nest: Nest, candidates: Candidates, row: int, target: Target, fo
     fits = math.prod(tile) + BASE_REGISTERS < target.machine.registers
     if forms.shuffled and invocations % target.device.features.subgroup_size:
         forms = Forms(forms.varying, forms.uniform, False, forms.wide)
-    # The smaller operand is the one that is read again and again.
     return Schedule(
         family.skeleton,
         tile,
@@ -100,8 +99,8 @@ def schedule_at(nest: Nest, candidates: Candidates, row: int, target: Target, fo
         invocations,
         forms,
         team,
-        lanes > groups,
-        fits,
+        groups_inside=lanes > groups,  # the smaller operand is the one that is read again and again
+        steps_outside=fits,
     )
 
 
