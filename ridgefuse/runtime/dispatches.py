@@ -24,15 +24,18 @@ _LABEL_CHARACTERS = 500
 
 
 def _rows(dispatch: Dispatch, piece: int) -> Iterator[tuple[int, int, int]]:
-    """A piece's workgroups in each row of the grid: the first one's column, the row, and how many."""
+    """A piece's workgroups in each row of the grid: the first one's column, the row, and how many.
+
+    They run backwards, so that the last base is 0: some drivers keep it for later indirect dispatches.
+    """
     columns, rows, _ = dispatch.workgroups
     share = -(-columns * rows // dispatch.pieces)
-    at, stop = share * piece, min(share * (piece + 1), columns * rows)
-    while at < stop:
-        row, column = divmod(at, columns)
-        count = min(columns - column, stop - at)
-        yield column, row, count
-        at += count
+    first = share * (dispatch.pieces - 1 - piece)
+    stop = min(first + share, columns * rows)
+    while stop > first:
+        at = max(first, (stop - 1) // columns * columns)
+        yield at % columns, at // columns, stop - at
+        stop = at
 
 
 def _descriptors(dispatch: Dispatch) -> list[Binding]:
@@ -137,8 +140,6 @@ class BoundDispatches:
         else:
             for column, row, count in _rows(dispatch, piece.number):
                 vk.vkCmdDispatchBase(commands, column, row, 0, count, 1, dispatch.workgroups[2])
-            # Some drivers keep the base for later indirect dispatches, unless a plain one resets it.
-            vk.vkCmdDispatch(commands, 0, 0, 0)
         if self._end_label:
             self._end_label(commands)
 

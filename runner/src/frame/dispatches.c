@@ -79,18 +79,18 @@ bool rf_bind_dispatches(rf_setup *setup, rf_error *error) {
     return true;
 }
 
-// A piece is a run of workgroups along the grid's rows.
+// A piece is a run of workgroups along the grid's rows. They go backwards, so that the last base is 0: some
+// drivers keep it for later indirect dispatches.
 static void record_rows(const rf_vk *vk, VkCommandBuffer commands, const rf_dispatch *dispatch,
                         size_t piece) {
     uint64_t columns = dispatch->workgroups[0], all = columns * dispatch->workgroups[1];
-    uint64_t share = (all + dispatch->pieces - 1) / dispatch->pieces, stop = rf_min(share * (piece + 1), all);
-    for (uint64_t at = share * piece, count; at < stop; at += count) {
-        count = rf_min(columns - at % columns, stop - at);
-        vk->CmdDispatchBase(commands, (uint32_t)(at % columns), (uint32_t)(at / columns), 0, (uint32_t)count,
-                            1, (uint32_t)dispatch->workgroups[2]);
+    uint64_t share = (all + dispatch->pieces - 1) / dispatch->pieces;
+    uint64_t first = share * (dispatch->pieces - 1 - piece);
+    for (uint64_t stop = rf_min(first + share, all), at; stop > first; stop = at) {
+        at = stop - rf_min((stop - 1) % columns + 1, stop - first);
+        vk->CmdDispatchBase(commands, (uint32_t)(at % columns), (uint32_t)(at / columns), 0,
+                            (uint32_t)(stop - at), 1, (uint32_t)dispatch->workgroups[2]);
     }
-    // Some drivers keep the base for later indirect dispatches, unless a plain one resets it.
-    vk->CmdDispatch(commands, 0, 0, 0);
 }
 
 void rf_record_piece(const rf_setup *setup, VkCommandBuffer commands, rf_piece piece) {
