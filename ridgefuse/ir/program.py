@@ -68,6 +68,7 @@ class Program:
     in_place: tuple[Tensor, ...]  # inputs that the one output may overwrite
     registers: int = BASE_REGISTERS  # as its schedule states them
     symbols: tuple[Symbol, ...] = ()  # the live sizes that it reads
+    has_float16: bool = False  # of the device that it is built for
 
     @property
     def shared_bytes(self) -> int:

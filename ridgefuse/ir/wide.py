@@ -38,7 +38,7 @@ _CONVERSIONS = {
     ("float", "float64"): ("rf_f64_from_float({0})", 14),
     ("int64", "float64"): ("rf_f64_from_i64({0})", 75),
     ("int64", "int"): ("int({0}.x)", 0),
-    ("int64", "float"): ("rf_i64_to_float({0})", 34),
+    ("int64", "float"): ("rf_i64_to_float({0})", 38),
     ("int64", "bool"): ("rf_i64_to_bool({0})", 2),
     ("float64", "float"): ("rf_f64_to_float({0})", 52),
     ("float64", "bool"): ("rf_f64_to_bool({0})", 3),

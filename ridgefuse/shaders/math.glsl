@@ -47,6 +47,14 @@ float rf_half(float x) {
     return mix(rf_copysign(magnitude, x), x, bits > 0x7f800000);
 }
 
+// packHalf2x16 of exact values. Without float16 in hardware, it may let an infinity or a NaN spill into other bits.
+uint rf_pack_halves(vec2 x) {
+    uvec2 bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
+    uvec2 is_odd = uvec2(greaterThanEqual(size, uvec2(0x7f800000u)));
+    uvec2 odd = is_odd * (bits >> 16 & 0x8000u | 0x7c00u | uvec2(greaterThan(size, uvec2(0x7f800000u))) << 9);
+    return packHalf2x16(uintBitsToFloat(bits & (is_odd - 1u))) | odd.x | odd.y << 16;
+}
+
 bool rf_past_half(float x) { return (floatBitsToUint(x) & 0x7fffffffu) - 0x477ff000u < 0x7f800000u - 0x477ff000u; }
 
 int rf_pairs(int a, int b, int sums) {

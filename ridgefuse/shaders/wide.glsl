@@ -94,8 +94,8 @@ uvec2 rf_i64_truncated(float size) {
 
 float rf_i64_to_float(uvec2 a) {
     uvec2 size = rf_i64_abs(a);
-    int n = findMSB(size.y) + 1;
-    return float(rf_i64_sticky(size, n).x) * uintBitsToFloat(uint(127 + n) << 23 | a.y & 0x80000000u);
+    int n = max(33 - rf_i64_zeros(size), 0); // 31 bits stay, since some drivers round a larger uint twice
+    return float(int(rf_i64_sticky(size, n).x)) * uintBitsToFloat(uint(127 + n) << 23 | a.y & 0x80000000u);
 }
 
 // What int64 cannot hold becomes its least value, as on x86.

@@ -79,6 +79,13 @@ def test_float64_on_the_device(on_device):
 
 
 @pytest.mark.device
+def test_float64_arithmetic_reaches_outputs_that_share_words(on_device):
+    feeds = {"z": noise(5, 21, dtype="float64") * 3}
+    model = build("a = Mul(z, z) b = Cast<to=2>(a) c = Greater(a, z)", feeds, outputs="b c")
+    assert_same(on_device(model, feeds), reference(model, feeds), 0, 0)
+
+
+@pytest.mark.device
 def test_int64_on_the_device(on_device):
     feeds = MASKED | {"z": np.random.default_rng(0).integers(-(2**52), 2**52, (40, 2000))}
     body = """a = Where(m, x, low) b = ReduceMax(a, axis) p = Mul(z, k) h = BitwiseXor(p, z) c = Mod(h, prime)

@@ -85,12 +85,12 @@ def unpacked(word: str, place: str, dtype: DType) -> str:
     return f"({field}) != 0" if dtype == "bool" else field
 
 
-def packed(values: Sequence[str], dtype: DType, *, converting: bool) -> str:
+def packed(values: Sequence[str], dtype: DType, *, converting: bool, has_float16: bool) -> str:
     """The word that holds these values. packHalf2x16 may truncate, so it gets only exact ones."""
     if converting:
         return f"int(packFloat2x16(f16vec2({', '.join(values)})))"
     if dtype == "float16" and len(values) == 2:
-        return f"int(packHalf2x16(vec2({', '.join(values)})))"
+        return f"int({'packHalf2x16' if has_float16 else 'rf_pack_halves'}(vec2({', '.join(values)})))"
     if dtype == "bool":
         values = [f"int({value})" for value in values]
     if len(values) == 1:

@@ -47,7 +47,8 @@ def to_glsl(program: Program, per_axis: int, header: Sequence[str] = (), *, indi
     columns, rows, _ = workgroup_grid(workgroup.extent, per_axis)
     spare = rows > 1 or not indirect if is_live(workgroup.live) else columns * rows > workgroup.extent
     ending = (workgroup, index_of(workgroup.live)) if spare else None
-    body = "\n".join([*_launch(program, per_axis), *statement_lines(program.body, ending)])
+    lines = statement_lines(program.body, ending, has_float16=program.has_float16)
+    body = "\n".join([*_launch(program, per_axis), *lines])
     top = ["#version 450", *map(comment, (*header, program.schedule))]
     extensions = dict.fromkeys(name for feature in program.features for name in EXTENSIONS[feature])
     extensions |= {name: None for text, name in _SPELLED_WITH.items() if text in body}

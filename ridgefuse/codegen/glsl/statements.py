@@ -62,9 +62,11 @@ _MOST_UNROLLED_TRIPS = 32
 _FUSED = {("mul", "float"): "fma", ("pairs", "int"): "rf_pairs"}  # products that also add
 
 
-def statement_lines(body: Sequence[Statement], ending: tuple[Var, Index] | None = None) -> list[str]:
+def statement_lines(
+    body: Sequence[Statement], ending: tuple[Var, Index] | None = None, *, has_float16: bool = True
+) -> list[str]:
     """With an `ending`, nothing is done once the variable reaches that index."""
-    printer = _Printer(exact_operations(body))
+    printer = _Printer(exact_operations(body), has_float16=has_float16)
     if ending:
         printer.leave(*ending)
     printer.statements(body)
@@ -97,8 +99,8 @@ class _Scope:
 
 
 class _Printer:
-    def __init__(self, exact: set[Node]) -> None:
-        self.exact, self.scopes = exact, [_Scope()]
+    def __init__(self, exact: set[Node], *, has_float16: bool) -> None:
+        self.exact, self.has_float16, self.scopes = exact, has_float16, [_Scope()]
         self.depths: dict[Var, int] = {}
         self.literals: dict[Var, int] = {}
         self.counts: Counter[str] = Counter()
@@ -257,7 +259,12 @@ class _Printer:
             values = [self.value(store.value)[0] for _ in self._copies(store.lanes)]
             sharing = len(values) // access.width
             words = [
-                spelling.packed(values[at : at + sharing], store.value.dtype, converting=converting)
+                spelling.packed(
+                    values[at : at + sharing],
+                    store.value.dtype,
+                    converting=converting,
+                    has_float16=self.has_float16,
+                )
                 for at in range(0, len(values), sharing)
             ]
             if access.width == 8:

@@ -243,6 +243,7 @@ class Builder:
             self.nest.in_place,
             registers,
             tuple(sorted(self.nest.kernel.symbols, key=lambda symbol: symbol.offset)),
+            self.device.features.float16,
         )
         if invocation.extent > limits.invocations or workgroup.extent > limits.workgroups_per_axis**2:
             raise Refused("its launch is larger than the target allows")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ridgefuse.codegen.loops.nest import Nest, stride
@@ -32,7 +32,7 @@ from ridgefuse.codegen.skeletons.sequence import build_sequence
 from ridgefuse.codegen.skeletons.shared_attention import build_shared_attention
 from ridgefuse.codegen.skeletons.shared_tile import build_shared_tile
 from ridgefuse.codegen.skeletons.transpose import build_transpose, transpose_of
-from ridgefuse.ir.expr import Read
+from ridgefuse.ir.expr import Op, Read
 from ridgefuse.ir.index import Div, Index, Var
 from ridgefuse.ir.node import walk
 from ridgefuse.ir.program import Program
@@ -113,6 +113,16 @@ def access_forms(features: Features) -> list[Forms]:
 
 def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
     """`lanes` is the size of the device's subgroups, dependable or not."""
+    found = _families(nest, device, lanes)
+    return tuple(replace(family, directions=()) for family in found) if _is_emulated(nest) else found
+
+
+def _is_emulated(nest: Nest) -> bool:
+    """A float64 operation is a hundred instructions. Copies of it save nothing, and crash some compilers."""
+    return any(type(node) is Op and node.dtype == "float64" and node.name == "mul" for node in nest.nodes)
+
+
+def _families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
     number = {var: axis for axis, var in enumerate(nest.axes)}
     everything = tuple(range(len(nest.axes)))
     sizes = sorted({min(size, device.limits.invocations) for size in (lanes, max(64, lanes), 256)})
@@ -165,7 +175,7 @@ def families(nest: Nest, device: DeviceInfo, lanes: int) -> tuple[Family, ...]:
 def unrollings(nest: Nest) -> tuple[tuple[Sizes, ...], ...]:
     """The ways to unroll all of a kernel's sweeps; each way gives a size for each of their variables."""
     each = [_unrollings(nest, sweep) for sweep in nest.sweeps]
-    ways = max(map(len, each), default=1)
+    ways = 1 if _is_emulated(nest) else max(map(len, each), default=1)
     return tuple(
         dict.fromkeys(tuple(options[min(way, len(options) - 1)] for options in each) for way in range(ways))
     )
