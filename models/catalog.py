@@ -137,6 +137,11 @@ def _vowels(rng: np.random.Generator) -> Arrays:
     return {"input": np.ascontiguousarray(frames, np.float32), "h": state, "c": state}
 
 
+def _numbered(*sizes: int) -> dict[str, int]:
+    """Open dimensions, as PaddlePaddle's exporter names them."""
+    return {f"DynamicDimension.{number}": size for number, size in enumerate(sizes)}
+
+
 _ONE_SENTENCE: Mapping[str, int] = {"batch_size": 1, "sequence_length": TOKENS}
 
 ZOO: dict[str, Entry] = {
@@ -166,8 +171,8 @@ ZOO: dict[str, Entry] = {
         Entry("kokoro", _kokoro_phrase, {"sequence_length": KOKORO_TOKENS}, varies=True),
         Entry("silero", _vowels, {"seq_len": SILERO_FRAMES}, varies=True),
         Entry("squeezenet-open", image, {"batch": 1, "height": 224, "width": 224}, varies=True),
-        Entry("ocr-detector", partial(_scan, (1, 3, 256, 256)), varies=True),
-        Entry("ocr-reader", partial(_scan, (1, 3, 48, 320)), varies=True),
+        Entry("ocr-detector", partial(_scan, (1, 3, 256, 256)), _numbered(1, 256, 256), varies=True),
+        Entry("ocr-reader", partial(_scan, (1, 3, 48, 320)), _numbered(1, 320), varies=True),
     )
 }
 # What the benchmarks run unless they are given names. The others would time a network a second time,
