@@ -191,7 +191,8 @@ class Pinned(Struct, frozen=True):
     node: str
 
     def __str__(self) -> str:
-        return f"node {self.node!r} pins {self.dimension!r} at {self.size}: each size needs a plan of its own"
+        cause = f"node {self.node!r}" if self.node else "the planner"
+        return f"{cause} pins {self.dimension!r} at {self.size}: each size needs a plan of its own"
 
 
 class ComputedSize(Struct, frozen=True):

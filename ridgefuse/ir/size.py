@@ -79,7 +79,7 @@ class Over(Formula):
     of = staticmethod(operator.floordiv)
 
     def rebuild(self, left: Index, right: Index) -> Index:
-        return _divided(left, right)[0]
+        return _divided(left, right, rebuilt=True)[0]
 
 
 class Rest(Formula):
@@ -93,7 +93,7 @@ class Rest(Formula):
     of = staticmethod(operator.mod)
 
     def rebuild(self, left: Index, right: Index) -> Index:
-        return _divided(left, right)[1]
+        return _divided(left, right, rebuilt=True)[1]
 
 
 class Size(Node, _Extent):
@@ -351,7 +351,8 @@ def times(a: Index, b: Index) -> Index:
 
 
 @lru_cache(maxsize=1 << 12)
-def _divided(index: Index, divisor: Index) -> tuple[Index, Index]:
+def _divided(index: Index, divisor: Index, *, rebuilt: bool = False) -> tuple[Index, Index]:
+    """The numerator of a `rebuilt` formula is negative only where nothing uses the result."""
     if not divisor.terms:
         if divisor.offset < 0:
             quotient, rest = _divided(-index, -divisor)
@@ -372,7 +373,7 @@ def _divided(index: Index, divisor: Index) -> tuple[Index, Index]:
     if rest is ZERO or Size(divisor).holds(rest):
         return whole, rest
     # Memory is kept safe by the atoms' own bounds, which must hold whatever the sizes are.
-    if lowest(index) < 0 and index.variables:
+    if lowest(index) < 0 and index.variables and not rebuilt:
         raise NeedsStatic(divisor.symbols)
     numerator, divisor = -least(-index, ZERO), -least(-divisor, constant(-1))
     return Over(numerator, divisor).index, Rest(numerator, divisor).index

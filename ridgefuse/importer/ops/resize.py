@@ -178,12 +178,13 @@ def _resized(
         return context.stage(shape, lambda *i: x[(0,) * x.rank])
     axes = {n: axis for n, axis in axes.items() if not axis.is_unchanged}
     live = {n: axes.pop(n) for n in sorted(axes, reverse=True) if is_live(axes[n].old, axes[n].new)}
-    if live and mode != "nearest" and (mode == "cubic" or antialias):
+    if live and mode != "nearest" and (antialias or (mode == "cubic" and exclude_outside)):
         raise NeedsStatic(symbols_of(size for axis in live.values() for size in (axis.old, axis.new)))
-    dtype = x.dtype
+    dtype, cubic = x.dtype, cubic_a if mode == "cubic" else None
     for n, axis in live.items():
         nearest = rounding or ("floor" if axis.scale >= 1 else "ceil") if mode == "nearest" else None
-        x = resized_along(context, x, n, axis.new, None if axis.stretched else axis.scale, transform, nearest)
+        scale = None if axis.stretched else axis.scale
+        x = resized_along(context, x, n, axis.new, scale, transform, nearest, cubic)
     if any(max(axis.old, axis.new) > _MAX_EXTENT for axis in axes.values()):
         raise UnsupportedError(
             f"an axis of over {_MAX_EXTENT} elements cannot be resized: resize it in parts"
@@ -203,9 +204,7 @@ def _resized(
         y = x
         # The axes that shrink most go first, which keeps the tensors in between small.
         for n, axis in sorted(axes.items(), key=lambda item: (item[1].new / item[1].old, -item[0])):
-            taps = weighted_taps(
-                axis, coordinates[n], cubic_a if mode == "cubic" else None, antialias, exclude_outside
-            )
+            taps = weighted_taps(axis, coordinates[n], cubic, antialias, exclude_outside)
             y = _interpolated(context, y, n, axis, *taps)
         y = _restored(context, y, dtype)
     return _extrapolated(context, y, axes, fill) if transform == "tf_crop_and_resize" else y

@@ -9,6 +9,7 @@ import numpy as np
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import replaced, widened
 from ridgefuse.importer.ops.elementwise import real
+from ridgefuse.importer.ops.resize_taps import cubic_weight
 from ridgefuse.ir.expr import Expr, Tensor, lookup, operand_value, value_of
 from ridgefuse.ir.index import ZERO, Index
 from ridgefuse.ir.size import NeedsStatic, extent_at, index_of, larger, lesser, symbols_of, value_at
@@ -41,8 +42,12 @@ def resized_along(
     scale: Fraction | None,
     transform: str,
     rounding: str | None,
+    cubic_a: float | None,
 ) -> Tensor:
-    """By the nearest element under a `rounding`, or else linearly. Without a `scale`, it is `new / old`."""
+    """By the nearest element under a `rounding`, cubically, or else linearly.
+
+    Without a `scale`, it is `new / old`.
+    """
     old = x.shape[axis]
     usual = Fraction(max(extent_at(new, {}), 1), max(extent_at(old, {}), 1))
     scale = scale or (usual if new * usual.denominator == old * usual.numerator else None)
@@ -66,13 +71,24 @@ def resized_along(
         numerator = i[axis] * slope + start
         if 4 * numerator.high > INT_MAX:
             raise NeedsStatic(symbols_of((old, new)))
-        numerator = -lesser(-numerator, ZERO)
         if rounding:
             wholes, ones = _ROUNDINGS[rounding]
-            return at(-lesser(-(numerator * 2 + wholes * denominator + ones), ZERO) // (2 * denominator))
-        first = numerator // denominator
-        below, above = widened(real(at(first))), widened(real(at(first + 1)))
-        share = value_of(numerator % denominator, below.dtype) / operand_value(denominator, below.dtype)
-        return below * (1 - share) + above * share
+            return at(_not_negative(numerator * 2 + wholes * denominator + ones) // (2 * denominator))
+        # A place can lie half an element before the first, so one element is added, and taken off again.
+        lead = cubic_a is not None
+        numerator = _not_negative(numerator + lead * denominator)
+        steps = range(-1, 3) if lead else range(2)
+        taps = [widened(real(at(numerator // denominator - lead + step))) for step in steps]
+        share = value_of(numerator % denominator, taps[0].dtype) / operand_value(denominator, taps[0].dtype)
+        weights = [1 - share, share]
+        if cubic_a is not None:
+            distances = (1 + share, share, 1 - share, 2 - share)
+            weights = [cubic_weight(each, cubic_a, near=n in (1, 2)) for n, each in enumerate(distances)]
+        first, *others = (tap * weight for tap, weight in zip(taps, weights, strict=True))
+        return sum(others, first)
 
     return context.stage(replaced(x.shape, axis, new), element)
+
+
+def _not_negative(index: Index) -> Index:
+    return -lesser(-index, ZERO)

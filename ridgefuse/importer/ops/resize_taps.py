@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -75,11 +76,17 @@ def written_scale(scale: float) -> Fraction:
     return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
 
 
+def cubic_weight(distance: Any, a: float, *, near: bool) -> Any:
+    """Of a tap that is `near`, at most 1 away, or else from 1 to 2. Distances are arrays or expressions."""
+    if near:
+        return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return a * (distance - 1) * (distance - 2) * (distance - 2)
+
+
 def _kernel(distance: Array, cubic_a: float | None) -> Array:
     if cubic_a is None:
         return np.asarray(np.maximum(1 - distance, 0))
-    near = ((cubic_a + 2) * distance - (cubic_a + 3)) * distance**2 + 1
-    far = cubic_a * (distance - 1) * (distance - 2) ** 2
+    near, far = (cubic_weight(distance, cubic_a, near=each) for each in (True, False))
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 

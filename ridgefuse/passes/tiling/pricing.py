@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ridgefuse.codegen.refusal import Refused
 from ridgefuse.ir.expr import Tensor
 from ridgefuse.ir.layout import Layout, plain
+from ridgefuse.ir.size import NeedsStatic
 from ridgefuse.ir.stage import Stage
 from ridgefuse.ir.types import per_word
 from ridgefuse.passes.algorithms import Chooser
@@ -55,7 +56,10 @@ class Pricer:
     def price(self, group: Group, effort: int = QUICK) -> Priced:
         """Raises Refused where the group cannot be one kernel."""
         layouts = self.layouts_of(group)
-        return Priced(group, layouts, self.tiler.choose(group.kernel, layouts, effort))
+        try:
+            return Priced(group, layouts, self.tiler.choose(group.kernel, layouts, effort))
+        except NeedsStatic as need:
+            raise NeedsStatic(need.symbols, next(reversed(group.nodes), "")) from None
 
     def ms(self, groups: Iterable[Group], effort: int = QUICK) -> float:
         """Infinite where one of them cannot be built."""
