@@ -37,6 +37,25 @@ def test_a_cubic_resize(transform, source):
     check(proto, dims, [(1, 2, 24, 24), (1, 2, 3, 17), (1, 2, 10, 2)])
 
 
+@pytest.mark.parametrize(
+    ("mode", "padding", "corners"),
+    [
+        ("bilinear", "zeros", 1),
+        ("bilinear", "reflection", 1),
+        ("bilinear", "border", 0),
+        ("bicubic", "reflection", 0),
+    ],
+)
+def test_a_picture_is_warped(mode, padding, corners):
+    nodes = [
+        tiny.node("Transpose", "x", "grid", perm=[0, 2, 3, 1]),
+        tiny.node("GridSample", "x grid", "y", mode=mode, padding_mode=padding, align_corners=corners),
+    ]
+    proto = tiny.model(nodes, {"x": ("float32", ["n", 2, "h", "w"])}, {"y": ("float32", None)})
+    dims = {"n": rf.Dim(max=2), "h": rf.Dim(max=24), "w": rf.Dim(max=24)}
+    check(proto, dims, [(2, 2, 24, 24), (1, 2, 3, 17), (2, 2, 10, 2)])
+
+
 def test_a_long_sum_whose_index_is_divided_by_a_live_size():
     nodes = [
         tiny.node("Slice", "x start end axis", "cut"),

@@ -9,8 +9,10 @@ from ridgefuse.importer.context import Context, lowers
 from ridgefuse.importer.ops.common import choice
 from ridgefuse.importer.ops.conv_window import spatial_shape
 from ridgefuse.importer.ops.reduce_rows import need_floats
-from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, lookup, op
+from ridgefuse.importer.ops.resize_taps import cubic_weights
+from ridgefuse.ir.expr import Expr, Tensor, as_result, cast, const, lookup, op, operand_value
 from ridgefuse.ir.index import Index
+from ridgefuse.ir.size import alike, larger
 from ridgefuse.ir.types import is_float
 
 _CUBIC_A = -0.75  # fixed by the specification
@@ -27,19 +29,14 @@ def _taps(coordinate: Expr, mode: str) -> list[tuple[Expr, Expr]]:
     base, t = cast(floor, "int32"), coordinate - floor
     if mode == "linear":
         return [(base, 1 - t), (base + 1, t)]
-
-    def near(distance: Expr) -> Expr:
-        return (distance * (_CUBIC_A + 2) - (_CUBIC_A + 3)) * distance * distance + 1
-
-    far = t * (1 - t) * _CUBIC_A
-    return [(base - 1, far * (1 - t)), (base, near(t)), (base + 1, near(1 - t)), (base + 2, far * t)]
+    return list(zip((base - 1, base, base + 1, base + 2), cubic_weights(t, _CUBIC_A), strict=True))
 
 
 def _reflected(position: Expr, extent: int, align_corners: bool) -> Expr:
     """The mirrors stand at the centres of the outermost pixels, or else at their outer edges."""
-    period = max(2 * (extent - align_corners), 1)
+    period = operand_value(larger(2 * (extent - align_corners), 1), position.dtype)
     turn = op("mod", position, period)
-    return op("min", turn, period - (not align_corners) - turn)
+    return op("min", turn, period - int(not align_corners) - turn)
 
 
 @lowers("GridSample")
@@ -56,7 +53,8 @@ def grid_sample(
     extents = spatial_shape(x.shape)
     mode = choice("mode", mode.removeprefix("bi"), *_TAPS)  # opset 16 says bilinear and bicubic
     choice("padding_mode", padding_mode, "zeros", "border", "reflection")
-    if grid.rank != x.rank or grid.shape[0] != x.shape[0] or grid.shape[-1] != len(extents) or 0 in extents:
+    fits = grid.rank == x.rank and alike((grid.shape[0], grid.shape[-1]), (x.shape[0], len(extents)))
+    if not fits or 0 in extents:
         raise ModelError(f"a grid of shape {list(grid.shape)} does not fit the input {list(x.shape)}")
     if _TAPS[mode] ** len(extents) > _MAX_TAPS:
         raise UnsupportedError(
@@ -72,7 +70,7 @@ def grid_sample(
                 return x[n, c, *at] if mode == "nearest" else cast(x[n, c, *at], "float32")
             extent = extents[len(at)]
             unit = cast(grid[n, *place, len(extents) - 1 - len(at)], "float32") + 1
-            coordinate = unit * ((extent - 1) / 2) if align_corners else (unit * extent - 1) * 0.5
+            coordinate = (unit * (extent - 1) if align_corners else unit * extent - 1) * 0.5
             terms = []
             for position, weight in _taps(op("min", op("max", coordinate, -_FAR), _FAR), mode):
                 if padding_mode == "reflection":

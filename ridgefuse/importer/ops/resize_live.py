@@ -9,7 +9,7 @@ import numpy as np
 from ridgefuse.importer.context import Context
 from ridgefuse.importer.ops.common import replaced, widened
 from ridgefuse.importer.ops.elementwise import real
-from ridgefuse.importer.ops.resize_taps import cubic_weight
+from ridgefuse.importer.ops.resize_taps import cubic_weights
 from ridgefuse.ir.expr import Expr, Tensor, lookup, operand_value, value_of
 from ridgefuse.ir.index import ZERO, Index
 from ridgefuse.ir.size import NeedsStatic, extent_at, index_of, larger, lesser, symbols_of, value_at
@@ -80,10 +80,7 @@ def resized_along(
         steps = range(-1, 3) if lead else range(2)
         taps = [widened(real(at(numerator // denominator - lead + step))) for step in steps]
         share = value_of(numerator % denominator, taps[0].dtype) / operand_value(denominator, taps[0].dtype)
-        weights = [1 - share, share]
-        if cubic_a is not None:
-            distances = (1 + share, share, 1 - share, 2 - share)
-            weights = [cubic_weight(each, cubic_a, near=n in (1, 2)) for n, each in enumerate(distances)]
+        weights = [1 - share, share] if cubic_a is None else cubic_weights(share, cubic_a)
         first, *others = (tap * weight for tap, weight in zip(taps, weights, strict=True))
         return sum(others, first)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgefuse.ir.expr import Expr
 from ridgefuse.ir.types import Array
 
 TRANSFORMS = (
@@ -76,17 +77,20 @@ def written_scale(scale: float) -> Fraction:
     return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
 
 
-def cubic_weight(distance: Any, a: float, *, near: bool) -> Any:
-    """Of a tap that is `near`, at most 1 away, or else from 1 to 2. Distances are arrays or expressions."""
-    if near:
-        return ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return a * (distance - 1) * (distance - 2) * (distance - 2)
+def _near(distance: Any, a: float) -> Any:
+    return (distance * (a + 2) - (a + 3)) * distance * distance + 1
+
+
+def cubic_weights(share: Expr, a: float) -> list[Expr]:
+    """Of the four taps around a place that lies this share of the way from the second to the third."""
+    far = share * (1 - share) * a
+    return [far * (1 - share), _near(share, a), _near(1 - share, a), far * share]
 
 
 def _kernel(distance: Array, cubic_a: float | None) -> Array:
     if cubic_a is None:
         return np.asarray(np.maximum(1 - distance, 0))
-    near, far = (cubic_weight(distance, cubic_a, near=each) for each in (True, False))
+    near, far = _near(distance, cubic_a), cubic_a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
