@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import ModelProto
@@ -20,6 +20,8 @@ from ridgefuse.optimizer.store import WeightStore
 from ridgefuse.passes.options import Options
 from ridgefuse.passes.tiling.search import TileMemory
 from ridgefuse.target.schema import Target
+
+Sharers = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ class ModelPricer:
         self._fitting = {name: a for name, a in self.sample.items() if a.shape == tuple(self.shapes[name])}
         self.original = self._prediction(source)
 
-    def price(self, model: ModelProto, owners: Mapping[str, str]) -> Price:
-        """`owners` gives the layer that each node stands for."""
+    def price(self, model: ModelProto, owners: Mapping[str, str], sharers: Sharers | None = None) -> Price:
+        """`owners` gives the layer that each node stands for, and `sharers` all, where there are several."""
         source = Source.read(self._store.file(model))
         prediction = self._prediction(source)
-        return Price(prediction, _by_layer(prediction, source.file, owners))
+        return Price(prediction, _by_layer(prediction, source.file, owners, sharers or {}))
 
     def _prediction(self, source: Source) -> Prediction:
         def planned(fitted: Source) -> Prediction:
@@ -71,7 +73,9 @@ def _shapes(file: ModelFile, sample: Arrays, dims: Dims, shapes: Shapes) -> dict
     return result
 
 
-def _by_layer(prediction: Prediction, file: ModelFile, owners: Mapping[str, str]) -> dict[str, float]:
+def _by_layer(
+    prediction: Prediction, file: ModelFile, owners: Mapping[str, str], sharers: Sharers
+) -> dict[str, float]:
     """A node that stands for no layer counts for the last one before it, since that is where it is fused."""
     places = {
         layer: place for place, layer in enumerate(owners[name] for name in file.nodes if name in owners)
@@ -86,5 +90,6 @@ def _by_layer(prediction: Prediction, file: ModelFile, owners: Mapping[str, str]
         earlier = (writers[value] for value in reads(node) if value in writers)
         if layer := owners.get(name) or max(earlier, key=order, default=None):
             writers |= dict.fromkeys(node.output, layer)
-            totals[layer] += shares.get(name, 0.0)
+            for each in (payers := sharers.get(name, [layer])):
+                totals[each] += shares.get(name, 0.0) / len(payers)
     return {layer: totals[layer] for layer in owners.values()}

@@ -59,11 +59,13 @@ class Rewrites:
 
     def price(self, choices: Choices) -> Price:
         if (key := frozenset(choices.items())) not in self.prices:
-            owners = {layer.name: layer.name for layer in self.stage.layers}
+            sharers: dict[str, list[str]] = {}  # layers that read one input convert it once
             for layer, form in choices.items():
-                nodes = self.writer.fragment(layer, form, rough=True).nodes
-                owners = {**{node.name: layer.name for node in nodes}, **owners}
-            self.prices[key] = self._pricer.price(self.model(choices, rough=True), owners)
+                for node in self.writer.fragment(layer, form, rough=True).nodes:
+                    sharers.setdefault(node.name, []).append(layer.name)
+            owners = {name: layers[0] for name, layers in sharers.items()}
+            owners |= {layer.name: layer.name for layer in self.stage.layers}
+            self.prices[key] = self._pricer.price(self.model(choices, rough=True), owners, sharers)
         return self.prices[key]
 
     def score(self, choices: Choices) -> Score:

@@ -3,6 +3,10 @@ import onnx
 import pytest
 
 import ridgefuse as rf
+from ridgefuse.engine.source import Source
+from ridgefuse.optimizer.prices import ModelPricer
+from ridgefuse.optimizer.store import WeightStore
+from ridgefuse.target.store import resolve_target
 from tests.api import tiny
 from tests.optimizer import nets
 
@@ -45,6 +49,21 @@ def test_each_layer_has_a_choice_and_a_reason(result, steps):
     assert all("of its time" in layer.why for layer in result.layers)
     assert sum(layer.predicted_ms for layer in result.layers) == pytest.approx(result.predicted_ms)
     assert len({what for what, _, _ in steps}) > 4 and all(done < total for _, done, total in steps)
+
+
+def test_layers_share_the_time_of_a_node_that_serves_them_both(tmp_path):
+    nodes = [tiny.node("Softmax", "x", "s"), *(tiny.node("MatMul", f"s w{n}", f"y{n}") for n in range(2))]
+    shape, weights = ("float32", [256, 256]), {f"w{n}": nets.matrix(256, 256, seed=n) for n in range(2)}
+    source = Source.read(tiny.model(nodes, {"x": shape}, {"y0": shape, "y1": shape}, **weights))
+    store = WeightStore(tmp_path)
+    model, owners = store.adopt(source.file), {"S": "Y0", "Y0": "Y0", "Y1": "Y1"}
+    pricer = ModelPricer(store, resolve_target(TARGET), source, nets.samples(model, 1))
+    alone, shared = (pricer.price(model, owners, sharers) for sharers in ({}, {"S": ["Y0", "Y1"]}))
+    half_ms = alone.prediction.nodes[0].predicted_ms / 2
+    assert half_ms > 0
+    assert shared.layers_ms == pytest.approx(
+        {"Y0": alone.layers_ms["Y0"] - half_ms, "Y1": alone.layers_ms["Y1"] + half_ms}
+    )
 
 
 def test_a_budget_of_nothing_changes_nothing():
