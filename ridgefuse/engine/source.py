@@ -114,16 +114,17 @@ class Source:
 
     def specialised(self, arrays: Mapping[str, Array], build: Callable[[Source], T]) -> T:
         """What `build` makes of the model at these arrays' shapes, and at those values that decide shapes."""
-        source = self.fitted(arrays)
+        source, needed = self.fitted(arrays), self.file.switches.intersection(arrays)
         while True:
+            if needed:
+                # Copies, since the caller may change its arrays while what is folded from them is still lazy.
+                source = replace(source, values={name: np.array(arrays[name]) for name in sorted(needed)})
             try:
                 return build(source)
             except NeedsValues as error:
-                needed = {*source.values, *error.names}
-                if needed == source.values.keys() or not needed <= arrays.keys():
+                needed = frozenset((*source.values, *error.names))
+                if needed == source.values.keys() or not needed.issubset(arrays):
                     raise
-                # Copies, since the caller may change its arrays while what is folded from them is still lazy.
-                source = replace(source, values={name: np.array(arrays[name]) for name in sorted(needed)})
 
     @cached_property
     def ranged(self) -> Ranged:

@@ -101,7 +101,7 @@ class Variants:
     def ready(self) -> Variant | None:
         """The latest variant, or None where there can be none before a run."""
         with suppress(OpenDimensions, NeedsValues):
-            return self.latest()
+            return None if self.source and self.source.file.switches else self.latest()
         return None
 
     def latest(self) -> Variant:
@@ -174,7 +174,10 @@ class Variants:
             return exact, exact
         # One that has not yet run comes last, since its driver may still be compiling it for another thread.
         for variant in sorted(self._known.values(), key=self._outgrown.__contains__):
-            is_general = variant.source and not variant.source.findings.values
+            source = variant.source
+            is_general = (
+                source and not source.findings.values and source.file.switches.issubset(source.values)
+            )
             has_ranges = variant.prediction.dims or variant.prediction.pins
             if is_general and has_ranges and (plan := variant.plan_for(tensors, refused)):
                 return variant, plan

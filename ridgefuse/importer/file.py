@@ -77,6 +77,23 @@ class ModelFile:
         """With those that are fixed or unused."""
         return (self.uncut or self).inputs
 
+    @cached_property
+    def switches(self) -> frozenset[str]:
+        """The inputs that choose whether a cache grows, as a merged decoder's `use_cache_branch` does.
+
+        A cache is appended to in place only outside a branch, so a run gets a plan for their values.
+        """
+        inputs = {spec.name for spec in self.inputs}
+        return frozenset(
+            node.input[0]
+            for node in self.nodes.values()
+            if node.op_type == "If" and inputs.intersection(node.input[:1])
+            for branch in subgraphs(node)
+            for inner in branch.node
+            if inner.op_type == "Concat" and inputs.intersection(inner.input[:1])
+            if any(result.name in inner.output for result in branch.output)
+        )
+
     @property
     def metadata(self) -> dict[str, str]:
         """Such as class names."""

@@ -1,5 +1,7 @@
 """A two-layer language model with a cache, as exporters write one, and a loop that feeds it."""
 
+import copy
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -98,6 +100,33 @@ def decoder(*, grouped=False):
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(g.nodes, "decoder", inputs, outputs, g.weights)
     return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+def merged():
+    """Like an exporter's merged decoder: unless `use_cache` holds, the pasts are ignored."""
+    model = decoder()
+    graph, results = model.graph, [value.name for value in model.graph.output]
+
+    def branch(prefix, first, renamed):
+        renamed |= {name: prefix + name for node in graph.node for name in node.output}
+        nodes = copy.deepcopy(list(graph.node))
+        for node in nodes:
+            node.name = prefix + node.name
+            for names in (node.input, node.output):
+                names[:] = [renamed.get(name, name) for name in names]
+        outputs = [helper.make_tensor_value_info(prefix + n, onnx.TensorProto.FLOAT, None) for n in results]
+        return helper.make_graph([*first, *nodes], prefix, [], outputs)
+
+    empty = numpy_helper.from_array(np.zeros((1, SHARED_HEADS, 0, HEAD), np.float32))
+    nothing = helper.make_node("Constant", [], ["nothing"], value=empty)
+    branches = {
+        "then_branch": branch("step/", [], {}),
+        "else_branch": branch("prompt/", [nothing], dict.fromkeys(PASTS.values(), "nothing")),
+    }
+    del graph.node[:]
+    graph.node.append(helper.make_node("If", ["use_cache"], results, "choice", **branches))
+    graph.input.append(helper.make_tensor_value_info("use_cache", onnx.TensorProto.BOOL, [1]))
+    return model
 
 
 def feeds(ids, before=None, mask=None):

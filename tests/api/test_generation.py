@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import ridgefuse as rf
 from tests.api import tiny
-from tests.api.decoders import PASTS, decoder, feeds
+from tests.api.decoders import PASTS, decoder, feeds, merged
 
 DIMS = {
     "batch": 1,
@@ -51,6 +51,20 @@ def test_a_declared_context_is_never_compiled_again_or_copied(pair, device, comp
         assert device.copies.to_device_bytes - sent <= 8 * (8 + 32)  # the tokens and the mask
     assert (compiles, device.copies.on_device) == ([], copies)
     assert_kept(outputs)
+
+
+@pytest.mark.parametrize("dims", [DIMS, {"total": DIMS["total"]}], ids=["all", "context"])
+def test_a_merged_decoder_appends_in_place_too(dims, device, compiles):
+    proto, ours, theirs, busy = merged(), None, None, []
+    model, reference = rf.compile(proto, dims=dims), onnxruntime.InferenceSession(proto.SerializeToString())
+    for run, ids in enumerate([PROMPT, *[[token] for token in range(12)]]):
+        switch, before = {"use_cache": np.array([run > 0])}, (len(compiles), device.copies.on_device)
+        ours = model.run(feeds(ids, ours) | switch, on_device=PASTS)
+        theirs = dict(zip(ours, reference.run(list(ours), feeds(ids, theirs) | switch), strict=True))
+        np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-4)
+        busy += [run] * (before != (len(compiles), device.copies.on_device))
+    assert max(busy) <= 2
+    assert_kept((ours, theirs))
 
 
 def test_older_caches_stay_right_when_runs_branch_from_them(pair):

@@ -24,6 +24,11 @@ class Append(NamedTuple):
     axis: int
     new: Expr  # in the stage's variables
 
+    @property
+    def room(self) -> int:
+        """The result's length may be another dimension than the past's, with a smaller capacity."""
+        return max(tensor.capacity[self.axis] for tensor in (self.past, self.stage.output))
+
 
 def appends(graph: StageGraph, *, fixed_too: bool = False) -> list[Append]:
     """The outputs that go on from an input along a live axis, and at most one for each input."""
@@ -38,7 +43,7 @@ def appends(graph: StageGraph, *, fixed_too: bool = False) -> list[Append]:
 
 def rooms_of(graph: StageGraph) -> dict[str, int]:
     """By input, the length that each cache of an imported graph can reach."""
-    return {past.name: stage.output.capacity[axis] for stage, past, axis, _ in appends(graph)}
+    return {each.past.name: each.room for each in appends(graph)}
 
 
 def append_in_place(graph: StageGraph, rooms: Mapping[str, int]) -> StageGraph:
@@ -46,9 +51,9 @@ def append_in_place(graph: StageGraph, rooms: Mapping[str, int]) -> StageGraph:
     roomy: dict[Tensor, Tensor] = {}
     parts: dict[Stage, Stage] = {}
     appended: dict[str, str] = {}
-    for stage, past, axis, new in appends(graph):
-        whole = stage.output
-        shape = _with(whole.shape, axis, max(whole.capacity[axis], rooms.get(past.name, 0)))
+    for append in appends(graph):
+        (stage, past, axis, new), whole = append, append.stage.output
+        shape = _with(whole.shape, axis, max(append.room, rooms.get(past.name, 0)))
         roomy |= {tensor: Tensor(tensor.name, shape, tensor.dtype) for tensor in (past, whole)}
         start = _with((0,) * whole.rank, axis, past.shape[axis])
         box = Box(start, _with(whole.shape, axis, whole.shape[axis] - past.shape[axis]))
