@@ -11,7 +11,7 @@ from ridgefuse.costmodel.timing import transfer_ms
 from ridgefuse.engine.prediction import Generation, Prediction, Turn
 from ridgefuse.ir.graph import StageGraph
 from ridgefuse.ir.size import Size, Symbol, extent_at, index_of, is_live, symbols_of
-from ridgefuse.ir.types import bytes_of
+from ridgefuse.ir.types import bytes_of, is_float
 from ridgefuse.passes.memory.state import appends
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ def generation_of(planned: Planned) -> Generation | None:
     first = turn(0, extent_at(new, {}))
     if not steps and not first:
         return None
-    generation = Generation(caches, first, steps, _peak_bytes(planned))
+    moving = {old, new, old + new, *(symbol.live for symbol in spanning)}
+    steady = (t.name for t in graph.inputs if is_float(t.dtype) and moving.isdisjoint(t.shape[1:]))
+    generation = Generation(caches, first, steps, _peak_bytes(planned), tuple(steady))
     return priced(generation, lambda sizes: _price(planned, sizes))
 
 
@@ -95,7 +97,7 @@ def _peak_bytes(planned: Planned) -> int:
 
 def priced(generation: Generation, price: Pricer) -> Generation:
     """The caches stay on the device, so they are no part of the transfers."""
-    kept = {*generation.caches, *generation.caches.values()}
+    kept = {*generation.caches, *generation.fed_on_device}
 
     def timed(turn: Turn) -> Turn:
         prediction = price(turn.sizes)

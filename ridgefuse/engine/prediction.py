@@ -224,6 +224,11 @@ class Generation(Struct, frozen=True):
     first: Turn | None  # a prompt of the typical length
     steps: tuple[Turn, ...]
     peak_bytes: int  # with all its plans on the device
+    steady: tuple[str, ...] = ()  # float inputs with no axis of tokens, such as an encoder's keys
+
+    @property
+    def fed_on_device(self) -> tuple[str, ...]:
+        return (*self.caches.values(), *self.steady)
 
     @property
     def turns(self) -> tuple[Turn, ...]:

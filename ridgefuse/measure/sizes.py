@@ -53,15 +53,15 @@ class Profiler:
         for turn in generation.turns if generation else ():
             if generation and turn.run_ms <= _LONGEST_MS:
                 with suppress(InputError):
-                    found.append(self._turn(turn, generation.caches))
+                    found.append(self._turn(turn, generation))
         return tuple(found)
 
-    def _turn(self, turn: Turn, caches: Mapping[str, str]) -> TurnMeasurement:
+    def _turn(self, turn: Turn, generation: Generation) -> TurnMeasurement:
         _, executable, arrays = self._ready(turn.sizes)
-        feeds = arrays | {name: self._device.tensor(arrays[name]) for name in caches.values()}
+        feeds = arrays | {name: self._device.tensor(arrays[name]) for name in generation.fed_on_device}
 
         def run() -> None:
-            executable.run(feeds, None, caches.keys())
+            executable.run(feeds, None, generation.caches.keys())
 
         runs = int(np.clip(_POINT_MS / (turn.run_ms + 1), _FEWEST_RUNS, _MOST_RUNS))
         own = measure(self._device, executable, arrays, self._target, runs=runs, run=run)

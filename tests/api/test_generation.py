@@ -130,6 +130,20 @@ def test_a_plan_gives_the_first_token_and_tokens_a_second():
     assert (fixed.first, [step.context for step in fixed.steps]) == (None, [20])
 
 
+def test_an_encoders_keys_stay_on_the_device_between_steps():
+    def step_ms(frames):
+        nodes = [
+            tiny.node("Concat", "past new", "present", axis=1),
+            tiny.node("Gather", "heard first", "y", axis=1),
+        ]
+        inputs = {"past": [1, "n", 64], "new": [1, 1, 64], "heard": [1, frames, 64]}
+        outputs = {"present": ("float32", None), "y": ("float32", None)}
+        proto = tiny.model(nodes, {n: ("float32", s) for n, s in inputs.items()}, outputs, first=np.array(0))
+        return rf.plan(proto, "t4", dims={"n": rf.Dim(max=32)}).generation.steps[-1].run_ms
+
+    assert step_ms(100_000) == pytest.approx(step_ms(100), rel=0.02)
+
+
 def test_bounds_alone_are_enough_and_a_report_says_what_will_not_fit():
     dims = {"batch": 1, "seq": rf.Dim(max=8), "past": rf.Dim(max=32), "total": rf.Dim(max=32)}
     plan = rf.plan(decoder(), "t4", dims=dims)
