@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from operator import gt
 from typing import NamedTuple
 
 from ridgefuse.engine.source import Source
 from ridgefuse.importer.dimensions import axis_name, stated
 from ridgefuse.importer.ranges import Range
-from ridgefuse.ir.live import Live, Pin
+from ridgefuse.ir.live import Pin
 from ridgefuse.ir.size import symbols_of
 from ridgefuse.ir.types import Array, Shape
 from ridgefuse.passes.memory.state import appends
@@ -55,7 +56,7 @@ class Growth:
         source, axes = self._ranged(fitted, history)
         if any(math.prod(stage.output.capacity) > _MOST_ELEMENTS for stage in source.whole.graph.stages):
             source, axes = self._ranged(fitted, history, only_last=True)
-        if caches := _cache_lengths(source):
+        if caches := _cache_capacities(source, axes):
             source, axes = self._ranged(fitted, history, caches=caches)
         live = source.whole.graph.live
         if declares or any(axes[symbol.name].varies for symbol in live.free if symbol.name in axes):
@@ -68,7 +69,7 @@ class Growth:
         history: Sequence[Shapes],
         *,
         only_last: bool = False,
-        caches: Container[str] = (),
+        caches: Mapping[str, int] | None = None,
     ) -> tuple[Source, dict[str, _Axis]]:
         """With the last shapes as typical. Axes of one name share a range while they have had one size."""
         declared, ranges, axes = self._declared, dict[Hashable, Range](), dict[str, _Axis]()
@@ -86,16 +87,27 @@ class Growth:
                 if (key := (kind, repeats[kind], axis)) not in ranges:
                     name = f"{spec.name}[{place}]" if name in axes else name
                     most = 1 << max((now if only_last else max(seen)) - 1, 0).bit_length()
-                    most = max(most, _LEAST_CONTEXT) if name in caches else most
+                    most = (caches or {}).get(name, most)
                     own = said or Range(name, 0, most if axis.varies else now, now)
                     ranges[key], axes[name] = replace(own, name=name, typical=now), axis
                 shapes[spec.name][place] = ranges[key]
         return replace(fitted, shapes={**fitted.shapes, **shapes}, automatic=not declared.declares), axes
 
 
-def _cache_lengths(source: Source) -> set[str]:
+def _cache_capacities(source: Source, axes: Mapping[str, _Axis]) -> dict[str, int]:
+    """For each cache's length that needs another: a context's declared bound, or else a useful least."""
     lengths = symbols_of(each.past.shape[each.axis] for each in appends(source.whole.graph))
-    return {symbol.name for symbol in lengths if symbol.high < _LEAST_CONTEXT}
+    found = {}
+    for symbol in lengths:
+        if (own := axes.get(symbol.name)) and not own.declared:
+            # A context, such as a mask's length, grows with the cache and has always been longer.
+            contexts = (
+                other.declared.most
+                for other in axes.values()
+                if other.declared and other.varies and all(map(gt, other.seen, own.seen))
+            )
+            found[symbol] = max(contexts, default=max(symbol.high, _LEAST_CONTEXT))
+    return {symbol.name: most for symbol, most in found.items() if most != symbol.high}
 
 
 def _settled(source: Source, axes: Mapping[str, _Axis]) -> Source:
@@ -106,7 +118,7 @@ def _settled(source: Source, axes: Mapping[str, _Axis]) -> Source:
         if (axis := axes.get(symbol.name)) and (axis.declared or axis.varies):
             wanted = axis.declared.typical if axis.declared else symbol.high - symbol.high // 4
             typical[symbol] = live.nearest(symbol, wanted, typical)
-    source = source.resized({s.name: size for s, size in live.completed(typical).items()}, _lent(live, axes))
+    source = source.resized({s.name: size for s, size in live.completed(typical).items()}, {})
     # A dimension that follows from the others needs no capacity of its own.
     loose = {symbol.name for symbol in live.defined if symbol.name in axes and not axes[symbol.name].declared}
     shapes = {
@@ -114,17 +126,6 @@ def _settled(source: Source, axes: Mapping[str, _Axis]) -> Source:
         for name, shape in source.ranged.items()
     }
     return replace(source, shapes=shapes)
-
-
-def _lent(live: Live, axes: Mapping[str, _Axis]) -> dict[str, tuple[int, int]]:
-    """A bound that is declared for a sum, such as a context's length, serves the part of it that grows."""
-    bounds = {}
-    for total, formula in live.defined.items():
-        for symbol in symbols_of([formula]):
-            whole, own = axes.get(total.name), axes.get(symbol.name)
-            if whole and whole.declared and own and not own.declared and own.seen[0] < own.seen[-1]:
-                bounds[symbol.name] = 0, whole.declared.most
-    return bounds
 
 
 def first_source(declared: Source, arrays: Mapping[str, Array]) -> Source:

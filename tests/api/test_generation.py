@@ -67,6 +67,22 @@ def test_a_merged_decoder_appends_in_place_too(dims, device, compiles):
     assert_kept((ours, theirs))
 
 
+def test_a_bound_on_the_mask_alone_sizes_the_cache(device, compiles):
+    """Here no node ties the mask's length to the cache's."""
+    nodes = [tiny.node("Concat", "past new", "present", axis=1), tiny.node("ReduceSum", "mask", "y")]
+    shapes = {"past": [1, "n", 4], "new": [1, 1, 4], "mask": [1, "total"]}
+    outputs = {"present": ("float32", None), "y": ("float32", None)}
+    proto = tiny.model(nodes, {name: ("float32", shape) for name, shape in shapes.items()}, outputs)
+    model, past = rf.compile(proto, dims={"total": rf.Dim(max=600)}), np.zeros((1, 0, 4), np.float32)
+    for length in range(600):
+        if length == 3:
+            before = len(compiles), device.copies.on_device
+        inputs = {"past": past, "new": np.full((1, 1, 4), float(length)), "mask": np.ones((1, length + 1))}
+        past = model.run(inputs, on_device="present")["present"]
+    assert (len(compiles), device.copies.on_device) == before
+    assert np.asarray(past)[0, :, 0].tolist() == list(range(600))
+
+
 def test_older_caches_stay_right_when_runs_branch_from_them(pair):
     rng, kept = np.random.default_rng(0), [pair.run(PROMPT)]
     for _ in range(12):
