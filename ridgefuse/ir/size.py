@@ -283,6 +283,9 @@ def agreed(a: int, b: int) -> int | None:
     if a == b or not is_live(a, b):
         return a if a == b else None
     assumed, symbols = _assumed.get(), symbols_of((a, b))
+    for size, number in ((a, b), (b, a)):
+        if assumed and _levels_off(size) and capacity(size) == number and size >= number:
+            return number
     if assumed and isinstance(a, Size) and isinstance(b, Size) and not is_computed(a, b):
         for symbol, other in sorted(_solutions(a, b), key=partial(_definability, assumed)):
             if symbol in assumed.loose or a.typical == b.typical or 1 not in (a.typical, b.typical):
@@ -296,6 +299,13 @@ def agreed(a: int, b: int) -> int | None:
         ones = [size for size in (a, b) if isinstance(size, Size) and size.typical == 1]
         raise NeedsStatic(symbols_of(ones) or symbols)
     return min(a, b, key=lambda size: (index_of(size).size, str(size)))
+
+
+def _levels_off(extent: int) -> bool:
+    """Whether it is typically at its most because a minimum holds it there, as a slice's length is."""
+    if not isinstance(extent, Size) or extent.typical != extent.high:
+        return False
+    return all(type(atom) is Least for atom, _ in extent.index.terms)
 
 
 def _solutions(a: Size, b: Size) -> Iterator[tuple[Symbol, int]]:

@@ -43,6 +43,25 @@ def test_a_gpus_kernels_take_them_too(name, device):
     assert_close(run_plan(device, plan, feeds), reference(case.model(), feeds))
 
 
+@pytest.mark.device
+def test_the_first_of_what_is_found_needs_no_plan_for_each_count(tmp_path):
+    nodes = [
+        tiny.node("Greater", "x zero", "mask"),
+        tiny.node("Compress", "x mask", "found"),
+        tiny.node("Slice", "found start end", "head"),
+        tiny.node("Squeeze", "head start", "y"),
+    ]
+    constants = {"zero": np.array(0, np.float32), "start": np.array([0]), "end": np.array([1])}
+    proto = tiny.model(nodes, {"x": ("float32", [8])}, {"y": ("float32", None)}, **constants)
+    x = np.arange(8, dtype=np.float32)
+    with rf.compile(proto) as model:
+        model.save(tmp_path / "m.rfz")
+        with pytest.raises(rf.RidgefuseError, match="not all of extent 1"):
+            model.run(-x)
+    with rf.open(tmp_path / "m.rfz") as model:
+        assert [float(model.run(x - start)["y"]) for start in (0, 2.5, 6.75)] == [1, 0.5, 0.25]
+
+
 def test_a_prediction_states_its_sizes_and_takes_others():
     usual = rf.plan(RANGE.model(), "t4")
     given = rf.plan(usual, dims={"Range_1": rf.Dim(max=10**7, typical=10**6)})

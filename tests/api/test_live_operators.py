@@ -56,6 +56,13 @@ def test_a_picture_is_warped(mode, padding, corners):
     check(proto, dims, [(2, 2, 24, 24), (1, 2, 3, 17), (2, 2, 10, 2)])
 
 
+def test_a_slice_that_is_usually_whole_is_scaled_by_a_window():
+    nodes = [tiny.node("Slice", "x start end", "cut"), tiny.node("Mul", "cut window", "y")]
+    constants = {"start": np.array([0]), "end": np.array([400]), "window": np.hanning(400).astype(np.float32)}
+    proto = tiny.model(nodes, {"x": ("float32", ["n"])}, {"y": ("float32", None)}, **constants)
+    check(proto, {"n": rf.Dim(max=2000)}, [(2000,), (400,), (777,), (1,)])
+
+
 def test_a_long_sum_whose_index_is_divided_by_a_live_size():
     nodes = [
         tiny.node("Slice", "x start end axis", "cut"),

@@ -14,6 +14,7 @@ from ridgefuse.importer.ops.common import (
     choice,
     computed_extents,
     distinct_axes,
+    elements,
     integer_elements,
     integers,
     normalize_axes,
@@ -22,7 +23,7 @@ from ridgefuse.importer.ops.common import (
 )
 from ridgefuse.ir.expr import Expr, Tensor
 from ridgefuse.ir.index import Index
-from ridgefuse.ir.size import NeedsStatic, extent_at, is_computed, is_live, symbols_of
+from ridgefuse.ir.size import NeedsStatic, alike, extent_at, is_computed, is_live, symbols_of
 
 
 @lowers("Reshape")
@@ -75,13 +76,15 @@ def flatten_(context: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 @lowers("Squeeze")
 def squeeze(context: Context, x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
     gone = distinct_axes(integers(context, axes) if isinstance(axes, Tensor) else axes or (), x.rank)
-    if ones := symbols_of(x.shape[a] for a in gone or range(x.rank) if extent_at(x.shape[a], {}) == 1):
-        raise NeedsStatic(ones)
     if not gone:
+        if ones := symbols_of(extent for extent in x.shape if extent_at(extent, {}) == 1):
+            raise NeedsStatic(ones)
         return reshape(context, x, [extent for extent in x.shape if extent > 1 or extent < 1])
-    if any(x.shape[axis] != 1 for axis in gone):
+    shape = tuple(1 if axis in gone else extent for axis, extent in enumerate(x.shape))
+    if not alike(x.shape, shape):
         raise ModelError(f"the axes {list(gone)} of the shape {list(x.shape)} are not all of extent 1")
-    return reshape(context, x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])
+    fixed = x if shape == x.shape else context.stage(shape, elements(x))
+    return reshape(context, fixed, [extent for axis, extent in enumerate(shape) if axis not in gone])
 
 
 @lowers("Unsqueeze")
