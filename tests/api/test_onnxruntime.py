@@ -45,6 +45,7 @@ def describing(ort):
         int(options.graph_optimization_level),
         options.get_session_config_entry("session.intra_op.allow_spinning"),
         "CPUExecutionProvider" in set(made.get_providers()).intersection(ort.get_available_providers()),
+        (made._providers, made._provider_options) == (made.get_providers(), made.get_provider_options()),
     ]
 
 

@@ -95,6 +95,9 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
         return {name: dict(self._options) if name == PROVIDER else {} for name in PROVIDERS}
 
+    # Published programs, such as insightface, read these private names of ONNX Runtime's.
+    _providers, _provider_options = property(get_providers), property(get_provider_options)
+
     def set_providers(self, providers: object = None, provider_options: object = None) -> None:
         """All runs on the Vulkan device."""
         if options := own_options(providers, provider_options):

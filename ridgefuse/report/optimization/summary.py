@@ -41,7 +41,9 @@ def facts(found: Optimization) -> Iterator[tuple[str, str, str]]:
 def notes(found: Optimization) -> Iterator[str]:
     counts = Counter(layer.choice for layer in found.layers if layer.choice != UNCHANGED)
     if found.changed:
-        changed = listed([f"{count} {choice}" for choice, count in counts.most_common()], 4)
+        changed = listed(
+            [f"{count} {choice.replace(', ', ' + ')}" for choice, count in counts.most_common()], 4
+        )
         yield f"Of {plural(len(found.layers), 'layer')}, {counts.total()} changed: {changed}."
     elif not found.layers:
         yield "Nothing is changed: it has no floating-point convolution or matrix product in its main graph."
