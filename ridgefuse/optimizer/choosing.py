@@ -19,7 +19,6 @@ class FormChooser:
     def __init__(self, variants: Rewrites, survey: LayerSurvey, goal: Goal, progress: Progress) -> None:
         self._variants, self._survey, self._goal, self._progress = variants, survey, goal, progress
         self.tried: list[Choices] = [{}, *survey.uniform.values()]
-        self._rest: Choices = {}  # the forms of the layers for which a point of the frontier picks none
         self._update()
 
     def explore(self, budget: float) -> None:
@@ -40,17 +39,6 @@ class FormChooser:
         return sorted(meeting, key=lambda each: (score(each).error, score(each).l2))
 
     def _for_error(self, budget: float) -> Iterator[Choices]:
-        self._rest = {}
-        yield from self._mixes(budget)
-        # A uniform choice wins by the conversions that it spares, so it can be bettered from within.
-        best = self.ranked(budget)[:1]
-        if best and best[0] in self._survey.uniform.values():
-            self._rest = best[0]
-            self._survey.learn(self._rest)
-            self._update()
-            yield from self._mixes(budget)
-
-    def _mixes(self, budget: float) -> Iterator[Choices]:
         def error_at(point: int) -> float:
             return self._variants.score(self._choices(point)).bound
 
@@ -89,4 +77,4 @@ class FormChooser:
 
     def _choices(self, point: int) -> Choices:
         picks = zip(self._usable.items(), self.frontier.picks[point], strict=True)
-        return {**self._rest, **{layer: each[pick].form for (layer, each), pick in picks if pick >= 0}}
+        return {layer: options[pick].form for (layer, options), pick in picks if pick >= 0}
