@@ -4,11 +4,14 @@ import cProfile
 import math
 import re
 import tracemalloc
+from collections import ChainMap
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
 
 from ridgefuse.engine.assemble import assemble
+from ridgefuse.ir import node
 from tests.harness import assert_close, plan_of, run_plan, target_named
 from tests.importer.harness import build, noise, reference
 
@@ -106,12 +109,17 @@ def calls(model, feeds):
 
 
 def peak_bytes(model, feeds):
+    # New nodes get a table of their own: that of all earlier tests takes megabytes whenever it is resized.
+    earlier, own = node._nodes, WeakValueDictionary()
+    node._nodes = ChainMap(own, earlier)
     tracemalloc.start()
     try:
         compile_and_dump(model, feeds)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+        earlier.update(own)
+        node._nodes = earlier
 
 
 def assert_near_linear(cost, names, lengths, constant=False):
